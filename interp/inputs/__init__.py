@@ -1,0 +1,20 @@
+"""The one place that reads users' files: a file gives the right values or an `InterpError`."""
+
+from interp.inputs.digests import digest, file_digest
+from interp.inputs.export import to_csv
+from interp.inputs.jsontext import read_json
+from interp.inputs.rows import read_rows, read_texts
+from interp.inputs.schema import Column, Row
+from interp.inputs.text import read_text
+
+__all__ = [
+    "Column",
+    "Row",
+    "digest",
+    "file_digest",
+    "read_json",
+    "read_rows",
+    "read_text",
+    "read_texts",
+    "to_csv",
+]

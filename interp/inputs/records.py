@@ -1,0 +1,115 @@
+"""Tables made of objects: JSON in its common layouts, JSON Lines and mappings in memory."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from interp.errors import InterpError
+from interp.inputs.cells import typed_rows
+from interp.inputs.jsontext import json_values
+from interp.inputs.schema import Column, Row, candidates, fits, locate, quote
+
+
+def json_rows(text: str, name: str, columns: Sequence[Column]) -> list[Row]:
+    # Python writes pandas' gaps as NaN, so each column's kind decides what it means.
+    values = list(json_values(text, name, allow_nan=True))
+    by_line = name.lower().endswith((".jsonl", ".ndjson"))
+    if len(values) == 1:
+        document = values[0][1]
+        if not (by_line and isinstance(document, dict) and _is_record(document, columns)):
+            return document_rows(document, name, columns)
+    return typed_rows(_select(((f"{name}, line {n}", value) for n, value in values), columns), columns)
+
+
+def document_rows(document: Any, name: str, columns: Sequence[Column]) -> list[Row]:
+    """The rows of a JSON document, or of the like in memory."""
+    if isinstance(document, Mapping):
+        document = _unwrap(document, name, columns)
+    elif isinstance(document, str | bytes) or not isinstance(document, Iterable):
+        raise InterpError(f"{name}: expected a table but found {quote(document)}; give a list of objects.")
+    placed = (
+        (item.where if isinstance(item, Row) and item.where else f"{name}, row {n}", item)
+        for n, item in enumerate(document, 1)
+    )
+    return typed_rows(_select(placed, columns), columns)
+
+
+def _select(items: Iterable[tuple[str, Any]], columns: Sequence[Column]) -> Iterator[Row]:
+    keys: list[Any] = []
+    positions: dict[str, int] = {}
+    for where, item in items:
+        if not isinstance(item, Mapping):
+            example = f'{{"{columns[0].name}": ...}}'
+            raise InterpError(
+                f"{where}: expected an object but found {quote(item)}; write rows as {example}."
+            )
+        if all(value is None or (isinstance(value, str) and not value) for value in item.values()):
+            continue
+        if list(item) != keys:
+            keys = list(item)
+            positions = locate(keys, columns, where)
+        yield Row({name: item[keys[i]] for name, i in positions.items()}, where)
+
+
+def _is_container(value: Any) -> bool:
+    return isinstance(value, Mapping | list | tuple) or getattr(value, "ndim", 0) > 0
+
+
+def _is_record(document: Mapping[Any, Any], columns: Sequence[Column]) -> bool:
+    return fits(list(document), columns) and not _is_columnar(document, columns)
+
+
+def _is_columnar(document: Mapping[Any, Any], columns: Sequence[Column]) -> bool:
+    values = list(document.values())
+    found = candidates(list(document), columns)
+    if not found or not all(map(_is_container, values)):
+        return False
+    if any(column.kind != "any" and column.name in found for column in columns):
+        return True
+    # An "any" column may hold containers in a single row, so only pandas' row numbers tell them apart.
+    return all(
+        isinstance(value, Mapping) and value and all(str(k).isdigit() for k in value) for value in values
+    )
+
+
+def _unwrap(document: Mapping[Any, Any], name: str, columns: Sequence[Column]) -> Iterable[Any]:
+    lists = {
+        key: value
+        for key, value in document.items()
+        if isinstance(value, list) and value and isinstance(value[0], Mapping)
+    }
+    tables = [key for key, value in lists.items() if fits(list(value[0]), columns)]
+    if _is_record(document, columns):
+        if unwanted := [key for key in tables if not candidates([key], columns)]:
+            raise InterpError(
+                f"{name}: both the object and its list {quote(unwanted[0])} look like the rows; "
+                "give just a list of rows."
+            )
+        return [document]
+    if len(tables) > 1:
+        raise InterpError(f"{name}: {quote(tables[0])} and {quote(tables[1])} both hold rows; keep one list.")
+    if tables:
+        return lists[tables[0]]
+    if _is_columnar(document, columns):
+        return _transpose(document, name)
+    if lists and not candidates(list(document), columns):
+        return next(iter(lists.values()))
+    if document and all(isinstance(value, Mapping) for value in document.values()):
+        first = next(iter(document.values()))
+        if candidates(list(first), columns):
+            return document.values()
+    return [] if list(document.values()) == [[]] else [document]
+
+
+def _transpose(document: Mapping[Any, Any], name: str) -> list[dict[Any, Any]]:
+    by_label = {
+        key: cells if isinstance(cells, Mapping) else dict(enumerate(cells))
+        for key, cells in document.items()
+    }
+    first, labels = next(iter(by_label.items()))
+    for key, cells in by_label.items():
+        if cells.keys() != labels.keys():
+            raise InterpError(
+                f"{name}: columns {quote(first)} and {quote(key)} do not have the same rows "
+                f"({len(labels)} and {len(cells)} values); give every column a value for each row."
+            )
+    return [{key: cells[label] for key, cells in by_label.items()} for label in labels]
