@@ -8,7 +8,8 @@ from typing import Any
 from interp.errors import InterpError
 from interp.inputs.schema import quote
 
-_SPELLINGS = str.maketrans({"\u2212": "-", "\u00a0": " ", "\u202f": " ", "\u2009": " ", "’": "'"})
+# Listed, because Unicode's own folding (NFKC) would also turn 10² into 102.
+_SPELLINGS = str.maketrans("０１２３４５６７８９．，％＋－−’\u00a0\u202f\u2009", "0123456789.,%+--'   ")
 _NUMBER = re.compile(r"([+-]?)([\d.,' ]{0,400}[\d.,])([eE][+-]?\d{1,4})? ?(%?)")
 # The digits of a number for each decimal mark. Text that fits both, differently, is ambiguous.
 _DIGITS = {

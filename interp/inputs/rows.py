@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _BINARY_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".parquet", ".pq")
 _TABLE_SUFFIXES = (".csv", ".tsv", ".tab", *_JSON_SUFFIXES, *_BINARY_SUFFIXES)
+_CODE_FENCE = re.compile(r"```\w*(?=\n)")
 _JSON_START = re.compile(r'\s*(\[\s*)?\{\s*["}]|\s*\[\s*\]\s*$')
 
 
@@ -94,6 +95,9 @@ def _file_rows(data: bytes, path: Path, columns: Sequence[Column]) -> list[Row]:
         raise
     if text.startswith("version https://git-lfs"):
         raise InterpError(f"{name} is a Git LFS pointer, not the data; run 'git lfs pull'.")
+    if (fence := _CODE_FENCE.match(text)) and text.rstrip().endswith("\n```"):
+        # The fence's line break stays, so that line numbers do.
+        text = text[fence.end() :].rstrip().removesuffix("```")
     if _JSON_START.match(text) or (suffix in _JSON_SUFFIXES and not _is_csv(text, name, columns)):
         return json_rows(text, name, columns)
     if suffix in _BINARY_SUFFIXES and not _is_csv(text, name, columns):

@@ -30,7 +30,7 @@ _SIGNATURES = {
     b"\x80\x04\x95": "a pickle",
     b"\x80\x05\x95": "a pickle",
 }
-_CONTROL = re.compile(r"[\x01-\x08\x0e-\x1a\x1c-\x1f]")
+_CONTROL = re.compile(r"[\x00-\x08\x0e-\x1a\x1c-\x1f]")
 _UTF8_SEQUENCE = re.compile(
     rb"[\xc2-\xc5][\x80-\xbf]|[\xe2-\xef][\x80-\xbf]{2}|\xf0[\x90-\xbf][\x80-\xbf]{2}"
 )
@@ -135,8 +135,13 @@ def _evident_encoding(data: bytes) -> str | None:
 
 def _refuse_binary(text: str, name: str) -> None:
     head = text[:8192]
-    if "\0" in text or len(_CONTROL.findall(head)) > max(2, len(head) / 20):
+    if len(_CONTROL.findall(head)) > max(2, len(head) / 20):
         raise InterpError(f"{name} holds binary data, not text; export it as a UTF-8 text file.")
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise InterpError(
+            f"{name}, line {line}: a NUL character marks binary data; remove it if this is text."
+        )
 
 
 def _windows_1252(data: bytes, name: str) -> str:

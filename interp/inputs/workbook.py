@@ -90,7 +90,8 @@ def _read_sheet(sheet: Any, data: bytes, header_row: int) -> list[list[Any]]:
     from openpyxl.utils import column_index_from_string
 
     width = max(len(next(sheet.iter_rows(min_row=header_row, max_row=header_row))), 1)
-    grid, valueless = [], set()
+    grid = []
+    valueless: set[tuple[int, int]] = set()
     for y, row in enumerate(sheet.iter_rows(max_col=width)):
         if y >= _EXCEL_ROWS:
             raise ValueError("more rows than a worksheet can have")
