@@ -1,0 +1,67 @@
+"""LoRA adapters as edits, so that rows of one batch can use different adapters on one base."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from jaxtyping import Float
+from torch import Tensor, nn
+
+from interp.errors import InterpError
+from interp.model.anatomy import Anatomy, parameter
+from interp.model.edits import Edit
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Adapter(Edit, kind="adapter"):
+    """Switch to the peft LoRA at `source`, a folder or a hub id. The last one wins; None is no adapter."""
+
+    source: str | None
+    revision: str | None = None
+
+
+@dataclass(frozen=True)
+class LowRank:
+    """One module's update B A. The adapter's scale is folded into B."""
+
+    a: Float[Tensor, "rank d_in"]
+    b: Float[Tensor, "d_out rank"]
+
+    def __call__(self, x: Float[Tensor, "... d_in"]) -> Float[Tensor, "... d_out"]:
+        return x.float() @ self.a.T @ self.b.T
+
+
+def load_lora(adapter: Adapter, anatomy: Anatomy, model_id: str) -> dict[nn.Module, LowRank]:
+    """The adapter's update for each module that it changes."""
+    from peft import PeftConfig, load_peft_weights
+    from peft.utils.other import get_pattern_key
+
+    source = adapter.source
+    assert source is not None
+    try:
+        config: Any = PeftConfig.from_pretrained(source, revision=adapter.revision)
+        weights = load_peft_weights(source, device="cpu", revision=adapter.revision)
+    except Exception as error:  # peft passes on the hub's, the file system's and safetensors' errors
+        raise InterpError(
+            f"Cannot load the adapter {source}: {error} Give a peft folder or hub id."
+        ) from error
+    plain = all(name.endswith((".lora_A.weight", ".lora_B.weight")) for name in weights)
+    if config.peft_type != "LORA" or not plain or getattr(config, "alora_invocation_tokens", None):
+        raise InterpError(f"{source} is not a plain LoRA. Merge it into the model with peft, and load that.")
+
+    in_blocks = {module for block in anatomy.blocks for module in block.module.modules()}
+    modules = {name: module for name, module in anatomy.network.named_modules() if module in in_blocks}
+    updates = {}
+    for key in (key.removesuffix(".lora_A.weight") for key in weights if key.endswith(".lora_A.weight")):
+        a, b = weights[f"{key}.lora_A.weight"], weights[f"{key}.lora_B.weight"]
+        name = key.removeprefix("base_model.model.")
+        weight = parameter(modules.get(name), "weight")
+        if weight is None or sorted(weight.shape) != sorted((len(b), a.shape[1])):
+            raise InterpError(
+                f"The adapter {source} was made for {config.base_model_name_or_path}, and its {name} fits no "
+                f"module in the blocks of {model_id}. Load the adapter's own base model."
+            )
+        alpha = config.alpha_pattern.get(get_pattern_key(config.alpha_pattern, name), config.lora_alpha)
+        scale = alpha / (math.sqrt(len(a)) if config.use_rslora else len(a))
+        updates[modules[name]] = LowRank(a.float().to(weight.device), scale * b.float().to(weight.device))
+    return updates

@@ -1,0 +1,126 @@
+"""The attention function that the engine registers with transformers, and its kernels.
+
+The engine packs every row's new tokens into one sequence, without padding, and keeps the keys and
+values itself. So transformers builds no mask for this function (none is registered), and causality,
+sliding windows and row boundaries are all decided here, from positions. Nothing here builds a
+tokens × tokens matrix for a head.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from einops import einsum, rearrange
+from jaxtyping import Bool, Float, Int
+from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention as sdpa
+from transformers import AttentionInterface
+
+NAME = "interp"
+Bias = Callable[[Tensor, Tensor], Float[Tensor, "head query key"]]
+"""From query and key positions to an addition to the attention logits."""
+
+
+@dataclass(frozen=True)
+class Form:
+    """How one block attends, as its own code tells the attention function."""
+
+    scaling: float
+    window: int | None = None
+    softcap: float | None = None
+
+    def visible(self, queries: Int[Tensor, " query"], keys: Int[Tensor, " key"]) -> Bool[Tensor, "query key"]:
+        causal = keys <= queries[:, None]
+        return causal & (keys > queries[:, None] - self.window) if self.window else causal
+
+
+def pattern(
+    q: Float[Tensor, "head query d_head"],
+    k: Float[Tensor, "kv_head key d_head"],
+    queries: Int[Tensor, " query"],
+    form: Form,
+    bias: Bias | None = None,
+    first_key: int = 0,
+) -> Float[Tensor, "head query key"]:
+    """α, the attention weights of the queries at the positions `queries`, in float32."""
+    keys = torch.arange(first_key, first_key + k.shape[1], device=k.device)
+    grouped = rearrange(q.float(), "(kv group) query d -> kv (group query) d", kv=len(k))
+    logits = (grouped @ k.float().mT).view(len(q), len(queries), len(keys)) * form.scaling
+    if form.softcap:
+        logits = form.softcap * torch.tanh(logits / form.softcap)
+    if bias:
+        logits = logits + bias(queries, keys)
+    return logits.masked_fill_(~form.visible(queries, keys), -torch.inf).softmax(-1)
+
+
+def mix(
+    alpha: Float[Tensor, "head query key"], v: Float[Tensor, "kv_head key d_head"]
+) -> Float[Tensor, "head query d_head"]:
+    """z = α v, each query head with its own group's values."""
+    return einsum(alpha.unflatten(0, (len(v), -1)), v.float(), "kv g q key, kv key d -> kv g q d").flatten(
+        0, 1
+    )
+
+
+def _fused(q: Tensor, k: Tensor, v: Tensor, form: Form, mask: Tensor | None, causal: bool) -> Tensor:
+    # A group shares its keys through a stride of 0. Unlike enable_gqa, every fused kernel accepts that.
+    q = q.unflatten(0, (len(k), -1))
+    k, v = (x[:, None].expand(-1, q.shape[1], -1, -1) for x in (k, v))
+    return sdpa(q, k, v, attn_mask=mask, is_causal=causal, scale=form.scaling).flatten(0, 1)
+
+
+def attend(
+    q: Float[Tensor, "head query d_head"],
+    k: Float[Tensor, "kv_head key d_head"],
+    v: Float[Tensor, "kv_head key d_head"],
+    form: Form,
+    bias: Bias | None,
+) -> Float[Tensor, "head query d_head"]:
+    """One row's attention, where the queries are its last tokens."""
+    n_queries, n_keys = q.shape[1], k.shape[1]
+    start = n_keys - n_queries
+    plain = not bias and not form.softcap and n_keys <= (form.window or n_keys)
+    if plain and (start == 0 or n_queries == 1):
+        return _fused(q, k, v, form, None, causal=n_queries > 1)
+
+    chunk = 256 if q.is_cpu or bias or form.softcap else 2048
+    parts = []
+    for left in range(start, n_keys, chunk):
+        right = min(left + chunk, n_keys)
+        first = max(0, left - form.window + 1) if form.window else 0
+        queries, keys = (
+            torch.arange(left, right, device=q.device),
+            torch.arange(first, right, device=q.device),
+        )
+        q_part, k_part, v_part = q[:, left - start : right - start], k[:, first:right], v[:, first:right]
+        if form.softcap:
+            parts.append(mix(pattern(q_part, k_part, queries, form, bias, first), v_part).to(q.dtype))
+            continue
+        mask = form.visible(queries, keys)
+        if bias:
+            mask = bias(queries, keys).masked_fill_(~mask, -torch.inf).to(q.dtype).unflatten(0, (len(k), -1))
+        parts.append(_fused(q_part, k_part, v_part, form, mask, causal=False))
+    return torch.cat(parts, dim=1)
+
+
+def attend_step(
+    q: Float[Tensor, "row head d_head"],
+    k: Float[Tensor, "row kv_head key d_head"],
+    v: Float[Tensor, "row kv_head key d_head"],
+    positions: Int[Tensor, " row"],
+    form: Form,
+) -> Float[Tensor, "row head d_head"]:
+    """One new token in every row, in one kernel call. A group's heads stand in as its queries."""
+    mask = form.visible(positions, torch.arange(k.shape[2], device=q.device))[:, None, None]
+    return sdpa(q.unflatten(1, (k.shape[1], -1)), k, v, attn_mask=mask, scale=form.scaling).flatten(1, 2)
+
+
+def _attention(
+    module: Any, query: Tensor, key: Tensor, value: Tensor, mask: None, *, scaling: float, **options: Any
+) -> tuple[Tensor, None]:
+    form = Form(scaling, options.get("sliding_window"), options.get("softcap"))
+    return options["interp_attend"](module.layer_idx, query[0], key[0], value[0], form)[None], None
+
+
+AttentionInterface.register(NAME, _attention)

@@ -1,0 +1,248 @@
+"""A batch of sequences, each with its own edits, that runs through the model's own forward pass.
+
+Each `run` computes the tokens that are not yet cached. They go through the model as one packed
+sequence with explicit positions, so nothing is padded and a prefix that rows share is computed once.
+`fork` reruns rows under further edits, starting at the first block that those edits reach.
+"""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from interp.errors import InterpError
+from interp.model import attention
+from interp.model.adapters import Adapter
+from interp.model.cache import Cache
+from interp.model.edits import AttentionBias, Edit
+from interp.model.hooks import Hooks
+from interp.model.layout import Layout, Reach, bind, differing
+from interp.model.sites import Site
+
+if TYPE_CHECKING:
+    from interp.model.core import Model
+
+Watch = Callable[[Site, Tensor, Layout], None]
+"""Reduces a site's packed activations, [token, ...], while the pass runs."""
+
+
+@dataclass(frozen=True)
+class Row:
+    """One sequence. Its edits follow those of `model.edited()`."""
+
+    tokens: Sequence[int]
+    edits: tuple[Edit, ...] = ()
+    prompt_length: int | None = None
+    """Where negative positions count from, if `tokens` runs on past the prompt."""
+
+
+@dataclass
+class Reading:
+    """What a pass found at the positions that were asked for, row after row."""
+
+    rows: dict[int, slice]
+    resid: Float[Tensor, "read d_model"]
+    """The residual stream after the last block that ran, before the final norm."""
+    sites: dict[Site, Tensor] = field(default_factory=dict)
+
+
+class _DoneError(Exception):
+    """Leaves the forward pass after the last block that anyone reads."""
+
+
+class Batch:
+    """Rows of tokens with their cache. `room` is how many more tokens each may get; None keeps no cache."""
+
+    def __init__(self, model: "Model", rows: Sequence[Row], *, room: int | None = 0) -> None:
+        self.model, self.room = model, room
+        self._start([replace(row, edits=(*model.edits, *row.edits)) for row in rows])
+
+    def _start(self, rows: Sequence[Row]) -> None:
+        self.rows = rows
+        self.tokens = [list(row.tokens) for row in rows]
+        for tokens in self.tokens:
+            self.model.check_tokens(tokens)
+        ready = {edit: self.model.prepare(edit) for row in rows for edit in row.edits}
+        room = self.room or 0
+        self.edits = [
+            bind(
+                [ready[edit] for edit in row.edits],
+                row.prompt_length or len(row.tokens),
+                len(row.tokens) + room,
+            )
+            for row in rows
+        ]
+        self.done = [0] * len(rows)
+        self.cache = Cache(len(rows), max(map(len, self.tokens)) + min(room, 256))
+        self._saved: dict[int, Tensor] = {}
+        self._layout: Layout | None = None
+        self._origin: tuple[int, Tensor, list[np.ndarray]] | None = None
+
+    def append(self, row: int, tokens: Sequence[int]) -> None:
+        """Add tokens for the next `run` to compute."""
+        self.tokens[row] += tokens
+        self.model.check_length(len(self.tokens[row]))
+        self._saved = {}
+
+    def rewind(self, row: int, length: int) -> None:
+        """Forget all but the row's first `length` tokens."""
+        del self.tokens[row][length:]
+        self.done[row] = min(self.done[row], length)
+        self._saved = {}
+
+    def fork(self, rows: Sequence[tuple[int, tuple[Edit, ...]]]) -> "Batch":
+        """A new batch of (row of this one, further edits).
+
+        Its first run starts at the last block named in this batch's `save` that no further edit precedes.
+        """
+        fork = Batch.__new__(Batch)
+        fork.model, fork.room = self.model, self.room
+        fork._start([replace(self.rows[row], edits=(*self.rows[row].edits, *edits)) for row, edits in rows])
+        sources = [row for row, _ in rows]
+        new = [
+            bound
+            for row, edits in zip(sources, fork.edits, strict=True)
+            for bound in differing(self.edits[row], edits)
+        ]
+        first = min((bound.edit.first_block for bound in new), default=self.model.info.n_layers)
+        block = max((block for block in self._saved if block <= first), default=0)
+        if block and self._layout:
+            fork._origin = (block, self._saved[block], [self._layout.packed(row) for row in sources])
+            if self.room is not None:
+                fork.cache.borrow(self.cache, sources, block)
+        return fork
+
+    def _bias(self, layer: int, row: int) -> attention.Bias | None:
+        edits = [edit for edit, _ in self.edits[row] if isinstance(edit, AttentionBias)]
+        if not edits:
+            return None
+        return lambda queries, keys: torch.stack([edit.logits(layer, queries, keys) for edit in edits]).sum(0)
+
+    def pattern(
+        self, layer: int, row: int, q: Float[Tensor, "query head d_head"], positions: Sequence[int]
+    ) -> Float[Tensor, "head query key"]:
+        """The attention weights of a row's queries `q`, read at `rot_q`, over keys up to the last of them."""
+        k = self.cache.layers[layer][0, row, :, : max(positions) + 1]
+        queries = torch.as_tensor(np.array(positions), device=k.device)
+        return attention.pattern(
+            q.transpose(0, 1), k, queries, self.cache.forms[layer], self._bias(layer, row)
+        )
+
+    def values(self, layer: int, row: int, length: int) -> Float[Tensor, "kv_head key d_head"]:
+        return self.cache.layers[layer][1, row, :, :length].float()
+
+    @torch.no_grad()
+    def run(
+        self,
+        read: Mapping[int, Sequence[int]] | None = None,
+        *,
+        keep: Collection[Site] = (),
+        watch: Mapping[Site, Watch] | None = None,
+        save: Collection[int] = (),
+        last_block: int | None = None,
+    ) -> Reading:
+        """Compute the pending tokens.
+
+        Args:
+            read: The positions to report, by row. The default is each pending row's last token.
+            keep: Sites to report at those positions, after any edits.
+            watch: Functions that see a site at every computed token, after any edits.
+            save: Blocks at which a fork may start. `n_layers` serves a fork without further edits.
+            last_block: Stop after this block. The batch cannot go on afterwards.
+        """
+        model, watch = self.model, watch or {}
+        first_run = not any(self.done)
+        assert first_run or (self.room is not None and not save), "only a first run can go uncached or save"
+        layout = self._layout = Layout(self.tokens, self.done, self.edits, share=first_run)
+        self.cache.reserve(max(map(len, self.tokens)))
+        if read is None:
+            read = {span.row: [span.stop - 1] for span in sorted(layout.spans, key=lambda span: span.row)}
+        bounds = np.cumsum([0, *map(len, read.values())]).tolist()
+        device = model.anatomy.input_device
+        index = torch.as_tensor(
+            np.concatenate([np.empty(0, np.int64), *(layout.packed(row, read[row]) for row in read)]),
+            device=device,
+        )
+        last = Site(model.info.n_layers - 1 if last_block is None else last_block, "resid_post")
+        kept: dict[Site, Tensor] = {}
+        keeping, saving = {*keep, last}, {Site(block - 1, "resid_post") for block in save if block}
+        for site in (*keeping, *watch):
+            site.shape(model.info)
+
+        def observe(site: Site, x: Tensor) -> None:
+            if site in keeping:
+                kept[site] = x[index.to(x.device)]
+            if site in watch:
+                watch[site](site, x, layout)
+            if site in saving:
+                self._saved[site.layer + 1] = x
+            if site == last:
+                raise _DoneError
+
+        with model.lock, suppress(_DoneError):
+            self._forward(layout, keeping | saving | set(watch), observe)
+        self.done = [len(tokens) for tokens in self.tokens]
+        rows = {row: slice(*bounds[i : i + 2]) for i, row in enumerate(read)}
+        return Reading(rows, kept[last], {site: kept[site] for site in keep})
+
+    def _forward(self, layout: Layout, observed: set[Site], observe: Callable[[Site, Tensor], None]) -> None:
+        anatomy, device = self.model.anatomy, self.model.anatomy.input_device
+        (start, saved, packed), self._origin = self._origin or (0, None, []), None
+        reaches = layout.reaches(device)
+        edits: dict[Site, list[Reach]] = {}
+        for reach in reaches:
+            for site in reach.edit.sites:
+                if site.layer >= start:
+                    edits.setdefault(site, []).append(reach)
+        assert all(site.layer >= start or site == (start - 1, "resid_post") for site in observed)
+        cached_attention = self.cache.attention(layout, self._bias)
+
+        def visit(site: Site, x: Tensor) -> Tensor:
+            for reach in edits.get(site, ()):
+                x = _apply(reach, site, x)
+            observe(site, x)
+            return x
+
+        def attend(layer: int, q: Tensor, k: Tensor, v: Tensor, form: attention.Form) -> Tensor:
+            z = cached_attention(layer, q, k, v, form)
+            observe(Site(layer, "rot_q"), q.transpose(0, 1))
+            if self.room is None:
+                del self.cache.layers[layer]
+            return z
+
+        with Hooks(anatomy, self.model.info) as hooks:
+            for reach in reaches:
+                if isinstance(reach.edit, Adapter):
+                    hooks.add_updates(self.model.lora(reach.edit), reach.tokens)
+            hooks.tap(observed | set(edits), visit)
+            if saved is not None:
+                index = np.concatenate([packed[span.row][span.start :] for span in layout.spans])
+                hooks.skip_blocks(start, saved[torch.as_tensor(index, device=saved.device)])
+            anatomy.trunk(
+                input_ids=torch.tensor([layout.ids], device=device),
+                position_ids=torch.tensor([layout.positions], device=device),
+                use_cache=False,
+                interp_attend=attend,
+            )
+
+
+def _apply(reach: Reach, site: Site, x: Tensor) -> Tensor:
+    slots = reach.slots.to(x.device)
+    if reach.tokens is None:
+        return reach.edit.apply(site, x, slots)
+    tokens = reach.tokens.to(x.device)
+    return x.index_copy(0, tokens, reach.edit.apply(site, x[tokens], slots))
+
+
+def require_finite(x: Tensor, what: str) -> None:
+    """Stop before NaN or infinity turns into a score."""
+    if not torch.isfinite(x).all():
+        raise InterpError(
+            f"The model's {what} are not finite. Check its weights and any edits; if it computes in float16, "
+            "use bfloat16 or float32."
+        )

@@ -1,0 +1,86 @@
+"""Attention heads by name, and ordered sets of them that remember their model."""
+
+import operator
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from interp.errors import InterpError
+from interp.model.spec import ModelInfo
+
+_NAME = re.compile(r"L?(\d+)[.\-H](\d+)", re.IGNORECASE)
+
+
+class Head(NamedTuple):
+    """A query head, written `23.2`: layer, then head, both from 0."""
+
+    layer: int
+    head: int
+
+    def __str__(self) -> str:
+        return f"{self.layer}.{self.head}"
+
+
+def parse_head(value: Any) -> Head:
+    """A head from its name (`23.2`, `23-2`, `L23H2`) or a (layer, head) pair."""
+    if isinstance(value, str):
+        if match := _NAME.fullmatch(value.strip()):
+            return Head(int(match[1]), int(match[2]))
+    elif isinstance(value, float):
+        raise InterpError(f"Write the head {value} as text, '{value}': as numbers, 23.1 and 23.10 are equal.")
+    else:
+        try:
+            layer, head = value
+            return Head(operator.index(layer), operator.index(head))
+        except (TypeError, ValueError):
+            pass
+    raise InterpError(f"{value!r} is not a head. Write layer.head, counted from 0, such as 23.2.")
+
+
+@dataclass(frozen=True)
+class HeadSet:
+    """Distinct heads in order. A set that came from a result knows its model."""
+
+    heads: tuple[Head, ...]
+    model: ModelInfo | None = None
+
+    @classmethod
+    def of(cls, heads: "HeadSet | str | Iterable[Any]") -> "HeadSet":
+        """A set from `"23.2,28.0"`, one `Head`, or several names or pairs."""
+        if isinstance(heads, HeadSet):
+            return heads
+        if isinstance(heads, str):
+            heads = heads.replace(",", " ").split()
+        elif isinstance(heads, Head) or not isinstance(heads, Iterable):
+            heads = [heads]
+        return cls(tuple(dict.fromkeys(parse_head(head) for head in heads)))
+
+    def check(self, info: ModelInfo) -> None:
+        """Refuse heads that `info`'s model lacks, or that were found in another model."""
+        if self.model and self.model.id != info.id and self.model.commit != info.commit:
+            raise InterpError(
+                f"These heads were found in {self.model.id}, not in {info.id}. Load that model, find this "
+                "model's own heads, or list the heads by number to use the same numbers on purpose."
+            )
+        for head in self.heads:
+            if not (0 <= head.layer < info.n_layers and 0 <= head.head < info.n_heads):
+                raise InterpError(
+                    f"Head {head} is out of range: {info.id} has layers 0 to {info.n_layers - 1} and heads "
+                    f"0 to {info.n_heads - 1}. Write layer.head, counted from 0."
+                )
+
+    def __iter__(self) -> Iterator[Head]:
+        return iter(self.heads)
+
+    def __len__(self) -> int:
+        return len(self.heads)
+
+    def __getitem__(self, index: int | slice) -> Any:
+        return replace(self, heads=self.heads[index]) if isinstance(index, slice) else self.heads[index]
+
+    def __str__(self) -> str:
+        return ",".join(map(str, self.heads))
+
+    def __repr__(self) -> str:
+        return f"HeadSet({str(self)!r}" + (f" of {self.model.id})" if self.model else ")")

@@ -1,0 +1,133 @@
+"""Scoped hooks that pass a site's activations, as [token, ...], through a function."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from einops import rearrange
+from torch import Tensor, nn
+
+from interp.errors import InterpError
+from interp.model.anatomy import Anatomy
+from interp.model.sites import Site
+from interp.model.spec import ModelInfo
+
+Visit = Callable[[Site, Tensor], Tensor]
+"""Reads a site, and returns the same tensor or a new one to go on with."""
+
+
+class Hooks(ExitStack):
+    """The hooks of one pass. They all go when the `with` block ends, however it ends."""
+
+    def __init__(self, anatomy: Anatomy, info: ModelInfo) -> None:
+        super().__init__()
+        self.anatomy, self.info = anatomy, info
+
+    def before(self, module: nn.Module, change: Callable[[Tensor], Tensor]) -> None:
+        self.enter_context(
+            module.register_forward_pre_hook(lambda _, args: (change(args[0][0])[None], *args[1:]))
+        )
+
+    def after(self, module: nn.Module, change: Callable[[Tensor], Tensor]) -> None:
+        self.enter_context(module.register_forward_hook(lambda _, args, output: change(output[0])[None]))
+
+    def add_updates(
+        self, updates: Mapping[nn.Module, Callable[[Tensor], Tensor]], tokens: Tensor | None
+    ) -> None:
+        """Add a function of each module's input to its output, at `tokens`."""
+
+        def hook(module: nn.Module, args: tuple[Tensor, ...], output: Tensor) -> Tensor:
+            if tokens is None:
+                return (output + updates[module](args[0])).to(output.dtype)
+            index = tokens.to(output.device)
+            return output.index_add(1, index, updates[module](args[0][:, index]).to(output.dtype))
+
+        for module in updates:
+            self.enter_context(module.register_forward_hook(hook))
+
+    def tap(self, sites: Collection[Site], visit: Visit) -> None:
+        """Call `visit` at each of `sites`. `rot_q` is the attention function's to report."""
+        # On one module hooks run in the order of registration, and resid_mid builds on two other sites.
+        for site in sorted(sites, key=lambda site: site.kind == "resid_mid"):
+            self._tap(site, visit)
+
+    def _tap(self, site: Site, visit: Visit) -> None:
+        block, kind = self.anatomy.blocks[site.layer], site.kind
+
+        def whole(x: Tensor) -> Tensor:
+            return visit(site, x)
+
+        def by_head(x: Tensor) -> Tensor:
+            return visit(site, x.unflatten(-1, (-1, self.info.d_head))).flatten(-2)
+
+        if kind in ("q", "k", "v"):
+            change = self._fused(site, visit) if self.anatomy.family.fused else by_head
+            self.after(block.qkv["qkv".index(kind)], change)
+        elif kind == "z":
+            self.before(block.out, by_head)
+        elif kind == "resid_pre":
+            self.before(block.module, whole)
+        elif kind == "resid_mid":
+            self._tap_resid_mid(site, visit)
+        elif kind == "neurons":
+            if block.mlp_down is None:
+                raise InterpError(f"{site} does not exist in a mixture of experts. Use hook_mlp_out.")
+            self.before(block.mlp_down, whole)
+        elif kind != "rot_q":
+            ends = {"attn_out": block.attn_end, "mlp_out": block.mlp_end, "resid_post": block.module}
+            self.after(ends[kind], whole)
+
+    def _fused(self, site: Site, visit: Visit) -> Callable[[Tensor], Tensor]:
+        axes = "qkv head d" if self.anatomy.family.fused == "by_kind" else "head qkv d"
+        part = "qkv".index(site.kind)
+
+        def change(x: Tensor) -> Tensor:
+            parts = rearrange(x, f"token ({axes}) -> qkv token head d", qkv=3, d=self.info.d_head)
+            old = parts[part]
+            if (new := visit(site, old)) is old:
+                return x
+            parts = parts.clone()
+            parts[part] = new
+            return rearrange(parts, f"qkv token head d -> token ({axes})")
+
+        return change
+
+    def _tap_resid_mid(self, site: Site, visit: Visit) -> None:
+        """No module returns resid_mid, so a change to it is made to attention's output."""
+        if self.anatomy.parallel:
+            raise InterpError(
+                f"{site} does not exist: this model runs attention and MLP in parallel. Use hook_resid_post."
+            )
+        block, held = self.anatomy.blocks[site.layer], []
+
+        def hold(x: Tensor) -> Tensor:
+            held.append(x)
+            return x
+
+        def change(attn_out: Tensor) -> Tensor:
+            old = held.pop().to(attn_out.device) + attn_out
+            new = visit(site, old)
+            return attn_out if new is old else attn_out + (new - old)
+
+        self.before(block.module, hold)
+        self.after(block.attn_end, change)
+
+    def skip_blocks(self, count: int, resid: Tensor) -> None:
+        """Let the first `count` blocks return `resid`.
+
+        The trunk still runs as usual around them, so position embeddings and layer types stay right.
+        """
+        for block in self.anatomy.blocks[:count]:
+            self.enter_context(_replaced_forward(block.module, lambda *args, **kwargs: resid[None]))
+
+
+@contextmanager
+def _replaced_forward(module: Any, forward: Callable[..., Tensor]) -> Iterator[None]:
+    own = vars(module).get("forward")  # accelerate sets one on the instance
+    module.forward = forward
+    try:
+        yield
+    finally:
+        del module.forward
+        if own is not None:
+            module.forward = own

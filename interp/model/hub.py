@@ -1,0 +1,80 @@
+"""Finding a model's files, and saying what to do when they cannot be had."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from huggingface_hub import errors, hf_hub_download
+
+from interp.errors import InterpError
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error is not None:
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+def _advice(error: Exception, revision: str | None) -> str:
+    def caused_by(*kinds: type[BaseException]) -> bool:
+        return any(isinstance(cause, kinds) for cause in _causes(error))
+
+    statuses = {getattr(getattr(cause, "response", None), "status_code", None) for cause in _causes(error)}
+    if caused_by(errors.GatedRepoError):
+        return "it is gated. Accept its terms on huggingface.co, then run `hf auth login`."
+    if caused_by(errors.RevisionNotFoundError):
+        return f"it has no revision {revision!r}. Use one of the branches or commits on its page."
+    if caused_by(errors.RepositoryNotFoundError, errors.HFValidationError) or statuses & {401, 403, 404}:
+        what = f"no folder and no model with the revision {revision!r}" if revision else "no folder or model"
+        return (
+            f"there is {what} of that name that you may read. Check the spelling (such as Qwen/Qwen3-8B), "
+            "or run `hf auth login` if it is private."
+        )
+    if caused_by(errors.LocalEntryNotFoundError, errors.OfflineModeIsEnabled, ConnectionError, TimeoutError):
+        return "it is not in the cache, and the hub cannot be reached. Connect, or give a local folder."
+    if "trust_remote_code" in str(error):
+        return "it needs to run code from its repository. If you trust that code, set trust_remote_code."
+    reason = (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(".")
+    return (
+        f"{reason}. If a download broke off, delete the model from the cache (`hf cache rm`) and try again."
+    )
+
+
+@contextmanager
+def explained(source: str, revision: str | None = None) -> Iterator[None]:
+    """Turn the many errors of the hub, transformers and safetensors into one with a next step."""
+    try:
+        yield
+    except InterpError:
+        raise
+    except Exception as error:
+        raise InterpError(f"Cannot load {source}: {_advice(error, revision)}") from error
+
+
+def locate(source: str, revision: str | None) -> tuple[str, str]:
+    """A model's id and commit. A folder's id is its absolute path, and its commit a fingerprint."""
+    folder = Path(source).expanduser()
+    if not folder.is_dir():
+        with explained(source, revision):
+            return source, Path(hf_hub_download(source, "config.json", revision=revision)).parent.name
+    if not (folder / "config.json").is_file():
+        raise InterpError(
+            f"The folder {source} has no config.json. Give a folder written by save_pretrained."
+        )
+    if revision:
+        raise InterpError(f"{source} is a folder, which has no revisions. Leave the revision out.")
+    folder = folder.resolve()
+    return str(folder), folder.name if folder.parent.name == "snapshots" else _fingerprint(folder)
+
+
+def _fingerprint(folder: Path) -> str:
+    """A hash of samples of the weight files: hashing all of 16 GB would outlast loading them."""
+    digest = hashlib.sha256((folder / "config.json").read_bytes())
+    for path in sorted([*folder.glob("*.safetensors"), *folder.glob("pytorch_model*.bin")]):
+        size = path.stat().st_size
+        with path.open("rb") as file:
+            for offset in range(0, size, max(4096, size // 256)):
+                file.seek(offset)
+                digest.update(file.read(4096))
+    return digest.hexdigest()[:40]

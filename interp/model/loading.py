@@ -1,0 +1,201 @@
+"""`load`: from a hub id, a folder or a transformers model to a `Model`."""
+
+import hashlib
+import os
+import warnings
+from dataclasses import replace
+from typing import Any
+
+import torch
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig
+
+from interp.errors import InterpError
+from interp.model import memory
+from interp.model.core import Model
+from interp.model.families import Family, describe, family_of
+from interp.model.hub import explained, locate
+from interp.model.spec import ModelSpec, Placement
+from interp.model.tokens import Tokenizer
+from interp.model.twin import has_own_hooks, twin
+
+FLAGSHIP = "Qwen/Qwen3-8B"
+SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+_FLAGSHIP_BYTES = 20 * memory.GIB
+
+
+def default_model(device: str = "auto") -> str:
+    """Qwen3-8B where an accelerator has room for it, else SmolLM2-135M-Instruct."""
+    chosen = memory.choose_device(device)
+    return FLAGSHIP if chosen.type != "cpu" and memory.free_bytes(chosen) >= _FLAGSHIP_BYTES else SMALL
+
+
+def load(
+    model: Any = None,
+    tokenizer: Any = None,
+    *,
+    revision: str | None = None,
+    device: str | torch.device = "auto",
+    dtype: str | torch.dtype = "auto",
+    compute_dtype: str | torch.dtype = "auto",
+    device_map: str | dict[str, int | str] | None = None,
+    yarn: float | None = None,
+    trust_remote_code: bool = False,
+) -> Model:
+    """Load a model, and check on a few tokens that interp reads it correctly.
+
+    Args:
+        model: A hub id, a folder, or a transformers or peft model, which is left as it is. The default is
+            Qwen3-8B where an accelerator has room for it, else SmolLM2-135M-Instruct.
+        tokenizer: A loaded model's tokenizer, or another one than a hub id's or folder's own.
+        revision: A branch, tag or commit on the hub.
+        device: `auto`, `cpu`, `cuda`, `cuda:1` or `mps`.
+        dtype: How the weights are stored. `auto` is the checkpoint's dtype, or on a CPU float32 if it fits.
+        compute_dtype: `float32` computes in float32 on half-precision weights. A CPU always does.
+        device_map: Spread the model over devices, as in transformers.
+        yarn: Extend the context by this factor with YaRN; 4 gives Qwen3 131,072 tokens.
+        trust_remote_code: Allow the repository's own code to run.
+    """
+    if model is None:
+        model = default_model(str(device))
+    named = isinstance(model, str | os.PathLike)
+    spec = ModelSpec(
+        source=os.fspath(model) if named else "",
+        revision=revision,
+        device=str(device),
+        dtype=memory.dtype_name(dtype),
+        compute_dtype=memory.dtype_name(compute_dtype),
+        device_map=device_map,
+        yarn=yarn,
+        trust_remote_code=trust_remote_code,
+    )
+    result = open_model(spec, tokenizer) if named else _adopt(model, tokenizer, spec)
+    _ = result.anatomy
+    return result
+
+
+def open_model(spec: ModelSpec, tokenizer: Any = None) -> Model:
+    """A model whose weights are neither downloaded nor read until something runs."""
+    name, commit = locate(spec.source, spec.revision)
+    # Every file comes from the one commit, whatever happens to the branch meanwhile.
+    pinned = replace(spec, source=name, revision=None if os.path.isdir(name) else commit)  # noqa: PTH112
+    files: dict[str, Any] = {"revision": pinned.revision, "trust_remote_code": spec.trust_remote_code}
+    with explained(spec.source, spec.revision):
+        config = AutoConfig.from_pretrained(name, **files)
+        family = family_of(config, name)
+        if spec.yarn is not None:
+            _extend_context(config.get_text_config(), family, spec.yarn)
+        hf_tokenizer = AutoTokenizer.from_pretrained(name, **files) if tokenizer is None else tokenizer
+        try:
+            generation = GenerationConfig.from_pretrained(name, revision=pinned.revision)
+        except OSError:
+            generation = config.get_text_config()
+        parameters = memory.count_parameters(config)
+    placement = memory.choose_placement(spec, config, parameters)
+
+    def weights() -> Any:
+        memory.check_fit(spec, parameters, placement)
+        with explained(spec.source, spec.revision):
+            network, report = AutoModelForCausalLM.from_pretrained(
+                name,
+                config=config,
+                dtype=memory.DTYPES[placement.dtype],
+                device_map=spec.device_map or (None if placement.device == "cpu" else placement.device),
+                output_loading_info=True,
+                **files,
+            )
+        if missing := sorted(report["missing_keys"]):
+            raise InterpError(
+                f"{spec.source} lacks {len(missing)} weights, such as {missing[0]}, which would be left random. "
+                "Give a complete checkpoint of a causal language model."
+            )
+        return network
+
+    return Model(
+        info=describe(config, name, commit, spec.yarn),
+        family=family,
+        tokenizer=_tokenizer(hf_tokenizer, name, generation),
+        placement=placement,
+        parameters=parameters,
+        weights=weights,
+        spec=pinned if tokenizer is None else None,
+    )
+
+
+def _extend_context(config: Any, family: Family, factor: float) -> None:
+    if not family.rotary:
+        raise InterpError(f"YaRN stretches rotary positions, which {family.name} lacks. Leave yarn out.")
+    rope = config.rope_parameters.get("full_attention", config.rope_parameters)
+    if not factor > 1 or rope.get("rope_type", "default") != "default":
+        raise InterpError("YaRN needs a factor above 1, and a model whose positions are not already scaled.")
+    # Qwen3 was trained on 32,768 positions; its configuration adds 8,192 for the reply.
+    padded = config.model_type.startswith("qwen3") and config.max_position_embeddings == 40_960
+    native = 32_768 if padded else config.max_position_embeddings
+    rope.update(rope_type="yarn", factor=float(factor), original_max_position_embeddings=native)
+    config.max_position_embeddings = int(native * factor)
+
+
+def _tokenizer(hf: Any, name: str, generation: Any) -> Tokenizer:
+    # For a folder without tokenizer files, transformers makes one that knows only its special tokens.
+    if not getattr(hf, "is_fast", False) or len(hf) <= len(hf.all_special_ids):
+        raise InterpError(
+            f"{name} has no usable tokenizer. Save its tokenizer.json beside it, or pass a fast tokenizer: "
+            "interp.load(model, tokenizer)."
+        )
+    eos = getattr(generation, "eos_token_id", None)
+    return Tokenizer(hf, name, eos if isinstance(eos, list) else [eos])
+
+
+def _adopt(network: Any, tokenizer: Any, spec: ModelSpec) -> Model:
+    """Wrap a model that is already in memory."""
+    if hasattr(network, "get_base_model"):
+        for config in network.peft_config.values():
+            if config.peft_type != "LORA" or config.use_dora or config.modules_to_save:
+                raise InterpError(
+                    "This peft model is not a plain LoRA. Pass model.merge_and_unload() instead."
+                )
+        network = network.get_base_model()
+    if not isinstance(network, torch.nn.Module) or not hasattr(network, "config"):
+        raise InterpError(
+            f"Cannot load a {type(network).__name__}. Pass a hub id, a folder or a transformers model."
+        )
+    if spec.revision or spec.device_map or spec.yarn:
+        raise InterpError("revision, device_map and yarn apply while loading. Pass the model's name instead.")
+    hf: Any = network
+    fingerprint = _fingerprint(hf)
+    name = hf.name_or_path or f"{hf.config.model_type}-{fingerprint[:8]}"
+    family = family_of(hf.config, name)
+    if tokenizer is None:
+        if not hf.name_or_path:
+            raise InterpError(
+                "This model has no name to find a tokenizer by. Call interp.load(model, tokenizer)."
+            )
+        with explained(name):
+            tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=spec.trust_remote_code)
+    if has_own_hooks(hf):
+        warnings.warn(
+            "This model has forward hooks. They stay on it, but interp's passes do not run them; "
+            "use interp.hook(site, fn) for that.",
+            stacklevel=3,
+        )
+    plain = twin(hf)
+    if spec.device != "auto":
+        plain.to(memory.choose_device(spec.device))
+    devices = [p.device for p in plain.parameters() if not p.is_meta] or [torch.device("cpu")]
+    storage = memory.dtype_name(plain.dtype if spec.dtype == "auto" else spec.dtype)
+    compute = memory.compute_dtype_for(devices[0], storage, spec.compute_dtype)
+    return Model(
+        info=describe(hf.config, name, fingerprint),
+        family=family,
+        tokenizer=_tokenizer(tokenizer, name, getattr(hf, "generation_config", None)),
+        placement=Placement(device=str(devices[0]), dtype=storage, compute_dtype=compute),
+        parameters=hf.num_parameters(),
+        weights=lambda: plain,
+        spec=None,
+    )
+
+
+def _fingerprint(network: Any) -> str:
+    digest = hashlib.sha256()
+    for p in (p for p in network.parameters() if not p.is_meta):
+        digest.update(p.detach().flatten()[:: max(1, p.numel() // 64)].float().cpu().numpy().tobytes())
+    return digest.hexdigest()[:40]

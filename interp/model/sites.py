@@ -1,0 +1,58 @@
+"""Named places in the forward pass, under TransformerLens's names."""
+
+import re
+from typing import NamedTuple
+
+from interp.errors import InterpError, did_you_mean
+from interp.model.spec import ModelInfo
+
+NAMES = {
+    "resid_pre": "hook_resid_pre",
+    "q": "attn.hook_q",  # q and k are the projections' outputs, before QK-norm and rotation
+    "k": "attn.hook_k",
+    "v": "attn.hook_v",
+    "rot_q": "attn.hook_rot_q",  # the query as attention uses it; read-only
+    "z": "attn.hook_z",
+    "attn_out": "hook_attn_out",  # attn_out and mlp_out are what is added to the residual stream
+    "resid_mid": "hook_resid_mid",
+    "neurons": "mlp.hook_post",
+    "mlp_out": "hook_mlp_out",
+    "resid_post": "hook_resid_post",
+}
+_KINDS = {name: kind for kind, name in NAMES.items()}
+
+
+class Site(NamedTuple):
+    """One activation of one block."""
+
+    layer: int
+    kind: str
+
+    @classmethod
+    def of(cls, name: "str | Site") -> "Site":
+        """The site called `name`, such as `blocks.3.hook_resid_post`."""
+        if isinstance(name, Site):
+            return name
+        match = re.fullmatch(r"blocks\.(\d+)\.(.+)", str(name))
+        if match and match[2] in _KINDS:
+            return cls(int(match[1]), _KINDS[match[2]])
+        valid = (f"blocks.{match[1] if match else 0}.{suffix}" for suffix in _KINDS)
+        raise InterpError(f"There is no site called {name!r}. {did_you_mean(str(name), valid)}")
+
+    def shape(self, info: ModelInfo) -> tuple[int, ...]:
+        """The shape of one token's activation here."""
+        if not 0 <= self.layer < info.n_layers:
+            raise InterpError(f"{self} is out of range: {info.id} has blocks 0 to {info.n_layers - 1}.")
+        if self.kind in ("q", "rot_q", "z"):
+            return (info.n_heads, info.d_head)
+        if self.kind in ("k", "v"):
+            return (info.n_kv_heads, info.d_head)
+        return (info.d_mlp if self.kind == "neurons" else info.d_model,)
+
+    def __str__(self) -> str:
+        return f"blocks.{self.layer}.{NAMES[self.kind]}"
+
+
+def every(kind: str, info: ModelInfo) -> list[Site]:
+    """The site of one kind in each block."""
+    return [Site(layer, kind) for layer in range(info.n_layers)]
