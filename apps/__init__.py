@@ -1,0 +1,1 @@
+"""The Streamlit front end: widgets and layout, no mathematics."""

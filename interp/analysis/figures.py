@@ -1,0 +1,139 @@
+"""The look that every instrument's figures share."""
+
+import html
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import plotly.graph_objects as go
+from jaxtyping import Float
+
+# Okabe and Ito's colour-blind-safe palette.
+BLUE, ORANGE, GREEN, PINK, SKY, YELLOW = "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#56B4E9", "#E69F00"
+GREY = "#8a8a8a"
+PALETTE = (ORANGE, BLUE, GREEN, PINK, YELLOW, SKY, "#7f5fc4", "#8c6d31", "#17becf", "#b5a800")
+# Zero is a see-through grey, so that the scales work on light and dark pages alike.
+_NOTHING = "rgba(128,128,128,0.08)"
+DIVERGING = [
+    [0, BLUE],
+    [0.4999, "rgba(0,114,178,0.04)"],
+    [0.5, _NOTHING],
+    [0.5001, "rgba(213,94,0,0.04)"],
+    [1, ORANGE],
+]
+SEQUENTIAL = [[0, "rgba(0,158,115,0.04)"], [1, GREEN]]
+
+
+def literal(text: Any) -> str:
+    """`text` for Plotly, which would otherwise read tags, entities and `$…$` in it."""
+    return html.escape(str(text), quote=False).replace("$", "&#36;").replace("\n", "↵")
+
+
+def colour(index: int) -> str:
+    return PALETTE[index % len(PALETTE)]
+
+
+def translucent(hex_colour: str, alpha: float) -> str:
+    red, green, blue = bytes.fromhex(hex_colour[1:])
+    return f"rgba({red},{green},{blue},{alpha:.2f})"
+
+
+def finish(
+    figure: go.Figure, title: str, caption: str, x: str = "", y: str = "", height: int = 440
+) -> go.Figure:
+    """Name a figure, its axes and the model that made it."""
+    figure.update_layout(
+        title={"text": literal(title), "subtitle": {"text": literal(caption)}},
+        template="plotly_white",
+        height=height,
+        margin={"l": 70, "r": 20, "t": 85, "b": 55},
+    )
+    figure.update_xaxes(automargin=True, **({"title_text": x} if x else {}))
+    figure.update_yaxes(automargin=True, **({"title_text": y} if y else {}))
+    return figure
+
+
+def heatmap(values: np.ndarray, unit: str, *, signed: bool | None = None, **options: Any) -> go.Heatmap:
+    """Signed values get a diverging scale that is centred on zero."""
+    finite = values[np.isfinite(values)]
+    limit = float(np.abs(finite).max(initial=0)) or 1.0
+    signed = bool((finite < 0).any()) if signed is None else signed
+    scale = {
+        "colorscale": DIVERGING if signed else SEQUENTIAL,
+        "zmin": -limit if signed else 0,
+        "zmax": limit,
+    }
+    bar = {"title": {"text": literal(unit), "side": "right"}, "thickness": 12}
+    return go.Heatmap(z=values, colorbar=bar, **(scale | options))
+
+
+def head_map(
+    values: Float[np.ndarray, "layer head"], title: str, caption: str, unit: str, marked: Sequence[Any] = ()
+) -> go.Figure:
+    """Layers across, heads up. A marker on each cell carries the hover and takes clicks, as a heatmap cannot."""
+    layers, heads = (index.ravel() for index in np.indices(values.shape))
+    figure = go.Figure(heatmap(values.T, unit, hoverinfo="skip", xgap=1, ygap=1))
+    figure.add_scatter(
+        x=layers.tolist(),
+        y=heads.tolist(),
+        text=[f"{value:.4g}" for value in values.ravel()],
+        mode="markers",
+        marker={"opacity": 0, "size": 14, "symbol": "square", "color": GREY},
+        selected={"marker": {"opacity": 0}},
+        unselected={"marker": {"opacity": 0}},
+        hovertemplate="head %{x}.%{y}<br>%{text}<extra></extra>",
+        showlegend=False,
+    )
+    for layer, head in marked:
+        figure.add_shape(
+            type="rect",
+            x0=layer - 0.5,
+            x1=layer + 0.5,
+            y0=head - 0.5,
+            y1=head + 0.5,
+            line={"width": 2.5, "color": GREEN},
+        )
+    for update, size in zip((figure.update_xaxes, figure.update_yaxes), values.shape, strict=True):
+        update(
+            range=[-0.5, size - 0.5], dtick=1 + size // 20, showgrid=False, zeroline=False, fixedrange=True
+        )
+    return finish(
+        figure, title, caption, "layer", "head", height=int(np.clip(200 + 13 * values.shape[1], 350, 700))
+    )
+
+
+def band(
+    figure: go.Figure,
+    x: Any,
+    y: Any,
+    low: Any,
+    high: Any,
+    name: str,
+    line_colour: str,
+    *,
+    dash: str = "solid",
+    legend: bool = True,
+    mode: str = "lines+markers",
+    **where: int,
+) -> None:
+    """A line inside its shaded interval."""
+    x, low, high = (np.asarray(values, dtype=float) for values in (x, low, high))
+    known = np.isfinite(low) & np.isfinite(high)
+    name = literal(name)
+    if known.any():
+        figure.add_scatter(
+            x=np.r_[x[known], x[known][::-1]],
+            y=np.r_[high[known], low[known][::-1]],
+            mode="lines",
+            fill="toself",
+            fillcolor=translucent(line_colour, 0.13),
+            line_width=0,
+            hoverinfo="skip",
+            showlegend=False,
+            legendgroup=name,
+            **where,
+        )
+    line = {"color": line_colour, "dash": dash}
+    figure.add_scatter(
+        x=x, y=y, name=name, mode=mode, line=line, marker_size=5, legendgroup=name, showlegend=legend, **where
+    )

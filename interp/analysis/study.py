@@ -1,0 +1,139 @@
+"""An instrument's plan, run as a job on a model."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from inspect import Parameter, signature
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+
+from interp.errors import InterpError
+from interp.runs.folder import RunFolder
+from interp.runs.job import Executor, R, Stage, Unit, compute, run_job
+from interp.runs.output import Output
+from interp.runs.progress import following
+from interp.runs.record import Record
+from interp.runs.result import EDITS
+from interp.runs.settings import Settings
+
+if TYPE_CHECKING:
+    from interp.model.core import Model
+    from interp.model.edits import Edit
+    from interp.model.spec import Placement
+
+F = TypeVar("F", bound=Callable[..., Any])
+S = TypeVar("S", bound=Settings)
+Folder = str | os.PathLike[str] | None
+
+
+@dataclass
+class Plan:
+    """The work that settings imply. Making it reads the configuration and the tokenizer, never the weights."""
+
+    stages: list[Stage]
+    inputs: dict[str, str] = field(default_factory=dict)
+    """A hash of each input's content, under the name of its setting."""
+    facts: dict[str, Any] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+
+class Workers(Protocol):
+    """Somewhere other than this process to run units."""
+
+    def start(self, model: "Model", edits: Sequence["Edit"]) -> tuple[Executor, "Placement"]: ...
+
+
+def _edit_arrays(model: "Model", edits: Sequence[tuple[int, "Edit"]]) -> Output:
+    found = ((i, model.prepare(edit).serialise()[1]) for i, edit in edits)
+    return Output(arrays={f"edit.{i}.{name}": array for i, arrays in found for name, array in arrays.items()})
+
+
+def with_stored_means(edits: Sequence["Edit"], earlier: Mapping[str, Output]) -> list["Edit"]:
+    """`edits` with the means that the run has stored, so that every unit and worker uses the same."""
+    from dataclasses import replace
+
+    arrays = earlier.get(EDITS, Output()).arrays
+    return [
+        replace(edit, means=arrays[key]) if (key := f"edit.{i}.means") in arrays else edit  # type: ignore[call-arg]
+        for i, edit in enumerate(edits)
+    ]
+
+
+def run_unit(model: "Model | None", edits: Sequence["Edit"], unit: Unit) -> Output:
+    if model is None:
+        return compute(unit, None)
+    with model.lock, model.using(edits):
+        return compute(unit, model)
+
+
+@dataclass
+class InProcess:
+    model: "Model | None"
+    edits: Sequence["Edit"] = ()
+
+    def run(self, units: Mapping[int, Unit], earlier: Mapping[str, Output]) -> Iterator[tuple[int, Output]]:
+        edits = with_stored_means(self.edits, earlier)
+        for index, unit in units.items():
+            yield index, run_unit(self.model, edits, unit)
+
+
+def run_study(
+    model: "Model | None",
+    plan: Callable[[Any, S], Plan],
+    settings: S,
+    result: type[R],
+    *,
+    out: Folder = None,
+    overwrite: bool = False,
+    progress: bool | None = None,
+    workers: Workers | None = None,
+) -> R:
+    """Plan and run one instrument under the edits in force. With `out`, the run is stored and resumable."""
+    planned = plan(model, settings)
+    record = Record(
+        kind=result.kind,
+        settings=settings.model_dump(mode="json"),
+        inputs=planned.inputs,
+        facts=planned.facts,
+        notes=planned.notes,
+    )
+    stages, edits = planned.stages, model.edits if model else ()
+    executor: Executor = InProcess(model, edits)
+    if model:
+        placement = model.placement
+        if workers:
+            executor, placement = workers.start(model, edits)
+        record.model, record.placement = asdict(model.info), asdict(placement)
+        record.edits = [edit.serialise()[0] for edit in edits]
+    if edits:
+        stages = [Stage(EDITS, [Unit(_edit_arrays, list(enumerate(edits)))]), *stages]
+    with following(progress) as monitor:
+        return run_job(record, stages, result, executor, monitor, RunFolder(out) if out else None, overwrite)
+
+
+def require_model(model: Any) -> "Model":
+    from interp.model.core import Model
+
+    if not isinstance(model, Model):
+        raise InterpError(
+            f"The first argument must be a model from interp.load(), not a {type(model).__name__}."
+        )
+    return model
+
+
+def takes(settings: type[Settings]) -> Callable[[F], F]:
+    """Show `settings`' fields in a function's signature and docstring, in place of its `**options`."""
+
+    def decorate(function: F) -> F:
+        own = signature(function)
+        fields = {name: f for name, f in settings.model_fields.items() if name not in own.parameters}
+        extra = [
+            Parameter(name, Parameter.KEYWORD_ONLY, default=Parameter.empty if f.is_required() else f.default)
+            for name, f in fields.items()
+        ]
+        function.__signature__ = own.replace(parameters=[*list(own.parameters.values())[:-1], *extra])  # type: ignore[attr-defined]
+        lines = [f"        {name}: {' '.join((f.description or '').split())}" for name, f in fields.items()]
+        common = "        out: A folder in which the run is stored as it goes; the same call resumes it."
+        function.__doc__ = "\n".join([(function.__doc__ or "").rstrip(), "", "    Options:", *lines, common])
+        return function
+
+    return decorate

@@ -1,0 +1,1 @@
+"""Which heads write the answer, from which tokens, and what breaks without them."""

@@ -1,0 +1,102 @@
+"""Which heads each condition of a sweep ablates."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from interp.errors import InterpError
+from interp.heads.find_result import RetrievalHeads
+from interp.heads.settings import AblationSettings
+from interp.model.headset import Head, HeadSet
+from interp.model.spec import ModelInfo
+from interp.runs.folder import RunFolder
+
+QUICK_K = (1, 5, 10, 20)
+
+
+@dataclass(frozen=True)
+class Rankings:
+    """Heads from best to worst by each detector. A plain list has no bottom."""
+
+    top: Mapping[str, HeadSet]
+    bottom: Mapping[str, HeadSet] = field(default_factory=dict)
+    needles: frozenset[str] = frozenset()
+    """The needles and groups that the heads were found on."""
+
+
+@dataclass(frozen=True)
+class Condition:
+    selection: str
+    detector: str = ""
+    k: int = 0
+    mode: str = ""
+    draw: int = 0
+    heads: tuple[Head, ...] = ()
+
+
+def read_rankings(source: Any, detectors: list[str], info: ModelInfo) -> Rankings:
+    """From a result, a run's folder or a list of heads."""
+    if isinstance(source, str) and Path(source).expanduser().is_dir():
+        source = RetrievalHeads.open(RunFolder(source))
+    if isinstance(source, RetrievalHeads):
+        names = source.detectors if detectors == ["all"] else detectors or source.detectors[:1]
+        count, trials = len(source.table), source.tables["trials"]
+        rankings = Rankings(
+            {name: source.top(count, detector=name) for name in names},
+            {name: source.bottom(count, detector=name) for name in names},
+            frozenset(trials.needle) | frozenset(trials.group),
+        )
+    elif isinstance(source, str) and not source.strip()[:1].isdigit() and not source.upper().startswith("L"):
+        raise InterpError(
+            f"{source!r} is no run, file or list of heads. Give a heads run, or heads such as 23.2,28.0."
+        )
+    else:
+        rankings = Rankings({"given": HeadSet.of(source)})
+    for heads in rankings.top.values():
+        if not heads:
+            raise InterpError("There are no heads to ablate. Name at least one, such as 23.2.")
+        heads.check(info)
+    return rankings
+
+
+def _layer_matched(top: HeadSet, info: ModelInfo, rng: np.random.Generator) -> tuple[Head, ...]:
+    """As many heads from each layer as `top` has there, avoiding `top` as far as the layer allows."""
+    orders = [rng.permutation(info.n_heads).tolist() for _ in range(info.n_layers)]
+    chosen: list[Head] = []
+    for layer, count in Counter(head.layer for head in top).items():
+        chosen += sorted((Head(layer, head) for head in orders[layer]), key=top.heads.__contains__)[:count]
+    return tuple(chosen)
+
+
+def conditions(rankings: Rankings, settings: AblationSettings, info: ModelInfo) -> list[Condition]:
+    """The intact model, then detector × selection × k × mode, with random selections drawn several times."""
+    available = min(map(len, rankings.top.values()))
+    usual = [k for k in QUICK_K if k <= available] if rankings.bottom else [available]
+    ks = sorted(set(settings.k or usual))
+    if ks[-1] > available:
+        raise InterpError(f"k is {ks[-1]}, but there are only {available} heads to choose from. Lower k.")
+    everyone = [Head(*pair) for pair in product(range(info.n_layers), range(info.n_heads))]
+    found = [Condition("none")]
+    for mode, selection, k in product(dict.fromkeys(settings.mode), dict.fromkeys(settings.selections), ks):
+        if selection in ("top", "bottom"):
+            ranked = rankings.top if selection == "top" else rankings.bottom
+            found += [
+                Condition(selection, name, k, mode, 0, heads.heads[:k]) for name, heads in ranked.items()
+            ]
+            continue
+        for draw in range(settings.random_seeds):
+            # Seed 0 gives the paper's seeds, 42 onwards. A draw's smaller sets lie inside its larger ones.
+            seed = 42 + draw + 1000 * settings.seed
+            if selection == "random":
+                order = np.random.default_rng(seed).permutation(len(everyone))
+                found.append(Condition(selection, "", k, mode, draw, tuple(everyone[i] for i in order[:k])))
+                continue
+            for name, heads in rankings.top.items():
+                matched = _layer_matched(heads[:k], info, np.random.default_rng(seed))
+                found.append(Condition(selection, name, k, mode, draw, matched))
+    return found

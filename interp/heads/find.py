@@ -1,0 +1,221 @@
+"""Find retrieval heads: answer each trial, then score every head from one pass over the answer."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from interp.analysis.study import Folder, Plan, require_model, run_study, takes
+from interp.errors import InterpError
+from interp.heads import detectors
+from interp.heads.answering import Answer, answer, room
+from interp.heads.contributions import (
+    Contributions,
+    directions,
+    layer_contributions,
+    needed_sites,
+    unembedding_rows,
+)
+from interp.heads.find_result import RetrievalHeads
+from interp.heads.scoring import answer_steps, correct, rouge_1_recall
+from interp.heads.settings import HeadsSettings
+from interp.heads.tasks import load_task
+from interp.heads.trials import Encoded, Trial, describe, encode, groups_sharing_prefixes, trials_digest
+from interp.model.batch import Batch, Row
+from interp.model.core import Model
+from interp.model.memory import batches
+from interp.runs.job import Stage, Unit
+from interp.runs.output import Output
+from interp.runs.progress import pulse
+
+
+@dataclass(frozen=True)
+class _Answered:
+    """A trial's reply. Its pass reads the prompt's last positions, then one position for each reply token."""
+
+    encoded: Encoded
+    given: Answer
+    gold_steps: range
+    """The answer steps, counted from the start of the answer."""
+    wu_needle: range
+
+    @property
+    def tail(self) -> range:
+        return range(max(0, len(self.encoded.ids) - detectors.HEADKV_WINDOW), len(self.encoded.ids))
+
+    @property
+    def reply(self) -> list[int]:
+        """The answer's tokens and the one that stopped it."""
+        return self.given.tokens[self.given.steps.start :]
+
+    @property
+    def positions(self) -> list[int]:
+        first = len(self.encoded.ids) - 1 + self.given.steps.start
+        return [*self.tail, *range(first, first + len(self.reply))]
+
+    @property
+    def gold(self) -> slice:
+        """The answer steps among `positions`."""
+        return slice(len(self.tail) + self.gold_steps.start, len(self.tail) + self.gold_steps.stop)
+
+
+def _match(model: Model, encoded: Encoded, given: Answer) -> _Answered:
+    tokenizer, trial = model.tokenizer, encoded.trial
+    generated, gold = given.tokens[given.steps.start : given.steps.stop], tokenizer.encode(trial.answer)
+    steps = answer_steps(generated, tokenizer.pieces(generated), gold, trial.answer)
+    wu_needle = (
+        detectors.gold_window(encoded.ids, gold, encoded.needle) if trial.gold_window else encoded.needle
+    )
+    return _Answered(encoded, given, steps, wu_needle)
+
+
+def _scores(found: _Answered, phi: Contributions, ids: Tensor, settings: HeadsSettings) -> dict[str, Tensor]:
+    """Every detector's score for one block's heads, before any gate. Without answer steps some are NaN."""
+    needle, gold, tail = found.encoded.needle, found.gold, len(found.tail)
+    positions = torch.tensor(found.positions, device=ids.device)
+    keys, alpha, spoken = positions[gold] + 1, phi.alpha[:, tail:], len(found.given.steps)
+    generated = torch.tensor(found.reply[:spoken], device=ids.device)
+    share = detectors.top_key_share if settings.contrast == "top10" else detectors.on_needle
+    sums = detectors.answer_and_other_sums(share(alpha, needle), found.gold_steps)
+    return {
+        "locos": detectors.spatial_contrast(phi.raw[:, gold], needle, keys),
+        "locos_exact": detectors.spatial_contrast(phi.exact[:, gold], needle, keys),
+        "attention_spatial": detectors.spatial_contrast(phi.alpha[:, gold], needle, keys),
+        "dla": detectors.direct_logit_attribution(phi.raw[:, gold]),
+        "wu": detectors.token_match(alpha[:, :spoken], found.wu_needle, ids, generated),
+        "headkv": detectors.headkv(phi.alpha[:, :tail], needle),
+        "contrast_answer": sums[0],
+        "contrast_other": sums[1],
+    }
+
+
+def _by_source(
+    found: _Answered, phi: Contributions, ids: Tensor, settings: HeadsSettings
+) -> dict[str, Tensor]:
+    """For browsing: φ and α by source position, averaged over the answer steps."""
+    seen = found.positions[found.gold][-1] + 1
+    forms = {"sources_raw": phi.raw, "sources": phi.exact, "attention": phi.alpha}
+    return {name: values[:, found.gold, :seen].mean(1) for name, values in forms.items()}
+
+
+@torch.no_grad()
+def _measure(
+    model: Model, trials: Sequence[Encoded], settings: HeadsSettings, reduce: Any
+) -> list[tuple[_Answered, dict[str, np.ndarray]]]:
+    """Answer a batch of trials, and stack what `reduce` makes of each block's contributions."""
+    batch = Batch(
+        model, [Row(t.ids) for t in trials], room=max(room(t, settings.think_tokens) for t in trials)
+    )
+    answers = answer(batch, batch.run(), trials, settings.think_tokens)
+    found = [_match(model, *pair) for pair in zip(trials, answers, strict=True)]
+    for row, item in enumerate(found):
+        again = batch.tokens[row][item.tail.start :]
+        batch.rewind(row, item.tail.start)
+        batch.append(row, again)
+    read = {row: item.positions for row, item in enumerate(found)}
+    reading = batch.run(read, keep=needed_sites(batch))
+    # Only attention is read at the prompt's tail, so any token serves as its target.
+    u = unembedding_rows(model, [token for item in found for token in [0] * len(item.tail) + item.reply])
+    ids = [torch.tensor(tokens, device=u.device) for tokens in batch.tokens]
+    layers: list[list[dict[str, Tensor]]] = [[] for _ in found]
+    for layer in range(model.info.n_layers):
+        for row, phi in layer_contributions(
+            batch, layer, reading, read, directions(model, layer, reading, u)
+        ):
+            layers[row].append(reduce(found[row], phi, ids[row].to(phi.alpha.device), settings))
+    return [
+        (
+            item,
+            {
+                name: torch.stack([block[name].to(u.device) for block in blocks]).cpu().numpy()
+                for name in blocks[0]
+            },
+        )
+        for item, blocks in zip(found, layers, strict=True)
+    ]
+
+
+def _detect(settings: HeadsSettings, model: Model, trials: Sequence[Trial]) -> Output:
+    encoded = [encode(model, trial, settings.chat) for trial in trials]
+    measured: list[tuple[_Answered, dict[str, np.ndarray]]] = []
+    for part in batches(encoded, lambda t: len(t.ids) + room(t, settings.think_tokens), model.token_budget()):
+        pulse(len(measured) / len(trials))
+        measured += _measure(model, part, settings, _scores)
+    rows = []
+    for found, _ in measured:
+        trial, text = found.encoded.trial, found.given.text
+        recall = rouge_1_recall(trial.answer, text)
+        rows.append(
+            describe(trial)
+            | {
+                "output": text,
+                "correct": correct(trial, text),
+                "rouge_1_recall": recall,
+                "passed": recall > 0.5 and len(found.gold_steps) > 0,
+                "answer_steps": len(found.gold_steps),
+                "other_steps": len(found.reply) - len(found.gold_steps),
+                "prompt_tokens": len(found.encoded.ids),
+                "needle_start": found.encoded.needle.start,
+                "needle_stop": found.encoded.needle.stop,
+            }
+        )
+    arrays = {name: np.stack([scores[name] for _, scores in measured]) for name in measured[0][1]}
+    return Output({"trials": pd.DataFrame(rows)}, arrays)
+
+
+def _example(settings: HeadsSettings, number: int, model: Model, trials: Sequence[Trial]) -> Output:
+    def reduce(found: _Answered, *rest: Any) -> dict[str, Tensor]:
+        # In half precision a trial that passed in a batch can fail alone.
+        return _by_source(found, *rest) if found.gold_steps else {}
+
+    ((found, arrays),) = _measure(model, [encode(model, trials[0], settings.chat)], settings, reduce)
+    if not arrays:
+        return Output()
+    ids = [*found.encoded.ids, *found.given.tokens][: arrays["attention"].shape[-1]]
+    tokens = pd.DataFrame({"example": number, "trial": trials[0].id, "token": model.tokenizer.pieces(ids)})
+    return Output({"tokens": tokens}, {f"example.{number}.{name}": values for name, values in arrays.items()})
+
+
+def passing_trials(trials: Sequence[Trial], table: pd.DataFrame, count: int) -> list[Trial]:
+    """Up to `count` trials that passed the gate: short and correct ones first, and the kinds in turn."""
+    passed = table[table.passed].sort_values(["correct", "length"], ascending=[False, True], kind="stable")
+    turn = passed.groupby("group").cumcount() * len(passed) + passed.groupby("kind").cumcount()
+    by_id = {trial.id: trial for trial in trials}
+    return [by_id[name] for name in passed.trial[turn.sort_values(kind="stable").index[:count]]]
+
+
+def plan(model: Model, settings: HeadsSettings) -> Plan:
+    task = load_task(settings.trials, "detect", settings, model.tokenizer)
+    trials, settings = task.trials, settings.without_sources()
+    if not all(trial.needle for trial in trials):
+        raise InterpError(
+            f"{task.name} has no needles, so no heads can be found on it. Use it in an ablation."
+        )
+    units = [
+        Unit(partial(_detect, settings), group, sum(sizes), max(sizes))
+        for group, sizes in groups_sharing_prefixes(model, trials, settings.chat, rows=20)
+    ]
+
+    def examples(earlier: Mapping[str, Output]) -> list[Unit]:
+        chosen = passing_trials(trials, earlier["detect"].tables["trials"], settings.examples)
+        return [Unit(partial(_example, settings, number), [trial]) for number, trial in enumerate(chosen)]
+
+    stages = [Stage("detect", units), Stage("examples", examples)]
+    digest = trials_digest(trials)
+    return Plan(stages, {"trials": digest, "haystack": digest}, {"task": task.name}, task.notes)
+
+
+@takes(HeadsSettings)
+def find_heads(
+    model: Model, *, out: Folder = None, overwrite: bool = False, progress: bool | None = None, **options: Any
+) -> RetrievalHeads:
+    """Score every head by what it writes towards the answer from the needle (LOCOS), and by other detectors."""
+    settings = HeadsSettings.build(options)
+    return run_study(
+        require_model(model), plan, settings, RetrievalHeads, out=out, overwrite=overwrite, progress=progress
+    )

@@ -1,0 +1,219 @@
+"""The result of `find_heads`."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import plotly.graph_objects as go
+
+from interp.analysis.figures import ORANGE, finish, head_map
+from interp.errors import InterpError, did_you_mean
+from interp.heads.figures import grid_map, guessing_level, has_grid
+from interp.heads.gates import gated
+from interp.heads.reading import HeadReading, model_info, one_head, ranked
+from interp.model.headset import HeadSet
+from interp.runs.output import Output
+from interp.runs.record import Record
+from interp.runs.result import Result
+from interp.stats.intervals import mean_interval
+
+DETECTORS = {
+    "locos": ("LOCOS", "raw φ, needle minus elsewhere"),
+    "locos_exact": ("LOCOS with norms", "logits, needle minus elsewhere"),
+    "attention_spatial": ("Attention-spatial", "attention, needle minus elsewhere"),
+    "dla": ("Direct logit attribution", "raw φ, all positions"),
+    "wu": ("Wu's token match", "share of the needle copied"),
+    "contrastive": ("Contrastive attention", "answer steps minus other steps"),
+    "headkv": ("HeadKV", "attention on the needle"),
+    "cri": ("Activation patching (CRI)", "patched minus corrupt"),
+    "scan": ("Single-head ablation", "gold log-probability lost (nats)"),
+    "gradient": ("Gradient estimate of ablation", "gold log-probability lost (nats)"),
+    "copying": ("OV copying score", "Σλ / Σ|λ|"),
+}
+"""Each detector's name and unit."""
+
+
+def label(detector: str) -> tuple[str, str]:
+    return DETECTORS.get(detector, (detector, "score"))
+
+
+def _by_kind(trials: pd.DataFrame) -> pd.DataFrame:
+    parts = [("all", trials), *(part for part in trials.groupby("kind") if part[0])]
+    return pd.DataFrame(
+        {"kind": kind, "n": len(part), "passed": part.passed.sum()}
+        | mean_interval(part.correct, part.group).columns("accuracy")
+        | {"guess": guessing_level(part)}
+        for kind, part in parts
+    )
+
+
+def _no_trial_passed(trials: pd.DataFrame, finished: bool) -> InterpError:
+    first = trials.iloc[0]
+    return InterpError(
+        f"None of the {len(trials)} trials{'' if finished else ' so far'} passed the gate, so there is no score: "
+        f"the model never gave the answer. For {first.trial} it said {first.output!r:.80} instead of "
+        f"{first.answer!r}. Use shorter prompts, a lead_in, the other chat setting or a larger model."
+    )
+
+
+def score_tables(arrays: Mapping[str, np.ndarray], counts: Mapping[str, int]) -> dict[str, pd.DataFrame]:
+    """`summary`, a row for each head with the first detector's interval, and `scores`, for every detector."""
+    parts = []
+    for detector, n in counts.items():
+        heads = ranked(arrays[f"score.{detector}"], None)
+        index = tuple(np.array(heads.heads).T)
+        columns = {name: arrays[f"{name}.{detector}"][index] for name in ("score", "low", "high")}
+        ranks = {"rank": range(1, len(heads) + 1), "head": list(map(str, heads))}
+        parts.append(pd.DataFrame({"detector": detector} | ranks | columns | {"n": n}))
+    scores = pd.concat(parts, ignore_index=True)
+    first, *others = counts
+    summary = parts[0].drop(columns="detector").rename(columns={"score": first})
+    for detector, part in zip(others, parts[1:], strict=True):
+        summary[detector] = summary["head"].map(part.set_index("head").score)
+    return {"summary": summary, "scores": scores}
+
+
+class RetrievalHeads(Result):
+    """`arrays` holds `score.D`, `low.D` and `high.D` [layer, head] for each detector D, and `trial.D`.
+
+    `trial.D` has a row for each row of `tables["trials"]`, and NaN where the trial does not count.
+    """
+
+    kind = "heads"
+    title = "Retrieval heads"
+    main_stages = ("detect",)
+
+    @classmethod
+    def reduce(cls, record: Record, outputs: Mapping[str, Output]) -> Output:
+        detect, examples = outputs["detect"], outputs.get("examples", Output())
+        order = np.argsort(detect.tables["trials"].number.to_numpy())
+        trials = detect.tables["trials"].iloc[order].drop(columns="number").reset_index(drop=True)
+        if not trials.passed.any():
+            raise _no_trial_passed(trials, record.status == "finished")
+        by_trial = gated(
+            trials, {name: a[order] for name, a in detect.arrays.items()}, record.settings["pooled"]
+        )
+
+        arrays, counts = dict(examples.arrays), {}
+        for detector, values in by_trial.items():
+            if count := int(np.isfinite(values).any((1, 2)).sum()):
+                estimate = mean_interval(values, trials.group)
+                arrays |= {
+                    f"{n}.{detector}": a for n, a in zip(("score", "low", "high"), estimate, strict=True)
+                }
+                arrays[f"trial.{detector}"], counts[detector] = values, count
+            else:
+                record.notes.append(f"No trial passed the gate of {detector}, so it has no score.")
+
+        tables = (
+            score_tables(arrays, counts) | {"trials": trials, "kinds": _by_kind(trials)} | examples.tables
+        )
+        if (needles := trials.group[trials.passed].nunique()) < 10:
+            record.notes.append(
+                f"Only {needles} needles passed the gate; intervals need ten or more to be trusted."
+            )
+        weak = tables["kinds"].query("kind != 'all' and accuracy_low <= guess").kind.tolist()
+        if weak:
+            record.notes.append(
+                f"Accuracy is not clearly above guessing on {', '.join(weak)} questions. Heads found on those may "
+                "only copy a candidate, without choosing the right one."
+            )
+        return Output(tables, arrays)
+
+    @property
+    def detectors(self) -> list[str]:
+        return self.tables["scores"].detector.unique().tolist()
+
+    def scores(self, detector: str | None = None) -> np.ndarray:
+        """[layer, head]. The default detector is LOCOS."""
+        detector = detector or self.detectors[0]
+        if detector not in self.detectors:
+            raise InterpError(
+                f"This run has no scores of {detector!r}. {did_you_mean(detector, self.detectors)}"
+            )
+        return self.arrays[f"score.{detector}"]
+
+    def top(self, k: int = 10, *, detector: str | None = None) -> HeadSet:
+        """The `k` heads with the highest score, best first."""
+        return self._first(ranked(self.scores(detector), model_info(self.record)), k)
+
+    def bottom(self, k: int = 10, *, detector: str | None = None) -> HeadSet:
+        """The `k` heads with the lowest score, lowest first."""
+        return self._first(ranked(-self.scores(detector), model_info(self.record)), k)
+
+    @staticmethod
+    def _first(heads: HeadSet, k: int) -> HeadSet:
+        if not 1 <= k <= len(heads):
+            raise InterpError(f"There are {len(heads)} heads, so k runs from 1 to {len(heads)}, not {k}.")
+        return heads[:k]
+
+    @property
+    def examples(self) -> pd.DataFrame:
+        """The trials that are stored token by token, indexed by their example number."""
+        if "tokens" not in self.tables:
+            return self.tables["trials"].iloc[:0]
+        numbers = self.tables["tokens"].drop_duplicates("example")[["example", "trial"]]
+        return numbers.merge(self.tables["trials"], on="trial").set_index("example")
+
+    def reading(self, head: Any, *, example: int | None = None, raw: bool = False) -> HeadReading:
+        """A stored trial coloured by what `head` wrote towards the answer. The needle is underlined."""
+        head, examples = one_head(head, self.record), self.examples
+        example = next(iter(examples.index), 0) if example is None else example
+        if example not in examples.index:
+            raise InterpError(
+                f"This run has no example {example}; it stores {len(examples)}. Rerun with more examples."
+            )
+        trial, tokens = examples.loc[example], self.tables["tokens"]
+        wrote, attended = (
+            self.arrays[f"example.{example}.{name}"][head]
+            for name in ("sources_raw" if raw else "sources", "attention")
+        )
+        needle = range(trial.needle_start, trial.needle_stop)
+        pieces = tokens.token[tokens.example == example].tolist()
+        return HeadReading(head, pieces, wrote, attended, repr(trial.answer), self.caption, needle)
+
+    def figures(self) -> dict[str, Callable[..., go.Figure]]:
+        figures: dict[str, Callable[..., go.Figure]] = {"map": self._map, "ranking": self._ranking}
+        if has_grid(trials := self.tables["trials"]):
+            figures["grid"] = lambda: grid_map(
+                trials, "correct", "Accuracy by length and depth", self.caption
+            )
+        return figures
+
+    def _map(self, detector: str | None = None, marked: Any = ()) -> go.Figure:
+        name, unit = label(detector or self.detectors[0])
+        return head_map(self.scores(detector), f"{name} score of every head", self.caption, unit, marked)
+
+    def _ranking(self, detector: str | None = None, k: int = 20) -> go.Figure:
+        self.scores(detector)
+        detector = detector or self.detectors[0]
+        top = self.tables["scores"].query("detector == @detector").head(k)
+        errors = {"array": top.high - top.score, "arrayminus": top.score - top.low, "color": "#8a8a8a"}
+        figure = go.Figure(go.Bar(x=top["head"], y=top.score, error_y=errors, marker_color=ORANGE))
+        figure.update_xaxes(type="category")
+        name, unit = label(detector)
+        return finish(figure, f"Top heads by {name}, with 95% intervals", self.caption, "head", unit, 360)
+
+    def panels(self) -> dict[str, str]:
+        heads = self.top(min(3, len(self.table))) if len(self.examples) else ()
+        return {f"Head {head}, with the needle underlined": self.reading(head).html() for head in heads}
+
+    def brief(self) -> pd.DataFrame:
+        return self.table.iloc[:10, :7]
+
+    @property
+    def headline(self) -> str:
+        overall = self.tables["kinds"].iloc[0]
+        guess = "" if np.isnan(overall.guess) else f" (guessing gives {overall.guess:.0%})"
+        return f"{overall.passed} of {overall.n} trials passed the gate. Accuracy is {overall.accuracy:.0%}{guess}."
+
+    def data(self) -> dict[str, Any]:
+        trials, same_pass = self.tables["trials"], list(DETECTORS)[:7]
+        return {
+            "scores": dict.fromkeys(same_pass) | {name: self.scores(name) for name in self.detectors},
+            "passed": trials.passed.sum(),
+            "total": len(trials),
+            "top": self.table.head(20),
+            "kinds": self.tables["kinds"],
+        }

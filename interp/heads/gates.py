@@ -1,0 +1,37 @@
+"""Which trials count for each detector. A trial that does not count has NaN for every head."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+
+Scores = Float[np.ndarray, "trial layer head"]
+
+
+def _only(scores: Scores, counted: pd.Series | np.ndarray) -> Scores:
+    return np.where(np.asarray(counted)[:, None, None], scores, np.nan).astype(np.float32)
+
+
+def contrastive(trials: pd.DataFrame, on_answer: Scores, on_other: Scores, pooled: bool) -> Scores:
+    """R = max(0, mean a on answer steps − mean a on other steps), normalised over heads."""
+    answers, others = (trials[name].to_numpy()[:, None, None] for name in ("answer_steps", "other_steps"))
+    r = np.maximum(0, on_answer / np.maximum(answers, 1) - on_other / np.maximum(others, 1))
+    floor = 2 * (trials.needle_stop - trials.needle_start) / trials.prompt_tokens
+    counted = (trials.passed & (r.max((1, 2)) >= floor)).to_numpy()
+    if pooled:  # scaled so that the mean over trials is the difference of the two pooled means
+        pooled_r = on_answer / max(1, answers[counted].sum()) - on_other / max(1, others[counted].sum())
+        return _only(counted.sum() * pooled_r, counted)
+    return _only(r / (r.sum((1, 2), keepdims=True) + 1e-9), counted)
+
+
+def gated(trials: pd.DataFrame, raw: Mapping[str, Scores], pooled: bool) -> dict[str, Scores]:
+    return {
+        **{
+            name: _only(raw[name], trials.passed)
+            for name in ("locos", "locos_exact", "attention_spatial", "dla")
+        },
+        "wu": _only(raw["wu"], trials.rouge_1_recall > 0.5),
+        "contrastive": contrastive(trials, raw["contrast_answer"], raw["contrast_other"], pooled),
+        "headkv": raw["headkv"],
+    }

@@ -1,0 +1,89 @@
+"""One head on one prompt: what it wrote from each token, beside where it attended."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import plotly.graph_objects as go
+
+from interp.analysis.coloured_text import WINDOW, coloured_text, strip, window_around
+from interp.model.headset import Head, HeadSet
+from interp.model.spec import ModelInfo
+from interp.runs.record import Record
+
+
+def model_info(record: Record) -> ModelInfo:
+    return ModelInfo(**record.model)
+
+
+def one_head(head: Any, record: Record) -> Head:
+    heads = HeadSet.of(head if isinstance(head, str) else [head])
+    heads.check(model_info(record))
+    return heads[0]
+
+
+def ranked(scores: np.ndarray, info: ModelInfo | None) -> HeadSet:
+    """Heads by descending score; ties stay in layer and head order. Heads without a score are left out."""
+    order = np.argsort(-scores, axis=None, kind="stable")[: np.isfinite(scores).sum()]
+    return HeadSet(tuple(Head(*divmod(int(i), scores.shape[1])) for i in order), info)
+
+
+@dataclass(frozen=True)
+class HeadReading:
+    """It shows itself in a notebook."""
+
+    head: Head
+    tokens: list[str]
+    wrote: np.ndarray
+    attended: np.ndarray
+    target: str
+    caption: str
+    needle: range = range(0)
+
+    @property
+    def table(self) -> pd.DataFrame:
+        columns = {"token": self.tokens, "wrote": self.wrote, "attended": self.attended}
+        return pd.DataFrame({"position": range(len(self.tokens))} | columns)
+
+    @property
+    def peak(self) -> int:
+        """The position from which the head wrote most."""
+        return int(np.abs(self.wrote).argmax())
+
+    @property
+    def is_long(self) -> bool:
+        return len(self.tokens) > WINDOW
+
+    def plot(self) -> go.Figure:
+        title = f"Head {self.head} along the prompt"
+        return strip(self.tokens, self.wrote, title, self.caption, "logits written", self.needle)
+
+    def html(self, centre: int | None = None) -> str:
+        """The two coloured copies of the prompt, around position `centre` if it is long."""
+        window = window_around(self.peak if centre is None else centre, len(self.tokens))
+        sink = int(len(self.tokens) > 1)
+        wrote = coloured_text(
+            self.tokens,
+            self.wrote,
+            f"Wrote towards {self.target} (logits)",
+            signed=True,
+            underline=self.needle,
+            window=window,
+        )
+        attended = coloured_text(
+            self.tokens,
+            self.attended,
+            f"Attended ({self.attended[0]:.0%} is on the first token, off this scale)",
+            signed=False,
+            underline=self.needle,
+            window=window,
+            scale_from=sink,
+        )
+        columns = "".join(
+            f'<div style="flex:1 1 18em;min-width:0">{part}</div>' for part in (wrote, attended)
+        )
+        return f'<div style="display:flex;flex-wrap:wrap;gap:1.5em">{columns}</div>'
+
+    def _repr_html_(self) -> str:
+        return self.html()

@@ -1,0 +1,126 @@
+"""Settings of attribution, head detection and ablation sweeps."""
+
+from typing import Annotated, Any, ClassVar, Literal
+
+import numpy as np
+from pydantic import Field
+
+from interp.runs.settings import Count, Function, Settings, Several, Source
+
+Mode = Literal["query-mean", "query-zero", "output-mean", "output-zero"]
+Selection = Literal["top", "bottom", "random", "layer-matched"]
+
+
+def _grid(low: int, high: int, count: int) -> list[int]:
+    return np.linspace(low, high, count).round().astype(int).tolist()
+
+
+class AttributeSettings(Settings):
+    prompt: Annotated[str, Field(min_length=1)]
+    """The text whose next token is explained."""
+    target: Annotated[str, Field(min_length=1)] | None = None
+    """The continuation to explain, with its leading space. The default is the model's own next token."""
+    versus: Annotated[str, Field(min_length=1)] | None = None
+    """Explain the target's logit minus this one's."""
+    chat: bool | None = None
+    """Wrap the prompt in the chat template. The default is to, if the model has one."""
+    thinking: bool = False
+    """Turn on the template's thinking mode."""
+    system: str | None = None
+    """A system message."""
+    lead_in: str = ""
+    """Words that open the reply, before the target."""
+
+
+class TrialSettings(Settings):
+    trials: Source = None
+    """A file of trials (prompt, needle, answer), or a task such as nolima or niah:FOLDER. Default: bundled."""
+    n_trials: Count | None = None
+    """At most this many trials. Default: all of a file; a small sample, 4 a cell or more, of a grid."""
+    haystack: Source = None
+    """A grid's filler: a text file, a folder, or hf:DATASET[:CONFIG[:SPLIT]]. Default: the task's own."""
+    lengths: Annotated[Several[Annotated[int, Field(ge=32, le=10**7)]], Field(min_length=1)] = [80]
+    """A grid's haystack lengths, in tokens."""
+    depths: Annotated[Several[Annotated[int, Field(ge=0, le=100)]], Field(min_length=1)] = [10, 50, 90]
+    """A grid's needle depths, in percent of the haystack."""
+    names: Count = 1
+    """How many answers each of a grid's needles is tried with."""
+    kinds: Several[str] = []
+    """Keep only these kinds of question, such as non-literal."""
+    insertion: Literal["sentence", "paper"] = "sentence"
+    """`sentence` puts the needle between sentences; `paper` glues it on and leaves 200 tokens spare."""
+    lead_in: bool = True
+    """Open the reply with the trial's lead-in, if it has one. Small models need it."""
+    chat: bool | None = None
+    """Wrap prompts in the chat template. The default is to, if the model has one."""
+    thinking: bool | None = None
+    """Let the model think first; thoughts are not scored. Default: only in tasks whose protocol says so."""
+    think_tokens: Count = 8192
+    """The most tokens of thought."""
+    max_new_tokens: Count | None = None
+    """The longest answer. Default: 12 on bundled trials; else 50 in detection and 100 in ablation."""
+
+
+class HeadsSettings(TrialSettings):
+    presets: ClassVar[dict[str, Any]] = {
+        "paper": {
+            "lengths": _grid(1000, 5000, 10),
+            "depths": _grid(0, 100, 10),
+            "names": 3,
+            "n_trials": 9600,
+            "insertion": "paper",
+            "lead_in": False,
+            "max_new_tokens": 50,
+            "scan_trials": 100,
+        }
+    }
+
+    examples: Annotated[int, Field(ge=0, le=20)] = 3
+    """Trials stored token by token, for browsing."""
+    contrast: Literal["top10", "mass"] = "top10"
+    """What contrastive attention compares: the needle's share of the top ten keys, or of all attention."""
+    pooled: bool = False
+    """Pool contrastive attention over all trials' steps, instead of normalising each trial."""
+    extra: Several[Literal["cri", "scan", "gradient", "copying"]] = []
+    """Detectors that need passes of their own: cri, scan, gradient, copying."""
+    scan_trials: Count = 2
+    """Trials for cri and scan, which take a pass for each head, and for gradient."""
+    scan_mode: Mode = "query-mean"
+    """The ablation that scan measures and gradient estimates."""
+    corruption: Literal["periods", "rival"] = "periods"
+    """How cri hides the needle: overwritten by full stops, or with its answer swapped for the rival."""
+    cri_metric: Literal["logit", "logprob"] = "logit"
+    """The first gold token's logit over the best other token, or the gold's mean log-probability."""
+
+
+class AblationSettings(TrialSettings):
+    presets: ClassVar[dict[str, Any]] = {
+        "paper": {
+            "lengths": _grid(1000, 16000, 5),
+            "depths": _grid(0, 100, 5),
+            "n_trials": 800,
+            "insertion": "paper",
+            "lead_in": False,
+            "k": [1, 5, 10, 20, 50, 100],
+            "random_seeds": 3,
+        }
+    }
+
+    heads: Source
+    """A heads run, a heads JSON file, or a list such as 23.2,28.0."""
+    k: Annotated[Several[Count], Field(min_length=1)] | None = None
+    """How many heads to ablate. Default: 1, 5, 10 and 20 of a ranking; all of a list."""
+    mode: Annotated[Several[Mode], Field(min_length=1)] = ["query-mean"]
+    """What replaces a head: query-mean (the paper's), query-zero, output-mean or output-zero."""
+    detectors: Several[str] = []
+    """Whose rankings to ablate, or `all`. Default: locos."""
+    selections: Annotated[Several[Selection], Field(min_length=1)] = ["top", "bottom", "random"]
+    """Which heads: top, bottom, random, and layer-matched (random ones from the top heads' layers)."""
+    random_seeds: Count = 1
+    """How many random draws to average."""
+    tasks: Several[str] = []
+    """Further tasks, such as control, parametric, musique, babilong:FILE or a file of trials."""
+    reference: Source = None
+    """Texts for the means. Default: the trials' calibrate split, else the bundled calibration set."""
+    metric: Function = None
+    """Your own score, called as metric(output, trial). It is reported as `metric`."""

@@ -1,0 +1,193 @@
+"""Ablation sweeps: answer held-out trials with chosen heads, and with control heads, switched off."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from interp.analysis.study import Folder, Plan, require_model, run_study, takes
+from interp.errors import InterpError
+from interp.heads.answering import answer, gold_and_rival, room
+from interp.heads.conditions import Condition, conditions, read_rankings
+from interp.heads.scoring import correct, rouge_l, scored_text
+from interp.heads.settings import AblationSettings
+from interp.heads.sweep_result import AblationSweep
+from interp.heads.tasks import Task, load_task
+from interp.heads.trials import Encoded, Trial, describe, encode, groups_sharing_prefixes, trials_digest
+from interp.inputs import digest, read_texts
+from interp.model.batch import Batch, Row
+from interp.model.core import Model
+from interp.model.edits import Edit, ablation
+from interp.model.memory import batches
+from interp.runs.job import Stage, Unit
+from interp.runs.output import Output
+from interp.runs.progress import pulse
+
+_UNIT_TOKENS = 2**17
+"""A unit's conditions share the intact pass, so a unit takes many of them, up to about this much work."""
+
+
+def _edits(condition: Condition, means: Mapping[str, np.ndarray]) -> tuple[Edit, ...]:
+    if not condition.heads:
+        return ()
+    edit = ablation(condition.heads, mode=condition.mode)
+    return (edit.with_means(means[f"means.{edit.site_kind}"]) if edit.lacks_means else edit,)
+
+
+def _own_metric(settings: AblationSettings, output: str, trial: Trial) -> dict[str, float]:
+    if settings.metric is None:
+        return {}
+    value = settings.metric(output, trial)
+    if not isinstance(value, int | float | np.number | np.bool_):
+        raise InterpError(f"metric(output, trial) must return a number, but it returned {value!r:.60}.")
+    return {"metric": float(value)}
+
+
+def _evaluate(batch: Batch, trials: Sequence[Encoded], settings: AblationSettings) -> list[dict[str, Any]]:
+    reading = batch.run()
+    answers = answer(batch, reading, trials, settings.think_tokens)
+    gold, rival = gold_and_rival(batch, reading, trials, answers)
+    return [
+        describe(encoded.trial)
+        | {
+            "output": given.text,
+            "rouge_l": rouge_l(encoded.trial.answer, scored_text(encoded.trial, given.text)),
+            "accuracy": float(correct(encoded.trial, given.text)),
+            "gold_logprob": gold[row],
+            "gold_margin": gold[row] - rival.get(row, np.nan),
+        }
+        | _own_metric(settings, given.text, encoded.trial)
+        for row, (encoded, given) in enumerate(zip(trials, answers, strict=True))
+    ]
+
+
+def _sweep(
+    settings: AblationSettings,
+    task: str,
+    chosen: Mapping[int, Condition],
+    means: Mapping[str, np.ndarray],
+    model: Model,
+    trials: Sequence[Trial],
+) -> Output:
+    """Each condition starts from the intact pass, at the first block that it ablates."""
+    alike: dict[tuple[Edit, ...], list[int]] = {}
+    for number, condition in chosen.items():  # detectors often agree on their top heads
+        alike.setdefault(_edits(condition, means), []).append(number)
+    starts = {edits[0].first_block if edits else model.info.n_layers for edits in alike}
+    encoded = [encode(model, trial, settings.chat) for trial in trials]
+    rows: list[dict[str, Any]] = []
+    # Half the budget: the intact batch's cache stays while each fork has its own.
+    for part in batches(
+        encoded, lambda t: len(t.ids) + room(t, settings.think_tokens), model.token_budget() // 2
+    ):
+        intact = Batch(
+            model, [Row(t.ids) for t in part], room=max(room(t, settings.think_tokens) for t in part)
+        )
+        if max(starts):
+            intact.run(save=starts, last_block=max(starts) - 1)
+        for edits, numbers in alike.items():
+            pulse(len(rows) / (len(trials) * len(chosen)))
+            scored = _evaluate(intact.fork([(row, edits) for row in range(len(part))]), part, settings)
+            rows += [{"task": task, "condition": number} | row for number in numbers for row in scored]
+    return Output({"trials": pd.DataFrame(rows)})
+
+
+def _means(reference: Sequence[str] | None, model: Model, _: Sequence[Any]) -> Output:
+    return Output(arrays={f"means.{kind}": values for kind, values in model.means(reference).items()})
+
+
+def _tasks(model: Model, settings: AblationSettings) -> list[Task]:
+    tasks = [load_task(settings.trials, "evaluate", settings, model.tokenizer)]
+    unfiltered = settings.model_copy(update={"kinds": []})
+    tasks += [load_task(source, "evaluate", unfiltered, model.tokenizer) for source in settings.tasks]
+    for i, task in enumerate(tasks):
+        if task.name in (other.name for other in tasks[:i]):
+            task.name += f"-{i + 1}"
+    return tasks
+
+
+def _overlap(task: Task, needles: frozenset[str]) -> int:
+    return sum(
+        bool(trial.needle) and (trial.needle in needles or trial.group in needles) for trial in task.trials
+    )
+
+
+def plan(model: Model, settings: AblationSettings) -> Plan:
+    if settings.metric is not None and not callable(settings.metric):
+        raise InterpError("metric must be a Python function, called as metric(output, trial).")
+    rankings = read_rankings(settings.heads, settings.detectors, model.info)
+    listed = conditions(rankings, settings, model.info)
+    tasks = _tasks(model, settings)
+    reference = (
+        (tasks[0].calibration or None) if settings.reference is None else read_texts(settings.reference)
+    )
+    notes = [note for task in tasks for note in task.notes]
+    if "bottom" in settings.selections and not rankings.bottom:
+        notes.append("A list of heads has no scores, so there are no bottom heads to ablate.")
+    overlap = {task.name: _overlap(task, rankings.needles) for task in tasks}
+    notes += [
+        f"{count} of the {len(task.trials)} trials of {task.name} use a needle that the heads were found on, so "
+        "this is not a held-out test."
+        for task in tasks
+        if (count := overlap[task.name])
+    ]
+
+    # Conditions that start at nearby blocks go together, so that their intact pass can stop early.
+    order = sorted(range(len(listed)), key=lambda i: -min(listed[i].heads, default=(model.info.n_layers,))[0])
+    work = []
+    for task in tasks:
+        for group, sizes in groups_sharing_prefixes(model, task.trials, settings.chat, rows=24):
+            size = max(8, _UNIT_TOKENS // sum(sizes))
+            for start in range(0, len(order), size):
+                work.append((task.name, {i: listed[i] for i in order[start : start + size]}, group, sizes))
+
+    def units(earlier: Mapping[str, Output]) -> list[Unit]:
+        means = earlier.get("means", Output()).arrays
+        return [
+            Unit(
+                partial(_sweep, settings.without_sources(), name, chosen, means),
+                group,
+                sum(sizes) * len(chosen),
+                max(sizes),
+            )
+            for name, chosen, group, sizes in work
+        ]
+
+    stages = [Stage("ablate", units, estimate=units({}))]
+    if any(mode.endswith("mean") for mode in settings.mode):
+        stages.insert(0, Stage("means", [Unit(partial(_means, reference), ["the reference texts"])]))
+    described = [vars(c) | {"heads": ",".join(map(str, c.heads))} for c in listed]
+    trials = digest([trials_digest(task.trials) for task in tasks])
+    inputs = {
+        "heads": digest(described),
+        "reference": digest(reference),
+        "trials": trials,
+        "haystack": trials,
+        "tasks": trials,
+    }
+    facts = {
+        "conditions": described,
+        "tasks": {
+            task.name: {"parametric": task.parametric, "overlap": overlap[task.name]} for task in tasks
+        },
+    }
+    return Plan(stages, inputs, facts, notes)
+
+
+@takes(AblationSettings)
+def sweep_ablation(
+    model: Model,
+    heads: Any,
+    *,
+    out: Folder = None,
+    overwrite: bool = False,
+    progress: bool | None = None,
+    **options: Any,
+) -> AblationSweep:
+    """Ablate the top k of `heads`, beside bottom and random heads, and score the answers to held-out trials."""
+    settings = AblationSettings.build({"heads": heads, **options})
+    return run_study(
+        require_model(model), plan, settings, AblationSweep, out=out, overwrite=overwrite, progress=progress
+    )

@@ -1,0 +1,157 @@
+"""A run's folder: its record, its finished units and, at the end, its tables and arrays."""
+
+import json
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import pandas as pd
+from filelock import FileLock, Timeout
+from pydantic import ValidationError
+
+from interp.errors import InterpError
+from interp.runs.output import Output, parquet, write_atomically
+from interp.runs.record import FORMAT, Record, to_json
+
+_NAME = re.compile(r"\w[\w-]*")
+_CONTENT = ("units", "tables", "arrays.safetensors", "report.html")
+"""What belongs to a run besides its record. Nothing else in a folder is ever deleted."""
+
+
+class RunFolder:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser()
+
+    def exists(self) -> bool:
+        return (self.path / "run.json").is_file()
+
+    def damaged(self, what: str) -> InterpError:
+        return InterpError(
+            f"The run in {self.path} is damaged: {what}. Copy it again, or rerun it with --overwrite."
+        )
+
+    def record(self) -> Record:
+        if not self.exists():
+            raise InterpError(
+                f"{self.path} is not a run: it has no run.json. Give a folder written by --out or save()."
+            )
+        try:
+            data = json.loads((self.path / "run.json").read_bytes())
+            newer = data["format"] > FORMAT
+            record = None if newer else Record.model_validate(data)
+        except (OSError, ValueError, ValidationError, KeyError, TypeError, RecursionError):
+            raise self.damaged("its run.json cannot be read") from None
+        if record is None:
+            raise InterpError(
+                f"The run in {self.path} has the newer format {data['format']}; this interp reads up to "
+                f"{FORMAT}. Upgrade interp."
+            )
+        if not all(_NAME.fullmatch(name) for name in (*record.tables, *record.stages)):
+            raise self.damaged("its run.json names a file outside the run")
+        return record
+
+    def write_record(self, record: Record) -> None:
+        write_atomically(self.path / "run.json", (to_json(record.model_dump(), indent=1) + "\n").encode())
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Be the folder's only writer. The system frees the lock when its process dies."""
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            if any((self.path / name).is_symlink() for name in (".lock", *_CONTENT)):
+                raise self.damaged("it holds links, which interp does not write through")
+            lock = FileLock(self.path / ".lock").acquire(timeout=0)
+        except Timeout:
+            raise InterpError(
+                f"Another process is writing to {self.path}. Wait for it, stop it, or choose another folder."
+            ) from None
+        except OSError as error:
+            raise self.unwritable(error) from error
+        with lock:
+            yield
+
+    def unwritable(self, error: OSError) -> InterpError:
+        return InterpError(
+            f"Cannot write to {self.path}: {error.strerror or error}. Finished units are kept: make room or "
+            "mend the path, then run the same command again."
+        )
+
+    @contextmanager
+    def _disk(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise self.unwritable(error) from error
+
+    def begin(self, record: Record, *, overwrite: bool, resume: bool = True) -> Record:
+        """Start `record`'s run here, or return the stored record if it is the same run."""
+        if self.exists() and not overwrite:
+            if not resume:
+                raise InterpError(
+                    f"{self.path} already holds a run. Choose another folder, or pass overwrite=True."
+                )
+            stored = self.record()
+            old, new = stored.identity(), json.loads(to_json(record.identity()))
+            if changed := next((key for key in {**new, **old} if old.get(key) != new.get(key)), None):
+                raise InterpError(
+                    f"{self.path} holds another run: {changed} was {old.get(changed)!r:.80} and is now "
+                    f"{new.get(changed)!r:.80}. Choose another folder, or replace it with --overwrite."
+                )
+            return stored
+        present = [self.path / name for name in _CONTENT if (self.path / name).exists()]
+        if present and not self.exists():
+            raise InterpError(
+                f"{self.path} is not a run, yet holds {present[0].name}. Choose another folder."
+            )
+        with self._disk():
+            if present:  # no crash may leave the old units under the new record
+                self.write_record(Record(kind=record.kind, settings={}))
+            for path in present:
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
+            self.write_record(record)
+        return record
+
+    def update(self, record: Record) -> None:
+        with self._disk():
+            self.write_record(record)
+
+    def _unit_path(self, stage: str, index: int) -> Path:
+        return self.path / "units" / f"{stage}.{index:06}.safetensors"
+
+    def write_unit(self, stage: str, index: int, output: Output) -> None:
+        with self._disk():
+            write_atomically(self._unit_path(stage, index), output.to_bytes())
+
+    def units(self, stage: str) -> dict[int, Output]:
+        """The stage's stored units, in order. One that cannot be read counts as not done."""
+        found = {}
+        for path in sorted((self.path / "units").glob(f"{stage}.*.safetensors")):
+            try:
+                found[int(path.name.split(".")[1])] = Output.read(path)
+            except Exception:  # safetensors and pyarrow each have their own errors
+                continue
+        return found
+
+    def finish(self, record: Record, content: Output) -> None:
+        """Store the result. The record goes last, so a run is never marked finished without its data."""
+        with self._disk():
+            for name, table in content.tables.items():
+                write_atomically(self.path / "tables" / f"{name}.parquet", parquet(table))
+            write_atomically(self.path / "arrays.safetensors", Output(arrays=content.arrays).to_bytes())
+            self.write_record(record.model_copy(update={"tables": list(content.tables)}))
+            if record.status == "finished":
+                shutil.rmtree(self.path / "units", ignore_errors=True)
+
+    def content(self, record: Record) -> Output:
+        name = "arrays.safetensors"
+        try:
+            content = Output.read(self.path / name)
+            for table in record.tables:
+                name = f"tables/{table}.parquet"
+                content.tables[table] = pd.read_parquet(self.path / name)
+        except Exception as error:  # as in `units`
+            raise self.damaged(f"{name} is missing or cannot be read") from error
+        return content

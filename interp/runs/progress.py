@@ -1,0 +1,116 @@
+"""Progress and cancelling. A monitor is set for a block of code and follows every job inside it."""
+
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from interp.errors import InterpError
+
+
+class CancelledError(InterpError):
+    """The job was stopped on request."""
+
+
+class Monitor:
+    """The state of the running job, for another thread to read, and the switch that cancels it."""
+
+    def __init__(self) -> None:
+        self.label, self.done, self.total, self.part = "starting", 0, 0, 0.0
+        self.cancel = threading.Event()
+
+    @property
+    def fraction(self) -> float:
+        return min(1.0, (self.done + self.part) / self.total) if self.total else 0.0
+
+    def begin(self, label: str, done: int, total: int) -> None:
+        self.label, self.done, self.total = label, done, total
+        self.pulse(0)
+
+    def advance(self) -> None:
+        self.done += 1
+        self.part = 0
+        self.show()
+
+    def pulse(self, part: float) -> None:
+        """Report how much of the current unit is done, and stop here if cancelled."""
+        self.part = part
+        self.show()
+        if self.cancel.is_set():
+            raise CancelledError(
+                "Cancelled. Finished units are kept in the run's folder; start it again to resume."
+            )
+
+    def show(self) -> None:
+        """Called on every change."""
+
+    def close(self) -> None:
+        """Called when the block ends."""
+
+
+class Bars(Monitor):
+    """A bar for each stage on stderr, or a line every tenth of it where stderr is a log."""
+
+    def __init__(self) -> None:
+        from rich.console import Console
+        from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
+
+        super().__init__()
+        console = Console(stderr=True)
+        columns = (*Progress.get_default_columns(), MofNCompleteColumn(), TimeElapsedColumn())
+        live = console.is_terminal or console.is_jupyter
+        self._bars = (
+            Progress(*columns, console=console, redirect_stdout=False, transient=True) if live else None
+        )
+        self._task: Any = None
+        self._logged: tuple[str, int] | None = None
+
+    def begin(self, label: str, done: int, total: int) -> None:
+        if self._bars:
+            self._bars.start()
+            self._task = self._bars.add_task(label.replace("[", "\\["), total=total, completed=done)
+        super().begin(label, done, total)
+
+    def show(self) -> None:
+        if self._bars:
+            self._bars.update(self._task, completed=self.done + self.part)
+        elif self._logged != (state := (self.label, int(10 * self.fraction))):
+            self._logged = state
+            print(f"{self.label}: {self.fraction:.0%} ({self.done}/{self.total} units)", file=sys.stderr)
+
+    def close(self) -> None:
+        if self._bars:
+            self._bars.stop()
+
+
+_MONITOR: ContextVar[Monitor | None] = ContextVar("interp_monitor", default=None)
+
+
+@contextmanager
+def monitored(monitor: Monitor) -> Iterator[Monitor]:
+    token = _MONITOR.set(monitor)
+    try:
+        yield monitor
+    finally:
+        _MONITOR.reset(token)
+        monitor.close()
+
+
+@contextmanager
+def following(progress: bool | None) -> Iterator[Monitor]:
+    """The monitor in force, else a new one. With `progress` unset, terminals and notebooks get bars."""
+    if current := _MONITOR.get():
+        yield current
+        return
+    if progress is None:
+        progress = sys.stderr.isatty() or "ipykernel" in sys.modules
+    with monitored(Bars() if progress else Monitor()) as monitor:
+        yield monitor
+
+
+def pulse(part: float) -> None:
+    """For a long unit to call as it goes: see `Monitor.pulse`."""
+    if monitor := _MONITOR.get():
+        monitor.pulse(part)

@@ -1,0 +1,75 @@
+"""`run.json`: what a run is, and all that is needed to trust or repeat it."""
+
+import json
+import math
+from datetime import UTC, datetime
+from functools import cache
+from importlib import metadata
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field
+
+FORMAT = 1
+_PACKAGES = ("interp", "torch", "transformers", "tokenizers", "peft", "numpy")
+
+
+@cache
+def _versions() -> dict[str, str]:
+    found = {}
+    for name in _PACKAGES:
+        try:
+            found[name] = metadata.version(name)
+        except metadata.PackageNotFoundError:
+            continue
+    return found
+
+
+class Record(BaseModel):
+    """docs/runs.md describes each field."""
+
+    format: int = FORMAT
+    kind: str
+    status: Literal["unfinished", "finished"] = "unfinished"
+    created: str = Field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="seconds"))
+    settings: dict[str, Any]
+    model: dict[str, Any] = {}
+    placement: dict[str, str] = {}
+    edits: list[dict[str, Any]] = []
+    inputs: dict[str, str] = {}
+    versions: dict[str, str] = Field(default_factory=_versions)
+    stages: dict[str, int] = {}
+    facts: dict[str, Any] = {}
+    notes: list[str] = []
+    tables: list[str] = []
+
+    def identity(self) -> dict[str, Any]:
+        """What must be equal for one run to continue another. A file counts by its content, not its path."""
+        return {
+            "the instrument": self.kind,
+            "the model": [self.model.get(key) for key in ("commit", "yarn")],
+            "the dtype": [self.placement.get(key) for key in ("dtype", "compute_dtype")],
+            "the edits": self.edits,
+            **{
+                f"the setting {key!r}": value
+                for key, value in self.settings.items()
+                if key not in self.inputs
+            },
+            **{f"the content of {key!r}": value for key, value in self.inputs.items()},
+        }
+
+
+def plain(value: Any) -> Any:
+    """`value` as strict JSON data: arrays become lists, and NaN and infinity become null."""
+    if hasattr(value, "columns"):
+        value = value.astype(object).where(value.notna(), None).to_dict("records")
+    elif hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def to_json(value: Any, indent: int | None = None) -> str:
+    return json.dumps(plain(value), allow_nan=False, indent=indent)

@@ -1,0 +1,158 @@
+"""The base of every result: plain CPU data, with no reference to a model."""
+
+import html
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+
+from interp.errors import InterpError, did_you_mean
+from interp.runs.folder import RunFolder
+from interp.runs.output import Output
+from interp.runs.record import Record
+
+if TYPE_CHECKING:
+    from plotly.graph_objects import Figure
+
+FAILED = "out_of_memory"
+"""The table of items that did not fit in memory."""
+EDITS = "edits"
+"""The stage whose arrays are the edits' values, such as a mean ablation's means."""
+
+
+class Result:
+    """`table` is the summary, `tables` go down to single items, and `notes` say what to bear in mind."""
+
+    kind: ClassVar[str]
+    title: ClassVar[str]
+    main_stages: ClassVar[tuple[str, ...]]
+    """There is something to reduce once one of these stages has a finished unit."""
+
+    def __init__(
+        self, record: Record, tables: dict[str, pd.DataFrame], arrays: dict[str, np.ndarray]
+    ) -> None:
+        self.record, self.tables, self.arrays = record, tables, arrays
+        self.path: Path | None = None
+
+    @classmethod
+    def reduce(cls, record: Record, outputs: Mapping[str, Output]) -> Output:
+        """The tables and arrays from each stage's output, which may be partial. Findings go to `record.notes`."""
+        raise NotImplementedError
+
+    def figures(self) -> dict[str, Callable[..., "Figure"]]:
+        """The functions that draw this result, by name; the main figure comes first."""
+        raise NotImplementedError
+
+    def data(self) -> dict[str, Any]:
+        """What `--json` prints besides the record."""
+        return {"rows": self.table}
+
+    def brief(self) -> pd.DataFrame:
+        """The part of the summary that fits a terminal."""
+        return self.table
+
+    def panels(self) -> dict[str, str]:
+        """Views that are HTML rather than figures, by title, for reports."""
+        return {}
+
+    @property
+    def headline(self) -> str:
+        """The main finding in a sentence."""
+        return ""
+
+    @property
+    def table(self) -> pd.DataFrame:
+        return self.tables["summary"]
+
+    @property
+    def notes(self) -> list[str]:
+        return self.record.notes
+
+    @property
+    def caption(self) -> str:
+        """The model that made this result, and the edits that were in force."""
+        edits = [
+            f"{len(edit['heads'].split(','))} heads ablated ({edit['mode']})"
+            if "heads" in edit
+            else edit["kind"]
+            for edit in self.record.edits
+        ]
+        name = self.record.model.get("id", "")
+        return ", ".join(filter(None, [Path(name).name if Path(name).is_absolute() else name, *edits]))
+
+    def plot(self, name: str | None = None, **options: Any) -> "Figure":
+        """The main figure, or the one called `name`."""
+        figures = self.figures()
+        if not figures:
+            raise InterpError(f"This result has nothing to plot. {' '.join(self.notes)}")
+        if name is not None and name not in figures:
+            raise InterpError(f"This result has no figure {name!r}. {did_you_mean(name, figures)}")
+        return figures[name or next(iter(figures))](**options)
+
+    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> Path:
+        """Write a run folder that `interp.open_run` reads without a model."""
+        folder = RunFolder(path)
+        if self.path and folder.exists() and folder.path.samefile(self.path):
+            return folder.path
+        with folder.writing():
+            folder.begin(
+                self.record.model_copy(update={"status": "unfinished", "tables": []}),
+                overwrite=overwrite,
+                resume=False,
+            )
+            folder.finish(self.record, Output(self.tables, self.arrays))
+        return folder.path
+
+    @classmethod
+    def from_outputs(cls, record: Record, outputs: Mapping[str, Output]) -> Self:
+        record = record.model_copy(deep=True)
+        content = cls.reduce(record, outputs)
+        content.arrays |= outputs.get(EDITS, Output()).arrays
+        if failed := [output.tables[FAILED] for output in outputs.values() if FAILED in output.tables]:
+            content.tables[FAILED] = table = pd.concat(failed, ignore_index=True)
+            record.notes.append(
+                f"{len(table)} items ran out of memory even alone and are missing, such as {table.item[0]}. "
+                "Run the same command with more memory to add them."
+            )
+        return cls(record, content.tables, content.arrays)
+
+    @classmethod
+    def open(cls, folder: RunFolder) -> Self:
+        """The stored result, or for an unfinished run, the result of its finished units."""
+        record = folder.record()
+        if record.kind != cls.kind:
+            raise InterpError(f"{folder.path} is a run of {record.kind!r}. Give a run of {cls.kind!r}.")
+        if record.tables:
+            content = folder.content(record)
+            result = cls(record, content.tables, content.arrays)
+        else:
+            units = {stage: folder.units(stage) for stage in record.stages}
+            if folder.record().tables:  # it finished, and removed its units, while they were being read
+                return cls.open(folder)
+            done, total = sum(map(len, units.values())), sum(record.stages.values())
+            if not any(units.get(stage) for stage in cls.main_stages):
+                raise InterpError(
+                    f"The run in {folder.path} is unfinished and has no results yet. Wait, or resume it."
+                )
+            record.notes.insert(
+                0, f"This run is unfinished: these results come from {done} of its {total} units."
+            )
+            result = cls.from_outputs(
+                record, {stage: Output.join(found.values()) for stage, found in units.items()}
+            )
+        result.path = folder.path
+        return result
+
+    def __repr__(self) -> str:
+        table = self.brief().to_string(index=False, max_rows=40, float_format="{:.4g}".format)
+        return "\n".join(filter(None, [f"{self.title}: {self.caption}", self.headline, table, *self.notes]))
+
+    def _repr_html_(self) -> str:
+        notes = "".join(f"<li>{html.escape(note)}</li>" for note in self.notes)
+        table = self.brief().to_html(index=False, max_rows=40, float_format="{:.4g}".format, na_rep="")
+        heading = f"<b>{html.escape(self.title)}</b> · {html.escape(self.caption)}<p>{html.escape(self.headline)}</p>"
+        # The classes keep Jupyter's MathJax away from the user's dollar signs.
+        return f'<div class="tex2jax_ignore mathjax_ignore">{heading}{table}<ul>{notes}</ul></div>'

@@ -1,0 +1,94 @@
+"""The base of every instrument's settings, which functions, flags, recipes and forms all fill."""
+
+import os
+import zlib
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, ValidationError
+
+from interp.errors import InterpError, did_you_mean
+
+T = TypeVar("T")
+
+
+def _several(value: Any) -> Any:
+    if isinstance(value, str):
+        return [part.strip() for part in value.split(",") if part.strip()]
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    return list(value) if isinstance(value, Iterable) else [value]
+
+
+def _source(value: Any) -> Any:
+    if isinstance(value, str | os.PathLike):
+        return os.fspath(value)
+    return list(value) if isinstance(value, Iterable) and not hasattr(value, "__len__") else value
+
+
+def _name(value: Any) -> str:
+    return value if isinstance(value, str) else getattr(value, "__qualname__", f"<{type(value).__name__}>")
+
+
+class IsSource:
+    """Marks a setting that names a file, so that recipes resolve it and forms offer an upload."""
+
+
+class PythonOnly:
+    """Marks a setting that no flag, recipe or form can fill."""
+
+
+Several = Annotated[list[T], BeforeValidator(_several)]
+"""A list that may be given as one value or as comma-separated text."""
+Source = Annotated[Any, BeforeValidator(_source), PlainSerializer(_name, when_used="unless-none"), IsSource]
+"""A path, or the data itself. A run records the content's hash."""
+Function = Annotated[Any, PlainSerializer(_name, when_used="unless-none"), PythonOnly]
+Count = Annotated[int, Field(ge=1)]
+
+
+class Settings(BaseModel):
+    """Defaults are the `quick` preset. `presets` holds what the others change."""
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, use_attribute_docstrings=True, allow_inf_nan=False, defer_build=True
+    )
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+
+    preset: Literal["quick", "paper"] = "quick"
+    """`quick` suits a small model on a CPU; `paper` follows the paper. Other settings override it."""
+    seed: Annotated[int, Field(ge=0)] = 0
+    """The seed of every random choice."""
+
+    @classmethod
+    def build(cls, options: Mapping[str, Any]) -> Self:
+        """Settings from a user's options, or an error that names the first wrong one."""
+        for key in options:
+            if key not in cls.model_fields:
+                raise InterpError(f"There is no setting {key!r}. {did_you_mean(key, cls.model_fields)}")
+        try:
+            return cls(**{**cls.presets.get(str(options.get("preset")), {}), **options})
+        except ValidationError as error:
+            problem = error.errors()[0]
+            reason = problem["msg"].removeprefix("Value error, ").rstrip(".")
+            if not problem["loc"]:
+                raise InterpError(f"{reason}.") from None
+            key = problem["loc"][0]
+            if problem["type"] == "missing":
+                raise InterpError(
+                    f"The setting {key!r} is required. {cls.model_fields[str(key)].description}"
+                ) from None
+            raise InterpError(f"The setting {key!r} cannot be {problem['input']!r:.80}. {reason}.") from None
+
+    @classmethod
+    def sources(cls) -> list[str]:
+        """The settings that name files or hold data."""
+        return [name for name, field in cls.model_fields.items() if IsSource in field.metadata]
+
+    def without_sources(self) -> Self:
+        """A copy that is light enough to send to a worker with every unit."""
+        return self.model_copy(update=dict.fromkeys(self.sources()))
+
+
+def derive_seed(seed: int, *item: Any) -> int:
+    """A seed for one item, which depends on neither its batch nor its worker."""
+    return zlib.crc32(repr((seed, *item)).encode())

@@ -1,0 +1,1 @@
+"""What spans instruments: opening runs, recipes and reports."""

@@ -1,0 +1,94 @@
+"""The table of instruments, which the shell, recipes, the app and `open_run` all read.
+
+Entries name their parts as text, so that listing them imports nothing.
+"""
+
+import os
+from dataclasses import dataclass
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any
+
+from interp.errors import InterpError, did_you_mean
+
+if TYPE_CHECKING:
+    from interp.analysis.study import Plan
+    from interp.model.core import Model
+    from interp.runs.result import Result
+    from interp.runs.settings import Settings
+
+
+@dataclass(frozen=True)
+class Instrument:
+    kind: str
+    """The command, the recipe's `instrument` and the run's `kind`."""
+    function: str
+    """Its name in `interp`."""
+    summary: str
+    settings_path: str
+    plan_path: str
+    result_path: str
+    needs_model: bool = True
+
+    @property
+    def settings(self) -> "type[Settings]":
+        return resolve_name(f"interp.{self.settings_path}")
+
+    @property
+    def result(self) -> "type[Result]":
+        return resolve_name(f"interp.{self.result_path}")
+
+    def plan(self, model: "Model | None", settings: "Settings") -> "Plan":
+        return resolve_name(f"interp.{self.plan_path}")(model, settings)
+
+    def run(self, model: "Model | None", settings: "Settings", **how: Any) -> "Result":
+        from interp.analysis.study import run_study
+
+        return run_study(model, self.plan, settings, self.result, **how)
+
+
+INSTRUMENTS = {
+    instrument.kind: instrument
+    for instrument in (
+        Instrument(
+            "attribute",
+            "attribute",
+            "Split a token's logit over heads, source positions and MLPs",
+            "heads.settings:AttributeSettings",
+            "heads.attribute:plan",
+            "heads.attribute_result:Attribution",
+        ),
+        Instrument(
+            "heads",
+            "find_heads",
+            "Find retrieval heads with LOCOS and other detectors",
+            "heads.settings:HeadsSettings",
+            "heads.find:plan",
+            "heads.find_result:RetrievalHeads",
+        ),
+        Instrument(
+            "ablate",
+            "sweep_ablation",
+            "Ablate top, bottom and random heads, and score the answers",
+            "heads.settings:AblationSettings",
+            "heads.sweep:plan",
+            "heads.sweep_result:AblationSweep",
+        ),
+    )
+}
+
+
+def instrument(kind: str) -> Instrument:
+    if kind not in INSTRUMENTS:
+        raise InterpError(f"There is no instrument {kind!r}. {did_you_mean(kind, INSTRUMENTS)}")
+    return INSTRUMENTS[kind]
+
+
+def open_run(path: str | os.PathLike[str]) -> "Result":
+    """The result stored in a run's folder, or the finished part of an unfinished run. It needs no model."""
+    from interp.runs.folder import RunFolder
+
+    folder = RunFolder(path)
+    kind = folder.record().kind
+    if kind not in INSTRUMENTS:
+        raise InterpError(f"The run in {folder.path} is of the unknown kind {kind!r}. Upgrade interp.")
+    return INSTRUMENTS[kind].result.open(folder)
