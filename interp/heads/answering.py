@@ -30,7 +30,7 @@ def _answer_start(tokenizer: Tokenizer, new: Sequence[int], end_of_thought: int 
     """Where the answer begins after the thoughts and the blank lines that follow; None while it has not."""
     if end_of_thought not in new:
         return None
-    start = new.index(end_of_thought) + 1  # type: ignore[arg-type]
+    start = new.index(end_of_thought) + 1
     while start < len(new) and tokenizer.decode(new[start : start + 1]).isspace():
         start += 1
     return start
@@ -40,10 +40,12 @@ def answer(batch: Batch, reading: Reading, trials: Sequence[Encoded], think_toke
     """Decode until an end token or, unless the task wants reasoning, a newline."""
     tokenizer = batch.model.tokenizer
     newlines = {*tokenizer.encode("\n")[-1:], tokenizer.special("<0x0A>")}
-    end_of_thought = tokenizer.special("</think>")
+    think, end_of_thought = tokenizer.special("<think>"), tokenizer.special("</think>")
 
     def start_of(row: int, new: Sequence[int]) -> int | None:
-        return _answer_start(tokenizer, new, end_of_thought) if trials[row].trial.thinking else 0
+        # Either the template or the model opens a thought, and a model may answer without one.
+        opened = trials[row].trial.thinking and think in (*trials[row].ids[-3:], new[0])
+        return _answer_start(tokenizer, new, end_of_thought) if opened else 0
 
     def stops(row: int, token: int) -> bool:
         return token in tokenizer.eos or (token in newlines and trials[row].trial.scoring != "tagged")
@@ -51,14 +53,16 @@ def answer(batch: Batch, reading: Reading, trials: Sequence[Encoded], think_toke
     def finished(row: int, new: list[int]) -> bool:
         start = start_of(row, new)
         if start is None or start == len(new):
-            return new[-1] in tokenizer.eos or len(new) >= think_tokens + 8 * (start is not None)
+            encoded = trials[row]  # the candidates are scored after the thoughts, so they must still fit
+            free = batch.model.info.context - len(encoded.ids) - max(len(encoded.gold), len(encoded.rival))
+            return new[-1] in tokenizer.eos or len(new) >= min(free, think_tokens + 8 * (start is not None))
         return stops(row, new[-1]) or len(new) - start >= (trials[row].trial.max_new_tokens or 0)
 
     answers = []
     for row, new in enumerate(decode(batch, reading, finished=finished)):
         start, stop = start_of(row, new), len(new) - stops(row, new[-1])
-        if start is None:  # it never stopped thinking, or never began to
-            start = stop if tokenizer.special("<think>") in (*trials[row].ids[-3:], new[0]) else 0
+        if start is None:  # it never stopped thinking
+            start = stop
         steps = range(min(start, stop), stop)
         answers.append(
             Answer(new, steps, tokenizer.after([*trials[row].ids, *new[:start]], new[steps.start : stop]))

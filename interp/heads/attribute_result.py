@@ -9,7 +9,7 @@ import plotly.graph_objects as go
 
 from interp.analysis.figures import BLUE, GREY, ORANGE, finish, head_map
 from interp.errors import InterpError
-from interp.heads.reading import HeadReading, model_info, one_head, ranked
+from interp.heads.reading import HeadReading, first_heads, model_info, one_head, ranked
 from interp.model.headset import HeadSet
 from interp.runs.output import Output
 from interp.runs.record import Record
@@ -61,7 +61,7 @@ class Attribution(Result):
 
     def top(self, k: int = 10) -> HeadSet:
         """The `k` heads that add most."""
-        return ranked(self._at("heads", None), model_info(self.record))[:k]
+        return first_heads(ranked(self._at("heads", None), model_info(self.record)), k)
 
     def reading(self, head: Any, *, step: int | None = None, raw: bool = False) -> HeadReading:
         """The prompt coloured by what `head` wrote, for one target token or summed over all."""
@@ -99,7 +99,7 @@ class Attribution(Result):
         )
 
     def panels(self) -> dict[str, str]:
-        return {f"Head {head}": self.reading(head).html() for head in self.top(3)}
+        return {f"Head {head}": self.reading(head).html() for head in self.table["head"][:3]}
 
     def brief(self) -> pd.DataFrame:
         return self.table.head(10)
@@ -109,7 +109,8 @@ class Attribution(Result):
         heads, mlps, rest, logit = (
             float(self.arrays[name].sum()) for name in ("heads", "mlps", "rest", "logit")
         )
-        return f"The logit of {self.target()} is {logit:.3f}: heads {heads:+.3f}, MLPs {mlps:+.3f}, rest {rest:+.3f}."
+        terms = f"heads {heads:+.3f}, MLPs {mlps:+.3f}, rest {rest:+.3f}"
+        return f"The logit of {self.target()} is {logit:.3f}: {terms}."
 
     def data(self) -> dict[str, Any]:
         targets = self.tables["targets"]

@@ -4,8 +4,8 @@ from collections import Counter
 
 import numpy as np
 
-from interp import probes
 from interp.heads.haystack import Needle, Variant
+from interp.probes import passages, rows
 from interp.runs.settings import derive_seed
 
 TEMPLATE = "{haystack}\n\nQuestion: {question}"
@@ -13,15 +13,15 @@ TEMPLATE = "{haystack}\n\nQuestion: {question}"
 
 def books() -> list[str]:
     """All the filler, once from each passage on."""
-    passages = probes.passages()
-    return ["\n\n".join(passages[i:] + passages[:i]) for i in range(len(passages))]
+    prose = passages()
+    return ["\n\n".join(prose[i:] + prose[:i]) for i in range(len(prose))]
 
 
 def needles(split: str, seed: int) -> list[Needle]:
     """The split's needles with the kinds interleaved. Which of two values is the answer is a coin toss."""
     seen: Counter[str] = Counter()
     ranked = []
-    for number, row in enumerate(probes.rows("needles")):
+    for number, row in enumerate(rows("needles")):
         if row["split"] != split:
             continue
         rng = np.random.default_rng(derive_seed(seed, row["id"]))

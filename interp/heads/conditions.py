@@ -55,6 +55,10 @@ def read_rankings(source: Any, detectors: list[str], info: ModelInfo) -> Ranking
         raise InterpError(
             f"{source!r} is no run, file or list of heads. Give a heads run, or heads such as 23.2,28.0."
         )
+    elif detectors and detectors != ["all"]:
+        raise InterpError(
+            "A list of heads has no detectors to choose from. Give a heads run, or drop detectors."
+        )
     else:
         rankings = Rankings({"given": HeadSet.of(source)})
     for heads in rankings.top.values():
@@ -75,6 +79,8 @@ def _layer_matched(top: HeadSet, info: ModelInfo, rng: np.random.Generator) -> t
 
 def conditions(rankings: Rankings, settings: AblationSettings, info: ModelInfo) -> list[Condition]:
     """The intact model, then detector × selection × k × mode, with random selections drawn several times."""
+    if set(settings.selections) == {"bottom"} and not rankings.bottom:
+        raise InterpError("A list of heads has no scores, and so no bottom. Give a heads run, or select top.")
     available = min(map(len, rankings.top.values()))
     usual = [k for k in QUICK_K if k <= available] if rankings.bottom else [available]
     ks = sorted(set(settings.k or usual))

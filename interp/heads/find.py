@@ -214,7 +214,7 @@ def plan(model: Model, settings: HeadsSettings) -> Plan:
 def find_heads(
     model: Model, *, out: Folder = None, overwrite: bool = False, progress: bool | None = None, **options: Any
 ) -> RetrievalHeads:
-    """Score every head by what it writes towards the answer from the needle (LOCOS), and by other detectors."""
+    """Score each head by what it writes towards the answer from the needle (LOCOS), and other detectors."""
     settings = HeadsSettings.build(options)
     return run_study(
         require_model(model), plan, settings, RetrievalHeads, out=out, overwrite=overwrite, progress=progress

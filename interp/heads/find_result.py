@@ -11,7 +11,7 @@ from interp.analysis.figures import ORANGE, finish, head_map
 from interp.errors import InterpError, did_you_mean
 from interp.heads.figures import grid_map, guessing_level, has_grid
 from interp.heads.gates import gated
-from interp.heads.reading import HeadReading, model_info, one_head, ranked
+from interp.heads.reading import HeadReading, first_heads, model_info, one_head, ranked
 from interp.model.headset import HeadSet
 from interp.runs.output import Output
 from interp.runs.record import Record
@@ -51,9 +51,9 @@ def _by_kind(trials: pd.DataFrame) -> pd.DataFrame:
 def _no_trial_passed(trials: pd.DataFrame, finished: bool) -> InterpError:
     first = trials.iloc[0]
     return InterpError(
-        f"None of the {len(trials)} trials{'' if finished else ' so far'} passed the gate, so there is no score: "
-        f"the model never gave the answer. For {first.trial} it said {first.output!r:.80} instead of "
-        f"{first.answer!r}. Use shorter prompts, a lead_in, the other chat setting or a larger model."
+        f"None of the {len(trials)} trials{'' if finished else ' so far'} passed the gate, so there is "
+        f"no score: the model never gave the answer. For {first.trial} it said {first.output!r:.80} instead "
+        f"of {first.answer!r}. Use shorter prompts, a lead_in, the other chat setting or a larger model."
     )
 
 
@@ -116,8 +116,8 @@ class RetrievalHeads(Result):
         weak = tables["kinds"].query("kind != 'all' and accuracy_low <= guess").kind.tolist()
         if weak:
             record.notes.append(
-                f"Accuracy is not clearly above guessing on {', '.join(weak)} questions. Heads found on those may "
-                "only copy a candidate, without choosing the right one."
+                f"Accuracy is not clearly above guessing on {', '.join(weak)} questions. Heads found on "
+                "those may only copy a candidate, without choosing the right one."
             )
         return Output(tables, arrays)
 
@@ -136,17 +136,11 @@ class RetrievalHeads(Result):
 
     def top(self, k: int = 10, *, detector: str | None = None) -> HeadSet:
         """The `k` heads with the highest score, best first."""
-        return self._first(ranked(self.scores(detector), model_info(self.record)), k)
+        return first_heads(ranked(self.scores(detector), model_info(self.record)), k)
 
     def bottom(self, k: int = 10, *, detector: str | None = None) -> HeadSet:
         """The `k` heads with the lowest score, lowest first."""
-        return self._first(ranked(-self.scores(detector), model_info(self.record)), k)
-
-    @staticmethod
-    def _first(heads: HeadSet, k: int) -> HeadSet:
-        if not 1 <= k <= len(heads):
-            raise InterpError(f"There are {len(heads)} heads, so k runs from 1 to {len(heads)}, not {k}.")
-        return heads[:k]
+        return first_heads(ranked(-self.scores(detector), model_info(self.record)), k)
 
     @property
     def examples(self) -> pd.DataFrame:
@@ -206,7 +200,8 @@ class RetrievalHeads(Result):
     def headline(self) -> str:
         overall = self.tables["kinds"].iloc[0]
         guess = "" if np.isnan(overall.guess) else f" (guessing gives {overall.guess:.0%})"
-        return f"{overall.passed} of {overall.n} trials passed the gate. Accuracy is {overall.accuracy:.0%}{guess}."
+        passed = f"{overall.passed} of {overall.n} trials passed the gate"
+        return f"{passed}. Accuracy is {overall.accuracy:.0%}{guess}."
 
     def data(self) -> dict[str, Any]:
         trials, same_pass = self.tables["trials"], list(DETECTORS)[:7]

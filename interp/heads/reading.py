@@ -8,6 +8,7 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from interp.analysis.coloured_text import WINDOW, coloured_text, strip, window_around
+from interp.errors import InterpError
 from interp.model.headset import Head, HeadSet
 from interp.model.spec import ModelInfo
 from interp.runs.record import Record
@@ -18,7 +19,7 @@ def model_info(record: Record) -> ModelInfo:
 
 
 def one_head(head: Any, record: Record) -> Head:
-    heads = HeadSet.of(head if isinstance(head, str) else [head])
+    heads = HeadSet.of([head])
     heads.check(model_info(record))
     return heads[0]
 
@@ -27,6 +28,12 @@ def ranked(scores: np.ndarray, info: ModelInfo | None) -> HeadSet:
     """Heads by descending score; ties stay in layer and head order. Heads without a score are left out."""
     order = np.argsort(-scores, axis=None, kind="stable")[: np.isfinite(scores).sum()]
     return HeadSet(tuple(Head(*divmod(int(i), scores.shape[1])) for i in order), info)
+
+
+def first_heads(heads: HeadSet, k: int) -> HeadSet:
+    if not 1 <= k <= len(heads):
+        raise InterpError(f"There are {len(heads)} heads, so k runs from 1 to {len(heads)}, not {k}.")
+    return heads[:k]
 
 
 @dataclass(frozen=True)

@@ -40,11 +40,11 @@ def rouge_l(gold: str, output: str) -> float:
     return float(_rouge(gold, output)["rougeL"].fmeasure)
 
 
-def _mention(phrase: str, output: str) -> float:
-    """Where `output` first has `phrase` as whole words, in any case."""
-    edge = r"[0-9A-Za-zÀ-ÿ]"
+def _mention(phrase: str, output: str) -> tuple[float, int]:
+    """Where `output` first has `phrase` as whole words, in any case. At one place the longer sorts first."""
+    edge = r"[^\W_\u0e00-\u0eff\u2e80-\u9fff\uac00-\ud7af]"  # in these scripts no space need end a word
     found = phrase and re.search(rf"(?<!{edge}){re.escape(phrase)}(?!{edge})", output, re.IGNORECASE)
-    return found.start() if found else float("inf")
+    return (found.start(), -len(phrase)) if found else (float("inf"), 0)
 
 
 def _normalised(text: str) -> str:

@@ -1,5 +1,8 @@
 """Settings of attribution, head detection and ablation sweeps."""
 
+# pydantic copies list defaults, but ruff cannot see that Settings is a pydantic model.
+# ruff: noqa: RUF012
+
 from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
@@ -34,7 +37,7 @@ class AttributeSettings(Settings):
 
 class TrialSettings(Settings):
     trials: Source = None
-    """A file of trials (prompt, needle, answer), or a task such as nolima or niah:FOLDER. Default: bundled."""
+    """A file of trials (prompt, needle, answer), or a task like nolima or niah:FOLDER. Default: bundled."""
     n_trials: Count | None = None
     """At most this many trials. Default: all of a file; a small sample, 4 a cell or more, of a grid."""
     haystack: Source = None

@@ -14,9 +14,9 @@ from interp.heads.conditions import Condition, conditions, read_rankings
 from interp.heads.scoring import correct, rouge_l, scored_text
 from interp.heads.settings import AblationSettings
 from interp.heads.sweep_result import AblationSweep
-from interp.heads.tasks import Task, load_task
+from interp.heads.tasks import Task, load_task, texts_of
 from interp.heads.trials import Encoded, Trial, describe, encode, groups_sharing_prefixes, trials_digest
-from interp.inputs import digest, read_texts
+from interp.inputs import digest
 from interp.model.batch import Batch, Row
 from interp.model.core import Model
 from interp.model.edits import Edit, ablation
@@ -120,16 +120,16 @@ def plan(model: Model, settings: AblationSettings) -> Plan:
     rankings = read_rankings(settings.heads, settings.detectors, model.info)
     listed = conditions(rankings, settings, model.info)
     tasks = _tasks(model, settings)
-    reference = (
-        (tasks[0].calibration or None) if settings.reference is None else read_texts(settings.reference)
-    )
+    reference = tasks[0].calibration or None
+    if settings.reference is not None:
+        reference = texts_of(settings.reference, "reference")
     notes = [note for task in tasks for note in task.notes]
     if "bottom" in settings.selections and not rankings.bottom:
         notes.append("A list of heads has no scores, so there are no bottom heads to ablate.")
     overlap = {task.name: _overlap(task, rankings.needles) for task in tasks}
     notes += [
-        f"{count} of the {len(task.trials)} trials of {task.name} use a needle that the heads were found on, so "
-        "this is not a held-out test."
+        f"{count} of the {len(task.trials)} trials of {task.name} use a needle that the heads were "
+        "found on, so this is not a held-out test."
         for task in tasks
         if (count := overlap[task.name])
     ]
@@ -186,7 +186,7 @@ def sweep_ablation(
     progress: bool | None = None,
     **options: Any,
 ) -> AblationSweep:
-    """Ablate the top k of `heads`, beside bottom and random heads, and score the answers to held-out trials."""
+    """Ablate the top k of `heads`, beside bottom and random heads, and score answers to held-out trials."""
     settings = AblationSettings.build({"heads": heads, **options})
     return run_study(
         require_model(model), plan, settings, AblationSweep, out=out, overwrite=overwrite, progress=progress

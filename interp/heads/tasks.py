@@ -1,5 +1,6 @@
 """From the `trials` setting to trials."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -30,11 +31,20 @@ class Task:
     """Whether it tests what the model knows, not what it reads."""
 
 
+def texts_of(source: Any, setting: str) -> list[str]:
+    """The texts of a file or folder, or texts given as they are."""
+    if isinstance(source, str):
+        return read_texts(source)
+    texts = list(source) if isinstance(source, Collection) and not hasattr(source, "keys") else []
+    if not texts or not all(isinstance(text, str) and text.strip() for text in texts):
+        raise InterpError(f"{setting} must be a file, a folder or a list of texts, none of them blank.")
+    return texts
+
+
 def _of_kinds(items: list[Any], kinds: list[str], wanted: list[str]) -> list[Any]:
     if missing := [kind for kind in wanted if kind not in kinds]:
-        raise InterpError(
-            f"No trial is of the kind {missing[0]!r}. The kinds here: {', '.join(sorted(set(kinds))) or 'none'}."
-        )
+        known = ", ".join(sorted(set(kinds) - {""})) or "none"
+        raise InterpError(f"No trial is of the kind {missing[0]!r}. The kinds here: {known}.")
     return [item for item, kind in zip(items, kinds, strict=True) if not wanted or kind in wanted]
 
 
@@ -66,7 +76,7 @@ def _row_task(name: str, rows: list[Trial], split: Split, settings: TrialSetting
 def load_task(source: Any, split: Split, settings: TrialSettings, tokenizer: Tokenizer) -> Task:
     """The trials of `source` in `split`, with the settings' lead-in, thinking and answer length applied."""
     if source is None:
-        books = bundled.books() if settings.haystack is None else read_texts(settings.haystack)
+        books = bundled.books() if settings.haystack is None else texts_of(settings.haystack, "haystack")
         task = _grid_task("needles", bundled.needles(split, settings.seed), books, split, settings, tokenizer)
     else:
         task = _row_task(

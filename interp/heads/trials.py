@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from interp.errors import InterpError, did_you_mean
 from interp.inputs import Column, Row, digest, read_rows
@@ -110,8 +110,8 @@ def read_trials(source: Any) -> list[Trial]:
         split = (row["split"] or "").strip().lower()
         if split and split not in _SPLITS:
             raise InterpError(
-                f"{row.where}: there is no split {split!r}. {did_you_mean(split, Split.__args__)}"
-            )  # type: ignore[attr-defined]
+                f"{row.where}: there is no split {split!r}. {did_you_mean(split, get_args(Split))}"
+            )
         if not row["answer"].strip() or not row["needle"].strip():
             raise InterpError(
                 f"{row.where}: the needle or the answer is blank. Fill it in, or remove the row."
