@@ -1,6 +1,7 @@
 """LoRA adapters as edits, so that rows of one batch can use different adapters on one base."""
 
 import math
+import os
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +19,10 @@ class Adapter(Edit, kind="adapter"):
 
     source: str | None
     revision: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.source is not None:  # a Path has no JSON form
+            object.__setattr__(self, "source", os.fspath(self.source))
 
 
 @dataclass(frozen=True)

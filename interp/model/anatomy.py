@@ -1,5 +1,6 @@
 """A loaded model's parts, found through its family's row."""
 
+import threading
 from dataclasses import dataclass
 from typing import Any
 
@@ -87,6 +88,10 @@ class Anatomy:
 
     def __init__(self, network: Any, family: Family) -> None:
         self.network, self.family = network, family
+        self.hooked = False
+        """Whether a pass has its hooks on the modules."""
+        # An offloaded module drops its weights after each call, even while another thread is using them.
+        self._head_lock = threading.Lock()
         try:
             self.trunk = network.get_submodule(family.trunk)
             self.final_norm = Norm(self.trunk.get_submodule(family.final_norm), family.norm)
@@ -131,7 +136,8 @@ class Anatomy:
 
     def logits(self, resid: Float[Tensor, "... d_model"], *, cap: bool = True) -> Float[Tensor, "... vocab"]:
         """The final norm, the unembedding and, unless `cap` is off, the family's soft cap."""
-        logits = self.unembed(self.final_norm.module(resid)).float()
+        with self._head_lock:
+            logits = self.unembed(self.final_norm.module(resid)).float()
         return self.capped(logits) if cap else logits
 
     def capped(self, logits: Tensor) -> Tensor:

@@ -87,13 +87,13 @@ class Batch:
         """Add tokens for the next `run` to compute."""
         self.tokens[row] += tokens
         self.model.check_length(len(self.tokens[row]))
-        self._saved = {}
+        self._saved, self._origin = {}, None
 
     def rewind(self, row: int, length: int) -> None:
         """Forget all but the row's first `length` tokens."""
         del self.tokens[row][length:]
         self.done[row] = min(self.done[row], length)
-        self._saved = {}
+        self._saved, self._origin = {}, None
 
     def fork(self, rows: Sequence[tuple[int, tuple[Edit, ...]]]) -> "Batch":
         """A new batch of (row of this one, further edits).
@@ -193,13 +193,14 @@ class Batch:
     def _forward(self, layout: Layout, observed: set[Site], observe: Callable[[Site, Tensor], None]) -> None:
         anatomy, device = self.model.anatomy, self.model.anatomy.input_device
         (start, saved, packed), self._origin = self._origin or (0, None, []), None
+        if any(site.layer < start and site != (start - 1, "resid_post") for site in observed):
+            start, saved = 0, None  # a skipped block has no activations to report
         reaches = layout.reaches(device)
         edits: dict[Site, list[Reach]] = {}
         for reach in reaches:
             for site in reach.edit.sites:
                 if site.layer >= start:
                     edits.setdefault(site, []).append(reach)
-        assert all(site.layer >= start or site == (start - 1, "resid_post") for site in observed)
         cached_attention = self.cache.attention(layout, self._bias)
 
         def visit(site: Site, x: Tensor) -> Tensor:

@@ -11,7 +11,6 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from interp import probes
 from interp.errors import InterpError
 from interp.model import bridges, memory
 from interp.model.adapters import Adapter, LowRank, load_lora
@@ -26,6 +25,7 @@ from interp.model.proof import prove
 from interp.model.spec import ModelInfo, ModelSpec, Placement
 from interp.model.tokens import Tokenizer
 from interp.model.twin import twin
+from interp.probes import calibration_texts
 
 Text = str | Sequence[int]
 _EDITS: ContextVar[tuple[tuple["Model", Edit], ...]] = ContextVar("interp_edits", default=())
@@ -137,7 +137,7 @@ class Model:
 
     def means(self, reference: Sequence[str] | None) -> dict[str, np.ndarray]:
         """Every head's mean `q` and `z` on the `reference` texts, or on the bundled calibration set."""
-        texts = tuple(probes.calibration_texts() if reference is None else reference)
+        texts = tuple(calibration_texts() if reference is None else reference)
         with self.lock:
             # The version counters move when the user trains the weights in place.
             version = sum(p._version for p in self.anatomy.network.parameters() if not p.is_inference())
@@ -185,8 +185,8 @@ class Model:
         self.check_length(len(tokens))
         if not 0 <= min(tokens) <= max(tokens) < self.info.d_vocab:
             raise InterpError(
-                f"Token ids run from 0 to {self.info.d_vocab - 1} in {self.info.id}, but the prompt has ids from "
-                f"{min(tokens)} to {max(tokens)}. Use the model's own tokenizer."
+                f"Token ids run from 0 to {self.info.d_vocab - 1} in {self.info.id}, but the prompt has "
+                f"ids from {min(tokens)} to {max(tokens)}. Use the model's own tokenizer."
             )
 
     def encode(
@@ -199,7 +199,7 @@ class Model:
         return self.tokenizer.prompt(prompt, chat=chat, thinking=thinking, history=history).ids
 
     def tokens(self, prompt: Text, **options: Any) -> list[str]:
-        """A prompt's tokens as readable strings, so that positions can be looked up. Options as in `encode`."""
+        """A prompt's tokens as readable strings, for looking up positions. Options as in `encode`."""
         return self.tokenizer.pieces(self.encode(prompt, **options))
 
     @torch.no_grad()

@@ -103,6 +103,8 @@ def score(batch: Batch, reading: Reading, continuations: Mapping[int, Sequence[i
     """
     if not continuations:
         return {}
+    if not all(len(ids) for ids in continuations.values()):
+        raise InterpError("An answer has no tokens, so it has no log-probability. Give some text.")
     lengths = {row: len(batch.tokens[row]) for row in continuations}
     read = {
         row: range(lengths[row], lengths[row] + len(ids) - 1) for row, ids in continuations.items() if ids[1:]

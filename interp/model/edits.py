@@ -1,15 +1,9 @@
-"""Edits: immutable values that say how to change a forward pass.
+"""The kinds of edit, and the functions that make them."""
 
-An edit names its sites and, optionally, its positions. The engine hands `apply` the activations of
-the tokens that the edit reaches, so an edit knows nothing of batches, prefixes or the cache.
-"""
-
-import hashlib
-import json
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, fields, replace
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,107 +11,13 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from interp.errors import InterpError, did_you_mean
+from interp.model.edit_base import Edit, frozen_array
 from interp.model.headset import HeadSet
 from interp.model.sites import Site
 from interp.model.spec import ModelInfo
 
 MODES = ("query-mean", "query-zero", "output-mean", "output-zero")
 Positions = int | Iterable[int] | None
-
-
-def _frozen_array(values: Any) -> np.ndarray:
-    if isinstance(values, Tensor):
-        values = values.detach().float().cpu().numpy()
-    array = np.array(values, dtype=np.float32)
-    if not np.isfinite(array).all():
-        raise InterpError("An edit's values hold NaN or infinity. Pass finite numbers.")
-    array.flags.writeable = False
-    return array
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Edit:
-    """A change to the forward pass. Two edits are equal if they do the same."""
-
-    kinds: ClassVar[dict[str, type["Edit"]]] = {}
-    kind: ClassVar[str]
-    positions: tuple[int, ...] | None = None
-    """The tokens reached; negative ones count from the prompt's end. None is all, generated ones too."""
-    _on_device: dict[Any, Tensor] = field(default_factory=dict, init=False, repr=False)
-
-    def __init_subclass__(cls, kind: str = "") -> None:
-        if kind:
-            cls.kind, Edit.kinds[kind] = kind, cls
-
-    @property
-    def sites(self) -> Sequence[Site]:
-        return ()
-
-    @property
-    def first_block(self) -> int:
-        """Blocks before this one compute what they would without the edit."""
-        return min((site.layer for site in self.sites), default=0)
-
-    @property
-    def first_position(self) -> int:
-        """Where `positions` is None: the first token that the edit can change."""
-        return 0
-
-    def check(self, info: ModelInfo) -> None:
-        """Refuse a model that the edit does not fit."""
-
-    def apply(self, site: Site, x: Float[Tensor, "token ..."], slots: Int[Tensor, " token"]) -> Tensor:
-        """The new activations. `slots` holds each token's index in `positions`. `x` is left unchanged."""
-        raise NotImplementedError
-
-    def _tensor(self, key: Any, like: Tensor, make: Callable[[], np.ndarray]) -> Tensor:
-        """An array on `like`'s device, copied there once and not on every decoding step."""
-        key = (key, like.device, like.dtype)
-        if key not in self._on_device:
-            tensor = torch.tensor(make(), device=like.device)
-            self._on_device[key] = tensor.to(like.dtype) if tensor.is_floating_point() else tensor
-        return self._on_device[key]
-
-    def serialise(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        """A JSON description, with a digest in place of each array, and the arrays."""
-        description: dict[str, Any] = {"kind": self.kind}
-        arrays = {}
-        for name in (f.name for f in fields(self) if f.init):
-            value = getattr(self, name)
-            if isinstance(value, np.ndarray):
-                arrays[name] = value
-                value = {"shape": value.shape, "sha256": hashlib.sha256(value.tobytes()).hexdigest()}
-            elif isinstance(value, Site | HeadSet):
-                value = str(value)
-            elif callable(value):
-                value = getattr(value, "__qualname__", type(value).__name__)
-            description[name] = value
-        return json.loads(json.dumps(description, default=asdict)), arrays
-
-    @staticmethod
-    def deserialise(description: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> "Edit":
-        """The inverse of `serialise`."""
-        values = {name: tuple(v) if isinstance(v, list) else v for name, v in description.items()}
-        kind = values.pop("kind")
-        if kind == "hook":
-            raise InterpError("A hook is a Python function, which a run does not store. Make it again.")
-        values |= {name: _frozen_array(array) for name, array in arrays.items()}
-        values |= {
-            name: of(values[name])
-            for name, of in (("site", Site.of), ("heads", HeadSet.of))
-            if name in values
-        }  # type: ignore[operator]
-        return Edit.kinds[kind](**values)
-
-    @cached_property
-    def key(self) -> str:
-        return json.dumps(self.serialise()[0], sort_keys=True)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Edit) and self.key == other.key
-
-    def __hash__(self) -> int:
-        return hash(self.key)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -139,7 +39,7 @@ class Ablation(Edit, kind="ablation"):
         return self.mode.endswith("mean") and self.means is None
 
     def with_means(self, means: Float[np.ndarray, "layer head d_head"]) -> "Ablation":
-        return replace(self, means=_frozen_array([means[head] for head in self.heads]))
+        return replace(self, means=frozen_array([means[head] for head in self.heads]))
 
     @cached_property
     def sites(self) -> Sequence[Site]:
@@ -298,7 +198,7 @@ def _indices(values: Positions, name: str = "positions") -> tuple[int, ...] | No
 
 def _slotted(site: str | Site, values: Any, positions: Positions, index: Positions) -> dict[str, Any]:
     """The fields of an edit with values. Several activations without positions start at position 0."""
-    site, array, where = Site.of(site), _frozen_array(values), _indices(positions)
+    site, array, where = Site.of(site), frozen_array(values), _indices(positions)
     axes = 2 if site.kind in ("q", "k", "v", "z") else 1
     if isinstance(index, int | np.integer) and array.ndim <= axes:
         array = np.expand_dims(array, array.ndim - axes + 1)
@@ -351,7 +251,7 @@ def steer(
     index: Positions = None,
 ) -> Steer:
     """Add `scale` × `vector` at `site`. With `match_norm` the vector first takes the activation's length."""
-    return Steer(**_slotted(site, vector, positions, index), scale=float(scale), match_norm=match_norm)
+    return Steer(**_slotted(site, vector, positions, index), scale=float(scale), match_norm=bool(match_norm))
 
 
 def hook(site: str | Site, fn: Callable[[Tensor], Tensor | None], *, positions: Positions = None) -> Hook:
@@ -369,4 +269,9 @@ def bias_attention(
     strength: Any, *, keys: tuple[int, int], start: int, growing: bool = False
 ) -> AttentionBias:
     """An `AttentionBias`."""
-    return AttentionBias(strength=_frozen_array(strength), keys=keys, start=start, growing=growing)
+    return AttentionBias(
+        strength=frozen_array(strength),
+        keys=(int(keys[0]), int(keys[1])),
+        start=int(start),
+        growing=bool(growing),
+    )

@@ -21,7 +21,11 @@ class Hooks(ExitStack):
 
     def __init__(self, anatomy: Anatomy, info: ModelInfo) -> None:
         super().__init__()
+        if anatomy.hooked:  # the inner pass would run through the outer one's hooks
+            raise InterpError("A hook cannot run the model that it is on. Compute what it needs beforehand.")
         self.anatomy, self.info = anatomy, info
+        anatomy.hooked = True
+        self.callback(setattr, anatomy, "hooked", False)
 
     def before(self, module: nn.Module, change: Callable[[Tensor], Tensor]) -> None:
         self.enter_context(

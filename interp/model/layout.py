@@ -33,7 +33,13 @@ def bind(edits: Sequence[Edit], prompt_length: int, reach: int) -> tuple[Bound, 
         if positions and not 0 <= min(positions) <= max(positions) < reach:
             raise InterpError(
                 f"An edit ({edit.kind}) names positions from {min(edit.positions or ())} to "
-                f"{max(edit.positions or ())}, but the prompt has {prompt_length} tokens. Use positions in it."
+                f"{max(edit.positions or ())}, but the prompt has {prompt_length} tokens. "
+                "Use positions in it."
+            )
+        if positions and len(set(positions)) < len(positions):
+            raise InterpError(
+                f"An edit ({edit.kind}) names one token twice: {list(edit.positions or ())} in a "
+                f"prompt of {prompt_length} tokens. Name each token once."
             )
         bound.append(Bound(edit, positions))
     return tuple(bound)

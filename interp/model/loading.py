@@ -86,7 +86,7 @@ def open_model(spec: ModelSpec, tokenizer: Any = None) -> Model:
             _extend_context(config.get_text_config(), family, spec.yarn)
         hf_tokenizer = AutoTokenizer.from_pretrained(name, **files) if tokenizer is None else tokenizer
         try:
-            generation = GenerationConfig.from_pretrained(name, revision=pinned.revision)
+            generation = GenerationConfig.from_pretrained(name, revision=files["revision"])
         except OSError:
             generation = config.get_text_config()
         parameters = memory.count_parameters(config)
@@ -95,7 +95,7 @@ def open_model(spec: ModelSpec, tokenizer: Any = None) -> Model:
     def weights() -> Any:
         memory.check_fit(spec, parameters, placement)
         with explained(spec.source, spec.revision):
-            network, report = AutoModelForCausalLM.from_pretrained(
+            loaded: Any = AutoModelForCausalLM.from_pretrained(
                 name,
                 config=config,
                 dtype=memory.DTYPES[placement.dtype],
@@ -103,10 +103,11 @@ def open_model(spec: ModelSpec, tokenizer: Any = None) -> Model:
                 output_loading_info=True,
                 **files,
             )
+        network, report = loaded
         if missing := sorted(report["missing_keys"]):
             raise InterpError(
-                f"{spec.source} lacks {len(missing)} weights, such as {missing[0]}, which would be left random. "
-                "Give a complete checkpoint of a causal language model."
+                f"{spec.source} lacks {len(missing)} weights, such as {missing[0]}, which would be left "
+                "random. Give a complete checkpoint of a causal language model."
             )
         return network
 
@@ -141,7 +142,7 @@ def _tokenizer(hf: Any, name: str, generation: Any) -> Tokenizer:
             f"{name} has no usable tokenizer. Save its tokenizer.json beside it, or pass a fast tokenizer: "
             "interp.load(model, tokenizer)."
         )
-    eos = getattr(generation, "eos_token_id", None)
+    eos: Any = getattr(generation, "eos_token_id", None)
     return Tokenizer(hf, name, eos if isinstance(eos, list) else [eos])
 
 

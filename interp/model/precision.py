@@ -92,7 +92,7 @@ def set_precision(network: Any, storage: torch.dtype, compute: torch.dtype) -> N
     """Make a twin store its matrices as `storage` and compute in `compute`: the same dtype, or float32."""
     for name, module in network.named_modules():
         wide: type | None = next((new for old, new in _WIDE if isinstance(module, old)), None)
-        if any(p.ndim == 3 for p in module.parameters(recurse=False)):
+        if name.endswith(".experts") and any(p.ndim == 3 for p in module.parameters(recurse=False)):
             wide = _wide_experts(type(module))
             if storage != compute:
                 module.config._experts_implementation = "eager"

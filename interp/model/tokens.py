@@ -66,6 +66,21 @@ class Tokenizer:
             found = self.hf(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
         return found["input_ids"], found["offset_mapping"]
 
+    @cached_property
+    def _opens_with_space(self) -> bool:
+        """Whether a text's first word gets a space that the text lacks, as with SentencePiece."""
+        alone = self.encode("a")
+        return self.encode("\na")[-len(alone) :] != alone
+
+    def _inner_offsets(self, text: str) -> tuple[list[int], list[tuple[int, int]]]:
+        """Like `offsets`, for text that follows other text."""
+        if self._opens_with_space:
+            for anchor in "\n\x00":
+                known, (ids, spans) = self.encode(anchor), self.offsets(anchor + text)
+                if ids[: len(known)] == known:
+                    return ids[len(known) :], [(a - 1, b - 1) for a, b in spans[len(known) :]]
+        return self.offsets(text)
+
     def decode(self, ids: Sequence[int], *, special: bool = True) -> str:
         with self.lock:
             return self.hf.decode(
@@ -144,7 +159,7 @@ class Tokenizer:
         ids: list[int] = []
         offsets: list[tuple[int, int]] = []
         for left, right in pairwise([0, *((origin or 0) + cut for cut in cuts), len(whole)]):
-            piece, spans = self.offsets(whole[left:right])
+            piece, spans = (self._inner_offsets if left else self.offsets)(whole[left:right])
             ids += piece
             offsets += [(left + a, left + b) for a, b in spans]
         if ids[:1] == start:  # the user typed the start token
@@ -155,7 +170,7 @@ class Tokenizer:
         """The tokens of `text` where it follows `before`; some tokenizers treat a first word apart."""
         context = self.encode(before[-64:])
         joined = self.encode(before[-64:] + text)
-        return joined[len(context) :] if joined[: len(context)] == context else self.encode(text)
+        return joined[len(context) :] if joined[: len(context)] == context else self._inner_offsets(text)[0]
 
     def pieces(self, ids: Sequence[int]) -> list[str]:
         """One string a token, which together spell the text.
@@ -181,4 +196,7 @@ class Tokenizer:
 
     def after(self, prompt: Sequence[int], ids: Sequence[int]) -> str:
         """The text that `ids` add to `prompt`. Decoded alone they could lose a leading space."""
-        return self.decode([*prompt[-4:], *ids])[len(self.decode(prompt[-4:])) :]
+        # A tail that starts inside a character would spoil the bytes that follow it.
+        tails = (prompt[-n:] for n in range(4, 8))
+        tail = next((t for t in tails if not self.decode(t).startswith("\ufffd")), prompt[-4:])
+        return self.decode([*tail, *ids])[len(self.decode(tail)) :]
