@@ -103,6 +103,7 @@ def run_study(
         if workers:
             executor, placement = workers.start(model, edits)
         record.model, record.placement = asdict(model.info), asdict(placement)
+        record.revision = model.spec.revision if model.spec else None
         record.edits = [edit.serialise()[0] for edit in edits]
     if edits:
         stages = [Stage(EDITS, [Unit(_edit_arrays, list(enumerate(edits)))]), *stages]

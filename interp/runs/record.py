@@ -33,6 +33,7 @@ class Record(BaseModel):
     created: str = Field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="seconds"))
     settings: dict[str, Any]
     model: dict[str, Any] = {}
+    revision: str | None = None
     placement: dict[str, str] = {}
     edits: list[dict[str, Any]] = []
     inputs: dict[str, str] = {}

@@ -2,7 +2,7 @@
 
 import html
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -45,6 +45,10 @@ class Result:
     def figures(self) -> dict[str, Callable[..., "Figure"]]:
         """The functions that draw this result, by name; the main figure comes first."""
         raise NotImplementedError
+
+    def options(self) -> dict[str, Sequence[Any]]:
+        """The values that each option of `plot` can take, the default first; the app makes widgets of them."""
+        return {}
 
     def data(self) -> dict[str, Any]:
         """What `--json` prints besides the record."""

@@ -46,18 +46,13 @@ Function = Annotated[Any, PlainSerializer(_name, when_used="unless-none"), Pytho
 Count = Annotated[int, Field(ge=1)]
 
 
-class Settings(BaseModel):
-    """Defaults are the `quick` preset. `presets` holds what the others change."""
+class Options(BaseModel):
+    """Named, documented and checked values."""
 
     model_config = ConfigDict(
         extra="forbid", frozen=True, use_attribute_docstrings=True, allow_inf_nan=False, defer_build=True
     )
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
-
-    preset: Literal["quick", "paper"] = "quick"
-    """`quick` suits a small model on a CPU; `paper` follows the paper. Other settings override it."""
-    seed: Annotated[int, Field(ge=0)] = 0
-    """The seed of every random choice."""
 
     @classmethod
     def build(cls, options: Mapping[str, Any]) -> Self:
@@ -87,6 +82,15 @@ class Settings(BaseModel):
     def without_sources(self) -> Self:
         """A copy that is light enough to send to a worker with every unit."""
         return self.model_copy(update=dict.fromkeys(self.sources()))
+
+
+class Settings(Options):
+    """An instrument's options. Defaults are the `quick` preset; `presets` holds what the other changes."""
+
+    preset: Literal["quick", "paper"] = "quick"
+    """`quick` suits a small model on a CPU; `paper` follows the paper. Other settings override it."""
+    seed: Annotated[int, Field(ge=0)] = 0
+    """The seed of every random choice."""
 
 
 def derive_seed(seed: int, *item: Any) -> int:

@@ -28,6 +28,8 @@ class Instrument:
     plan_path: str
     result_path: str
     needs_model: bool = True
+    positional: str = ""
+    """The setting that the command takes without a flag."""
 
     @property
     def settings(self) -> "type[Settings]":

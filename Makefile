@@ -1,0 +1,36 @@
+# Every target makes its own environment in .venv, from the tested versions in constraints.txt.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+
+.PHONY: demo app test lint
+
+demo: $(VENV)/.installed
+	$(BIN)/interp run demo --out runs/demo
+
+app: $(VENV)/.installed
+	$(BIN)/interp app
+
+test: $(VENV)/.installed-dev
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+
+# mypy and import-linter read the tree as the wheel lays it out, with apps/ and probes/ inside interp/.
+lint: $(VENV)/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	rm -rf build/lint && mkdir -p build/lint && cp -R interp build/lint/ && cp -R apps probes experiments build/lint/interp/
+	cd build/lint && $(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache interp
+	cd build/lint && $(BIN)/lint-imports --config ../../pyproject.toml --no-cache
+
+$(VENV)/pyvenv.cfg:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "interp needs Python 3.11 or newer: make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: pyproject.toml constraints.txt | $(VENV)/pyvenv.cfg
+	$(INSTALL) .
+	touch $@
+
+$(VENV)/.installed-dev: pyproject.toml constraints.txt | $(VENV)/pyvenv.cfg
+	$(INSTALL) '.[dev,cluster]'
+	touch $@ $(VENV)/.installed

@@ -1,0 +1,112 @@
+"""A form for any instrument, derived from its settings."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import streamlit as st
+
+from interp.apps import state
+from interp.apps.topics import Topic
+from interp.apps.widgets import plain
+from interp.runs.fields import Option, as_text, options
+from interp.workbench.catalogue import Entry
+from interp.workbench.instruments import instrument
+
+_LONG = ("prompt", "other_prompt", "prompt_a", "prompt_b")
+_RUNS = {"heads": "heads"}
+"""Settings that can name a saved run, with that run's kind."""
+_SWITCH = {None: "automatic", True: "on", False: "off"}
+
+
+def _label(option: Option) -> str:
+    return option.name if len(option.name) == 1 else option.name.replace("_", " ").capitalize()
+
+
+def _run_picker(option: Option, entries: list[Entry], key: str) -> str | None:
+    kind, model = _RUNS[option.name], state.model_settings().model
+    records = [
+        (entry, entry.record) for entry in reversed(entries) if entry.record and entry.record.kind == kind
+    ]
+    names = {
+        str(entry.path): entry.name
+        for entry, record in records
+        if record.tables and model in (None, record.model.get("id"))
+    }
+    if kind == "heads" and (selected := ",".join(state.selected_heads())):
+        names[selected] = f"the selected heads: {selected}"
+    return st.selectbox(
+        _label(option),
+        list(names),
+        format_func=lambda value: names.get(value, value),
+        accept_new_options=True,
+        placeholder="None saved yet: type or upload one",
+        help=plain(option.help),
+        key=f"{key}:{len(names)}",
+    )
+
+
+def _widget(option: Option, start: Any, entries: list[Entry], key: str) -> Any:
+    """The option's value, or None where the user left it empty."""
+    label, common = _label(option), {"help": plain(option.help), "key": key}
+    if option.name in _RUNS:
+        return _run_picker(option, entries, key)
+    if option.is_switch:
+        values = list(_SWITCH)[option.default is not None :]
+        return st.selectbox(label, values, values.index(start), _SWITCH.__getitem__, **common)
+    if option.choices and option.is_list:
+        return st.multiselect(label, option.choices, start, placeholder="None", **common)
+    if option.choices:
+        return st.selectbox(label, option.choices, option.choices.index(start) if start else None, **common)
+    if option.name in _LONG:
+        return st.text_area(label, as_text(start), height=80, **common) or None
+    return st.text_input(label, as_text(start), placeholder="automatic", **common) or None
+
+
+def _grid(chosen: list[Option], start: Mapping[str, Any], entries: list[Entry], kind: str) -> dict[str, Any]:
+    values, short = {}, [option for option in chosen if option.name not in _LONG]
+    long = [option for option in chosen if option.name in _LONG]
+    for row in [long, *(short[i : i + 4] for i in range(0, len(short), 4))]:
+        for option, column in zip(
+            row, st.columns(len(row) if row is long else 4) if row else (), strict=False
+        ):
+            with column:
+                value = start.get(option.name, option.default)
+                values[option.name] = _widget(
+                    option, value, entries, f"form:{kind}:{option.name}:{hash(as_text(value))}"
+                )
+    return values
+
+
+def starting_values(topic: Topic) -> dict[str, Any]:
+    """The example, then what this tab last ran here, then the prompt that it last used anywhere."""
+    values = topic.example | st.session_state.get(f"last:{topic.kind}", {})
+    if "prompt" in topic.example and "prompt" in st.session_state:
+        values["prompt"] = st.session_state["prompt"]
+    return values
+
+
+def settings_form(topic: Topic, entries: list[Entry]) -> dict[str, Any] | None:
+    """The options that the user changed, once the form is sent."""
+    every = {option.name: option for option in options(instrument(topic.kind).settings)}
+    start = starting_values(topic)
+    with st.form(f"form:{topic.kind}"):
+        values = _grid([every[name] for name in topic.main], start, entries, topic.kind)
+        with st.expander("More settings and uploads"):
+            values |= _grid(
+                [o for name, o in every.items() if name not in topic.main], start, entries, topic.kind
+            )
+            uploads = {
+                name: st.file_uploader(f"Upload {_label(option).lower()}", key=f"upload:{topic.kind}:{name}")
+                for name, option in every.items()
+                if option.is_source
+            }
+        if not st.form_submit_button("Run", type="primary"):
+            return None
+    st.session_state[f"last:{topic.kind}"] = dict(values)
+    if values.get("prompt") and "prompt" in topic.example:
+        st.session_state["prompt"] = values["prompt"]
+    values |= {name: state.keep_upload(upload) for name, upload in uploads.items() if upload}
+    # What is left at its default stays unset, so that the paper preset can change it.
+    return {
+        name: v for name, v in values.items() if v is not None and as_text(v) != as_text(every[name].default)
+    }

@@ -1,0 +1,5 @@
+"""The script that Streamlit runs."""
+
+from interp.apps.navigation import run
+
+run()

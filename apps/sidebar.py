@@ -1,0 +1,52 @@
+"""The choices that carry across pages: the model, the selected heads and their ablation."""
+
+from typing import get_args
+
+import streamlit as st
+
+from interp.apps import state
+from interp.apps.widgets import plain
+from interp.heads.settings import Mode
+from interp.model.headset import HeadSet
+
+_MODELS = [
+    "Qwen/Qwen3-8B",
+    "Qwen/Qwen3-0.6B",
+    "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "HuggingFaceTB/SmolLM2-360M-Instruct",
+    "openai-community/gpt2",
+    "EleutherAI/pythia-70m",
+]
+
+
+def _drop_heads() -> None:
+    st.session_state["heads"] = []
+
+
+def show() -> None:
+    started_with = state.launch_options().get("model")
+    st.session_state.setdefault("model", started_with)
+    st.session_state.setdefault("heads", [])
+    with st.sidebar:
+        st.selectbox(
+            "Model",
+            list(dict.fromkeys(filter(None, [st.session_state["model"], started_with, *_MODELS]))),
+            index=None,
+            key="model",
+            accept_new_options=True,
+            placeholder="The best that fits",
+            on_change=_drop_heads,
+            help="Pick one, or type a hub id or a folder. Left empty: Qwen3-8B if a GPU has room, else "
+            "SmolLM2-135M-Instruct. It loads when you first run something.",
+        )
+        st.caption(plain(f"In memory: {state.background().loaded or 'no model'}"))
+        heads = st.multiselect(
+            "Selected heads",
+            state.selected_heads(),
+            key="heads",
+            accept_new_options=True,
+            placeholder="Tick a head, or type 23.2",
+        )
+        if st.toggle("Ablate them in new runs", key="ablate", disabled=not heads) and heads:
+            st.selectbox("Ablation", get_args(Mode), key="ablate_mode")
+        HeadSet.of(heads)

@@ -1,0 +1,41 @@
+"""The command of any instrument."""
+
+import sys
+from contextlib import nullcontext
+from typing import Any
+
+from interp.cli.flags import add_flags, add_output_flags, given
+from interp.cli.main import Parser
+from interp.workbench.instruments import instrument
+from interp.workbench.models import EditSettings, ModelSettings
+
+
+def main(command: str, words: list[str]) -> None:
+    tool, parser = instrument(command.replace(" ", "-")), Parser(command)
+    add_flags(parser, "settings", tool.settings, tool.positional)
+    if tool.needs_model:
+        add_flags(parser, "model", ModelSettings)
+        add_flags(parser, "edits", EditSettings)
+    add_output_flags(parser, "Store the run here as it goes. The same command resumes it.")
+    arguments = parser.parse_args(words)
+    settings = tool.settings.build(given(arguments, tool.settings))
+
+    from interp.cli import show
+    from interp.runs.record import to_json
+
+    with show.working():
+        model = None
+        edits: tuple[Any, ...] = ()
+        if tool.needs_model:
+            chosen = ModelSettings.build(given(arguments, ModelSettings)).as_recorded(
+                arguments.out, arguments.overwrite
+            )
+            model = chosen.open()
+            print(f"Using {model!r}", file=sys.stderr)
+            edits = EditSettings.build(given(arguments, EditSettings)).edits(model)
+        with model.edited(*edits) if model else nullcontext():
+            result = tool.run(model, settings, out=arguments.out, overwrite=arguments.overwrite)
+    if arguments.json:
+        print(to_json(show.as_object(result)))
+    else:
+        show.print_result(result)

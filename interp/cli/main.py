@@ -1,0 +1,82 @@
+"""The `interp` command. Only the command that was asked for is imported, so that help is instant."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from pkgutil import resolve_name
+from typing import NoReturn
+
+from interp.errors import InterpError, did_you_mean
+from interp.workbench.instruments import INSTRUMENTS
+
+_TOOLS = {
+    "report": "Write one self-contained HTML file for a run or a folder of runs",
+    "app": "Open the workbench in a browser",
+}
+COMMANDS = {kind.replace("-", " "): tool.summary for kind, tool in INSTRUMENTS.items()} | _TOOLS
+
+
+class Parser(argparse.ArgumentParser):
+    """Errors are one sentence, with the nearest flag for a misspelt one."""
+
+    def __init__(self, command: str) -> None:
+        super().__init__(prog=f"interp {command}", description=COMMANDS[command] + ".", allow_abbrev=False)
+
+    def error(self, message: str) -> NoReturn:
+        unknown = message.removeprefix("unrecognized arguments: ")
+        if unknown != message and unknown.startswith("--"):
+            flag = unknown.split()[0].split("=")[0]
+            raise InterpError(f"There is no flag {flag}. {did_you_mean(flag, self._option_string_actions)}")
+        hint = (
+            " Write --flag=VALUE if the value starts with a dash."
+            if "expected one argument" in message
+            else ""
+        )
+        raise InterpError(f"{message[0].upper()}{message[1:]}.{hint} See `{self.prog} --help`.")
+
+
+def _overview(prefix: str = "") -> str:
+    rows = [f"  {name:<16}{summary}" for name, summary in COMMANDS.items() if name.startswith(prefix)]
+    head = "usage: interp COMMAND [flags]\n\nA mechanistic interpretability workbench.\n\ncommands:"
+    return "\n".join([head, *rows, "", "`interp COMMAND --help` lists a command's flags."])
+
+
+def _dispatch(words: list[str]) -> None:
+    for size in (2, 1):
+        if len(words) >= size and (command := " ".join(words[:size])) in COMMANDS:
+            module = f"interp.cli.{command if command in _TOOLS else 'instrument'}"
+            resolve_name(f"{module}:main")(command, words[size:])
+            return
+    group = f"{words[0]} " if words and any(name.startswith(f"{words[0]} ") for name in COMMANDS) else ""
+    rest = words[bool(group) :]
+    if rest[:1] == ["--version"]:
+        from importlib.metadata import version
+
+        print(f"interp {version('interp')}")
+    elif not rest or rest[0] in ("-h", "--help"):
+        print(_overview(group))
+    else:
+        raise InterpError(
+            f"There is no command {group + rest[0]!r}. {did_you_mean(group + rest[0], COMMANDS)}"
+        )
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    if not sys.stderr.isatty():  # transformers' bars would fill a log with carriage returns
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    try:
+        _dispatch(list(sys.argv[1:] if argv is None else argv))
+    except InterpError as error:
+        print(f"interp: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print(
+            "\ninterp: stopped. A run with a folder keeps its finished units; the same command resumes it.",
+            file=sys.stderr,
+        )
+        return 130
+    except BrokenPipeError:  # the reader, such as head, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    return 0

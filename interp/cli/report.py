@@ -1,0 +1,14 @@
+"""`interp report`."""
+
+from interp.cli.main import Parser
+
+
+def main(command: str, words: list[str]) -> None:
+    parser = Parser(command)
+    parser.add_argument("run", metavar="RUN", help="A run's folder, or a folder of runs.")
+    parser.add_argument("--out", metavar="FILE", help="Where to write. Default: report.html in RUN.")
+    arguments = parser.parse_args(words)
+
+    from interp.workbench.report import write_report
+
+    print(write_report(arguments.run, arguments.out))

@@ -1,0 +1,83 @@
+"""The Python and shell lines that repeat a run."""
+
+import re
+import shlex
+from typing import Any
+
+from interp.runs.fields import as_text, options
+from interp.runs.record import Record
+from interp.workbench.instruments import instrument
+
+
+def changed_settings(record: Record) -> dict[str, Any]:
+    """The settings that differ from those of the run's preset."""
+    settings = instrument(record.kind).settings
+    preset = settings.presets.get(record.settings.get("preset", ""), {})
+    defaults = {option.name: preset.get(option.name, option.default) for option in options(settings)}
+    return {
+        name: record.settings[name]
+        for name in defaults
+        if record.settings.get(name, defaults[name]) != defaults[name]
+    }
+
+
+def _model_options(record: Record) -> dict[str, Any]:
+    model = record.model
+    found = {"revision": record.revision, "dtype": record.placement.get("dtype"), "yarn": model.get("yarn")}
+    if record.placement.get("dtype") != record.placement.get("compute_dtype"):
+        found["compute_dtype"] = record.placement.get("compute_dtype")
+    return {name: value for name, value in found.items() if value}
+
+
+def _is_plain_ablation(edit: dict[str, Any]) -> bool:
+    return edit["kind"] == "ablation" and not edit["positions"] and not edit["reference"]
+
+
+def _caveat(record: Record) -> list[str]:
+    lines = [
+        f"# {name} was a Python object; pass it again."
+        for name, v in record.settings.items()
+        if re.fullmatch(r"<\w+>", str(v))
+    ]
+    if not all(map(_is_plain_ablation, record.edits)):
+        lines.append("# This run had further edits, which run.json lists.")
+    return lines
+
+
+def python_lines(record: Record) -> str:
+    tool = instrument(record.kind)
+    lines, arguments = (
+        [*_caveat(record), "import interp", ""],
+        [f"{k}={v!r}" for k, v in changed_settings(record).items()],
+    )
+    if tool.needs_model:
+        given = "".join(f", {name}={value!r}" for name, value in _model_options(record).items())
+        lines.append(f"model = interp.load({record.model['id']!r}{given})")
+        arguments.insert(0, "model")
+    call = f"result = interp.{tool.function}({', '.join(arguments)})"
+    if edits := [
+        f"interp.ablation({e['heads']!r}, mode={e['mode']!r})" for e in record.edits if _is_plain_ablation(e)
+    ]:
+        call = f"with model.edited({', '.join(edits)}):\n    {call}"
+    return "\n".join([*lines, call, "result.plot()"])
+
+
+def shell_line(record: Record) -> str:
+    tool = instrument(record.kind)
+    values = {"model": record.model["id"], **_model_options(record)} if tool.needs_model else {}
+    for edit in filter(_is_plain_ablation, record.edits[:1]):
+        values |= {"ablate": edit["heads"], "ablate_mode": edit["mode"]}
+    words = ["interp", *tool.kind.split("-")]
+    for name, value in (values | changed_settings(record)).items():
+        flag = name.replace("_", "-")
+        if name == tool.positional:
+            words.append(shlex.quote(as_text(value)))
+        elif isinstance(value, bool):
+            words.append(f"--{flag}" if value else f"--no-{flag}")
+        else:
+            text = as_text(value)
+            words.append(f"--{flag}{'=' if text.startswith('-') else ' '}{shlex.quote(text)}")
+    several = ["# The shell takes one ablation; use Python for all of this run's edits."] * (
+        len(record.edits) > 1
+    )
+    return "\n".join([*_caveat(record), *several, " ".join(words)])
