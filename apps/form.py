@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 import streamlit as st
-
 from interp.apps import state
 from interp.apps.topics import Topic
 from interp.apps.widgets import plain
+
 from interp.runs.fields import Option, as_text, options
 from interp.workbench.catalogue import Entry
 from interp.workbench.instruments import instrument
@@ -25,12 +25,14 @@ def _label(option: Option) -> str:
 def _run_picker(option: Option, entries: list[Entry], key: str) -> str | None:
     kind, model = _RUNS[option.name], state.model_settings().model
     records = [
-        (entry, entry.record) for entry in reversed(entries) if entry.record and entry.record.kind == kind
+        (entry, entry.record)
+        for entry in reversed(entries)
+        if entry.record and entry.record.kind.removesuffix("-import") == kind
     ]
     names = {
         str(entry.path): entry.name
         for entry, record in records
-        if record.tables and model in (None, record.model.get("id"))
+        if record.tables and model in (None, record.model.get("id", model))
     }
     if kind == "heads" and (selected := ",".join(state.selected_heads())):
         names[selected] = f"the selected heads: {selected}"
@@ -48,6 +50,10 @@ def _run_picker(option: Option, entries: list[Entry], key: str) -> str | None:
 def _widget(option: Option, start: Any, entries: list[Entry], key: str) -> Any:
     """The option's value, or None where the user left it empty."""
     label, common = _label(option), {"help": plain(option.help), "key": key}
+    if option.name == "runs":
+        names = {str(e.path): e.name for e in reversed(entries) if e.record and e.record.kind != "compare"}
+        start = [path for path in start or list(names)[:2] if path in names]
+        return st.multiselect(label, list(names), start, names.__getitem__, **common)
     if option.name in _RUNS:
         return _run_picker(option, entries, key)
     if option.is_switch:
@@ -98,7 +104,7 @@ def settings_form(topic: Topic, entries: list[Entry]) -> dict[str, Any] | None:
             uploads = {
                 name: st.file_uploader(f"Upload {_label(option).lower()}", key=f"upload:{topic.kind}:{name}")
                 for name, option in every.items()
-                if option.is_source
+                if option.is_source and not option.is_list
             }
         if not st.form_submit_button("Run", type="primary"):
             return None

@@ -3,7 +3,6 @@
 from functools import partial
 
 import streamlit as st
-
 from interp.apps import sidebar
 from interp.apps.page import instrument_page
 from interp.apps.topics import TOPICS

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from typing import Any
 
 import streamlit as st
-
 from interp.apps import state
 from interp.apps.form import settings_form
 from interp.apps.topics import Topic
 from interp.apps.views import show_result
 from interp.apps.widgets import errors_shown, plain
+
 from interp.workbench.background import Job, Request
 from interp.workbench.catalogue import Entry, find_runs
 from interp.workbench.instruments import instrument

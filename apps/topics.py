@@ -48,5 +48,19 @@ TOPICS = {
             ("heads", "k", "mode", "detectors"),
             takes="about a minute",
         ),
+        Topic(
+            "heads-import",
+            "Heads",
+            "Import heads",
+            "Browse the heads that the LOCOS or Retrieval Head project released, and ablate them here.",
+            ("file",),
+        ),
+        Topic(
+            "compare",
+            "Runs",
+            "Compare runs",
+            "Do detectors, probe sets or models agree on the heads, and on what ablating them does?",
+            ("runs", "k"),
+        ),
     )
 }

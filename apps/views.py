@@ -4,9 +4,9 @@ from collections.abc import Callable
 from inspect import signature
 
 import streamlit as st
-
 from interp.apps import heads_views
 from interp.apps.widgets import chart, choose, errors_shown, paragraph, table
+
 from interp.runs.result import Result
 from interp.workbench.report import render
 from interp.workbench.reproduce import python_lines, shell_line
@@ -45,6 +45,7 @@ def _head_browser(result: Result) -> None:
 _VIEWS: dict[str, Callable[..., None]] = {
     "attribute": _head_browser,
     "heads": _head_browser,
+    "heads-import": _head_browser,
     "ablate": heads_views.sweep,
 }
 

@@ -10,12 +10,18 @@ if TYPE_CHECKING:
     from interp.errors import InterpError
     from interp.heads.attribute import attribute
     from interp.heads.find import find_heads
+    from interp.heads.imported import import_heads
     from interp.heads.sweep import sweep_ablation
     from interp.model.edits import ablation, hook, patch, steer
     from interp.model.loading import load
+    from interp.workbench.compare import compare
     from interp.workbench.instruments import open_run
+    from interp.workbench.recipe_runs import run_recipe
 
 _HOMES = {
+    "workbench.recipe_runs": ["run_recipe"],
+    "workbench.compare": ["compare"],
+    "heads.imported": ["import_heads"],
     "errors": ["InterpError"],
     "heads.attribute": ["attribute"],
     "heads.find": ["find_heads"],
@@ -28,11 +34,14 @@ __all__ = [
     "InterpError",
     "ablation",
     "attribute",
+    "compare",
     "find_heads",
     "hook",
+    "import_heads",
     "load",
     "open_run",
     "patch",
+    "run_recipe",
     "steer",
     "sweep_ablation",
 ]

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from inspect import Parameter, signature
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
@@ -39,7 +39,9 @@ class Plan:
 class Workers(Protocol):
     """Somewhere other than this process to run units."""
 
-    def start(self, model: "Model", edits: Sequence["Edit"]) -> tuple[Executor, "Placement"]: ...
+    def start(
+        self, model: "Model | None", edits: Sequence["Edit"]
+    ) -> tuple[Executor, "Placement | None"]: ...
 
 
 def _edit_arrays(model: "Model", edits: Sequence[tuple[int, "Edit"]]) -> Output:
@@ -49,8 +51,6 @@ def _edit_arrays(model: "Model", edits: Sequence[tuple[int, "Edit"]]) -> Output:
 
 def with_stored_means(edits: Sequence["Edit"], earlier: Mapping[str, Output]) -> list["Edit"]:
     """`edits` with the means that the run has stored, so that every unit and worker uses the same."""
-    from dataclasses import replace
-
     arrays = earlier.get(EDITS, Output()).arrays
     return [
         replace(edit, means=arrays[key]) if (key := f"edit.{i}.means") in arrays else edit  # type: ignore[call-arg]
@@ -98,10 +98,10 @@ def run_study(
     )
     stages, edits = planned.stages, model.edits if model else ()
     executor: Executor = InProcess(model, edits)
-    if model:
-        placement = model.placement
-        if workers:
-            executor, placement = workers.start(model, edits)
+    placement = model.placement if model else None
+    if workers:
+        executor, placement = workers.start(model, edits)
+    if model and placement:
         record.model, record.placement = asdict(model.info), asdict(placement)
         record.revision = model.spec.revision if model.spec else None
         record.edits = [edit.serialise()[0] for edit in edits]

@@ -23,7 +23,12 @@ def add_flags(
         )
         shared: dict[str, Any] = {"help": text, "default": argparse.SUPPRESS}
         if option.name == positional:
-            group.add_argument(option.name, metavar="FILE", help=text)
+            group.add_argument(
+                option.name,
+                metavar="RUN" if option.is_list else "FILE",
+                nargs="+" if option.is_list else None,
+                help=text,
+            )
         elif option.is_switch:
             group.add_argument(option.flag, action=argparse.BooleanOptionalAction, **shared)
         else:

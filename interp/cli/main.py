@@ -11,6 +11,8 @@ from interp.errors import InterpError, did_you_mean
 from interp.workbench.instruments import INSTRUMENTS
 
 _TOOLS = {
+    "heads export": "Write a heads run as the JSON of the LOCOS or Retrieval Head project",
+    "run": "Run a recipe: chained steps over a grid, here or on a cluster",
     "report": "Write one self-contained HTML file for a run or a folder of runs",
     "app": "Open the workbench in a browser",
 }
@@ -45,7 +47,7 @@ def _overview(prefix: str = "") -> str:
 def _dispatch(words: list[str]) -> None:
     for size in (2, 1):
         if len(words) >= size and (command := " ".join(words[:size])) in COMMANDS:
-            module = f"interp.cli.{command if command in _TOOLS else 'instrument'}"
+            module = f"interp.cli.{command.replace(' ', '_') if command in _TOOLS else 'instrument'}"
             resolve_name(f"{module}:main")(command, words[size:])
             return
     group = f"{words[0]} " if words and any(name.startswith(f"{words[0]} ") for name in COMMANDS) else ""

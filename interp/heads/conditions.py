@@ -1,5 +1,6 @@
 """Which heads each condition of a sweep ablates."""
 
+import os
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -9,12 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from interp.errors import InterpError
-from interp.heads.find_result import RetrievalHeads
-from interp.heads.settings import AblationSettings
+from interp.errors import InterpError, did_you_mean
+from interp.heads.find_result import DETECTORS, RetrievalHeads
+from interp.heads.imported import ImportedHeads, import_heads
+from interp.heads.interchange import is_heads_json, read_head_list
+from interp.heads.reading import ranked
+from interp.heads.settings import AblationSettings, HeadsSettings, ImportSettings
 from interp.model.headset import Head, HeadSet
 from interp.model.spec import ModelInfo
 from interp.runs.folder import RunFolder
+from interp.runs.settings import Pending
 
 QUICK_K = (1, 5, 10, 20)
 
@@ -39,17 +44,57 @@ class Condition:
     heads: tuple[Head, ...] = ()
 
 
+def open_heads(path: str) -> RetrievalHeads:
+    """A heads run, or a heads JSON."""
+    if Path(path).expanduser().is_file():
+        return import_heads(Path(path).expanduser())
+    folder = RunFolder(path)
+    return (ImportedHeads if folder.record().kind == ImportedHeads.kind else RetrievalHeads).open(folder)
+
+
+def _stand_in(source: Pending, detectors: list[str], info: ModelInfo) -> Rankings:
+    """For a dry run: arbitrary rankings under the names that an earlier step will give its own."""
+    if not isinstance(source.settings, HeadsSettings | ImportSettings):
+        raise InterpError(f"The step in {source} finds no heads. Refer to a heads step.")
+    known = (
+        [*list(DETECTORS)[:7], *source.settings.extra] if isinstance(source.settings, HeadsSettings) else []
+    )
+    if unknown := [name for name in detectors if known and name not in (*known, "all")]:
+        raise InterpError(f"The heads step has no detector {unknown[0]!r}. {did_you_mean(unknown[0], known)}")
+    names = (known if detectors == ["all"] else detectors) or ["locos"]
+    heads = dict.fromkeys(names, ranked(np.zeros((info.n_layers, info.n_heads)), info))
+    return Rankings(heads, heads)
+
+
+def _check_import(heads: ImportedHeads, info: ModelInfo) -> None:
+    """A file has no commit, so go by the hub id that it names and by its shape."""
+    named, scores = str(heads.record.facts["meta"].get("model", "")), heads.scores()
+    other_name = named.count("/") == info.id.count("/") == 1 and named.lower() != info.id.lower()
+    other_shape = (
+        np.isfinite(scores).all() and scores.size > 1 and scores.shape != (info.n_layers, info.n_heads)
+    )
+    if other_name or other_shape:
+        raise InterpError(
+            f"These heads are of {named or 'a model'} with {len(scores)} layers of {scores.shape[1]} heads, not of "
+            f"{info.id}. Load that model, or list the heads by number."
+        )
+
+
 def read_rankings(source: Any, detectors: list[str], info: ModelInfo) -> Rankings:
-    """From a result, a run's folder or a list of heads."""
-    if isinstance(source, str) and Path(source).expanduser().is_dir():
-        source = RetrievalHeads.open(RunFolder(source))
+    """From a result, a run's folder, a heads JSON, a table of heads or a list of them."""
+    if isinstance(source, Pending) and not source.is_done:
+        return _stand_in(source, detectors, info)
+    if isinstance(source, str) and os.path.exists(path := Path(source).expanduser()):  # noqa: PTH110 (a long list is no path)
+        source = open_heads(source) if path.is_dir() or is_heads_json(path) else read_head_list(path)
+    if isinstance(source, ImportedHeads):
+        _check_import(source, info)
     if isinstance(source, RetrievalHeads):
         names = source.detectors if detectors == ["all"] else detectors or source.detectors[:1]
-        count, trials = len(source.table), source.tables["trials"]
+        count, trials = len(source.table), source.tables.get("trials")
         rankings = Rankings(
             {name: source.top(count, detector=name) for name in names},
             {name: source.bottom(count, detector=name) for name in names},
-            frozenset(trials.needle) | frozenset(trials.group),
+            frozenset() if trials is None else frozenset(trials.needle) | frozenset(trials.group),
         )
     elif isinstance(source, str) and not source.strip()[:1].isdigit() and not source.upper().startswith("L"):
         raise InterpError(

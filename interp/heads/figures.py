@@ -3,8 +3,9 @@
 import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
+from plotly.subplots import make_subplots
 
-from interp.analysis.figures import finish, heatmap
+from interp.analysis.figures import BLUE, GREY, ORANGE, finish, heatmap
 
 
 def guessing_level(trials: pd.DataFrame) -> float:
@@ -45,3 +46,44 @@ def grid_map(trials: pd.DataFrame, column: str, title: str, caption: str) -> go.
     figure.update_xaxes(type="category", showgrid=False)
     figure.update_yaxes(type="category", autorange="reversed", showgrid=False)
     return finish(figure, title, caption, "haystack length (tokens)", "needle depth (%)", 380)
+
+
+def estimate_against_scan(estimate: np.ndarray, measured: np.ndarray, caption: str) -> go.Figure:
+    """A point for each head. On the diagonal, one backward pass predicts the ablation."""
+    x, y = measured.ravel(), estimate.ravel()
+    names = [f"{layer}.{head}" for layer, head in np.ndindex(measured.shape)]
+    ends = [min(x.min(), y.min()), max(x.max(), y.max())]
+    figure = go.Figure(
+        go.Scatter(x=ends, y=ends, mode="lines", line={"color": GREY, "width": 1}, hoverinfo="skip")
+    )
+    figure.add_scatter(
+        x=x, y=y, text=names, mode="markers", marker_color=ORANGE, hovertemplate="head %{text}<extra></extra>"
+    )
+    figure.update_layout(showlegend=False)
+    r = f" (Pearson r = {np.corrcoef(x, y)[0, 1]:.2f})" if x.std() and y.std() else ""
+    unit = "gold log-probability lost (nats)"
+    return finish(
+        figure,
+        f"Gradient estimate against single-head ablation{r}",
+        caption,
+        f"measured: {unit}",
+        "estimated (nats)",
+    )
+
+
+def ov_spectrum(head: object, singular: np.ndarray, eigen: np.ndarray, caption: str) -> go.Figure:
+    """A head that copies tokens has eigenvalues to the right of zero."""
+    figure = make_subplots(1, 2, horizontal_spacing=0.14)
+    figure.add_bar(y=singular, marker_color=BLUE, name="singular value", row=1, col=1)
+    figure.add_scatter(
+        x=eigen[:, 0], y=eigen[:, 1], mode="markers", marker_color=ORANGE, name="eigenvalue", row=1, col=2
+    )
+    figure.update_layout(
+        showlegend=False,
+        xaxis_title="index",
+        yaxis_title="singular value of W_OV",
+        xaxis2={"title": "eigenvalue of W_E W_OV W_U, real", "rangemode": "tozero"},
+        yaxis2_title="imaginary",
+    )
+    score = eigen[:, 0].sum() / max(np.hypot(*eigen.T).sum(), 1e-30)
+    return finish(figure, f"OV spectrum of head {head}: copying score {score:.2f}", caption, height=340)

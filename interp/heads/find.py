@@ -12,7 +12,7 @@ from torch import Tensor
 
 from interp.analysis.study import Folder, Plan, require_model, run_study, takes
 from interp.errors import InterpError
-from interp.heads import detectors
+from interp.heads import circuits, detectors, scans
 from interp.heads.answering import Answer, answer, room
 from interp.heads.contributions import (
     Contributions,
@@ -22,6 +22,7 @@ from interp.heads.contributions import (
     unembedding_rows,
 )
 from interp.heads.find_result import RetrievalHeads
+from interp.heads.means import means_stage, stored_means
 from interp.heads.scoring import answer_steps, correct, rouge_1_recall
 from interp.heads.settings import HeadsSettings
 from interp.heads.tasks import load_task
@@ -189,6 +190,30 @@ def passing_trials(trials: Sequence[Trial], table: pd.DataFrame, count: int) -> 
     return [by_id[name] for name in passed.trial[turn.sort_values(kind="stable").index[:count]]]
 
 
+def _extra_stages(model: Model, trials: Sequence[Trial], settings: HeadsSettings) -> list[Stage]:
+    """A stage for each detector that needs passes of its own."""
+    info, extra = model.info, list(dict.fromkeys(settings.extra))
+    uses_means = {"scan", "gradient"} & set(extra) and settings.scan_mode.endswith("mean")
+    stages = [means_stage({"": None})] if uses_means else []
+
+    def units(name: str, earlier: Mapping[str, Output]) -> list[Unit]:
+        # A head's pass starts at its own block, so it costs half a pass on average.
+        passes = 3 if name == "gradient" else info.n_layers * info.n_heads // 2
+        sizes = [len(encode(model, trial, settings.chat).ids) for trial in trials]
+        work = partial(scans.scan_trials, name, settings, stored_means(earlier))
+        return [Unit(work, [trial], passes * size, size) for trial, size in zip(trials, sizes, strict=True)]
+
+    for name in extra:
+        if name == "copying":
+            stages.append(Stage(name, [Unit(circuits.spectra, range(info.n_layers))]))
+        else:
+            stages.append(Stage(name, partial(units, name), estimate=units(name, {})))
+    if "cri" in extra:
+        for trial in trials:  # refuse now what cannot be corrupted
+            scans.corrupted(model, encode(model, trial, settings.chat), settings.corruption)
+    return stages
+
+
 def plan(model: Model, settings: HeadsSettings) -> Plan:
     task = load_task(settings.trials, "detect", settings, model.tokenizer)
     trials, settings = task.trials, settings.without_sources()
@@ -206,6 +231,7 @@ def plan(model: Model, settings: HeadsSettings) -> Plan:
         return [Unit(partial(_example, settings, number), [trial]) for number, trial in enumerate(chosen)]
 
     stages = [Stage("detect", units), Stage("examples", examples)]
+    stages += _extra_stages(model, trials[: settings.scan_trials], settings)
     digest = trials_digest(trials)
     return Plan(stages, {"trials": digest, "haystack": digest}, {"task": task.name}, task.notes)
 

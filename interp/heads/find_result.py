@@ -1,6 +1,8 @@
 """The result of `find_heads`."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,8 +11,9 @@ import plotly.graph_objects as go
 
 from interp.analysis.figures import ORANGE, finish, head_map
 from interp.errors import InterpError, did_you_mean
-from interp.heads.figures import grid_map, guessing_level, has_grid
+from interp.heads.figures import estimate_against_scan, grid_map, guessing_level, has_grid, ov_spectrum
 from interp.heads.gates import gated
+from interp.heads.interchange import METHODS, write_heads_json
 from interp.heads.reading import HeadReading, first_heads, model_info, one_head, ranked
 from interp.model.headset import HeadSet
 from interp.runs.output import Output
@@ -95,7 +98,13 @@ class RetrievalHeads(Result):
             trials, {name: a[order] for name, a in detect.arrays.items()}, record.settings["pooled"]
         )
 
-        arrays, counts = dict(examples.arrays), {}
+        for name in ("cri", "scan", "gradient"):
+            if (scanned := outputs.get(name, Output())).arrays:
+                by_trial[name] = np.full_like(by_trial["locos"], np.nan)
+                rows = pd.Index(trials.trial).get_indexer(scanned.tables["trials"].trial)
+                by_trial[name][rows[rows >= 0]] = scanned.arrays["scores"][rows >= 0]
+
+        arrays, counts = examples.arrays | outputs.get("means", Output()).arrays, {}
         for detector, values in by_trial.items():
             if count := int(np.isfinite(values).any((1, 2)).sum()):
                 estimate = mean_interval(values, trials.group)
@@ -105,6 +114,10 @@ class RetrievalHeads(Result):
                 arrays[f"trial.{detector}"], counts[detector] = values, count
             else:
                 record.notes.append(f"No trial passed the gate of {detector}, so it has no score.")
+        if circuits := outputs.get("copying", Output()).arrays:  # from the weights, so without an interval
+            arrays |= {f"ov.{name}": circuits[name] for name in ("singular_values", "eigenvalues")}
+            arrays |= {f"{end}.copying": np.full_like(circuits["copying"], np.nan) for end in ("low", "high")}
+            arrays["score.copying"], counts["copying"] = circuits["copying"], 0
 
         tables = (
             score_tables(arrays, counts) | {"trials": trials, "kinds": _by_kind(trials)} | examples.tables
@@ -169,11 +182,48 @@ class RetrievalHeads(Result):
 
     def figures(self) -> dict[str, Callable[..., go.Figure]]:
         figures: dict[str, Callable[..., go.Figure]] = {"map": self._map, "ranking": self._ranking}
-        if has_grid(trials := self.tables["trials"]):
-            figures["grid"] = lambda: grid_map(
-                trials, "correct", "Accuracy by length and depth", self.caption
+        if "trials" in self.tables and has_grid(self.tables["trials"]):
+            figures["grid"] = partial(
+                grid_map, self.tables["trials"], "correct", "Accuracy by length and depth", self.caption
             )
+        if {"scan", "gradient"} <= set(self.detectors):
+            figures["gradient"] = lambda: estimate_against_scan(
+                self.scores("gradient"), self.scores("scan"), self.caption
+            )
+        if "copying" in self.detectors:
+            figures["spectrum"] = self._spectrum
         return figures
+
+    def options(self) -> dict[str, Sequence[Any]]:
+        return {"detector": self.detectors, "head": self.table["head"].tolist()}
+
+    def _spectrum(self, head: Any = None) -> go.Figure:
+        head = one_head(head or self.top(1)[0], self.record)
+        singular, eigen = (self.arrays[f"ov.{name}"][head] for name in ("singular_values", "eigenvalues"))
+        return ov_spectrum(head, singular, eigen, self.caption)
+
+    def export(
+        self, path: str | Path, *, detector: str | None = None, flat: bool = False, overwrite: bool = False
+    ) -> Path:
+        """Write the heads JSON of the LOCOS project, or with `flat`, of the Retrieval Head project."""
+        if Path(path).exists() and not overwrite:
+            raise InterpError(f"{path} exists. Choose another file, or overwrite it on purpose.")
+        scores, detector = self.scores(detector), detector or self.detectors[0]
+        values = self.arrays.get(f"trial.{detector}", scores[None])
+        counted = np.isfinite(values).any((1, 2))
+        has_ids = "trials" in self.tables and f"trial.{detector}" in self.arrays
+        ids = self.tables["trials"].trial[counted].tolist() if has_ids else []
+        meta = self.record.facts.get("meta") or {
+            "method": METHODS.get(detector, detector),
+            "model": self.record.model.get("id"),
+            "dataset": self.record.facts.get("task"),
+            "num_trials_passed": int(counted.sum()),
+            "num_trials_total": len(values),
+            "rouge_threshold": 0.5,
+            "seed": self.record.settings["seed"],
+            "timestamp": self.record.created,
+        }
+        return write_heads_json(path, values[counted], ids, meta, flat)
 
     def _map(self, detector: str | None = None, marked: Any = ()) -> go.Figure:
         name, unit = label(detector or self.detectors[0])

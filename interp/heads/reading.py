@@ -14,13 +14,15 @@ from interp.model.spec import ModelInfo
 from interp.runs.record import Record
 
 
-def model_info(record: Record) -> ModelInfo:
-    return ModelInfo(**record.model)
+def model_info(record: Record) -> ModelInfo | None:
+    """None for heads that were read from another project's file."""
+    return ModelInfo(**record.model) if record.model else None
 
 
 def one_head(head: Any, record: Record) -> Head:
     heads = HeadSet.of([head])
-    heads.check(model_info(record))
+    if info := model_info(record):
+        heads.check(info)
     return heads[0]
 
 

@@ -63,6 +63,8 @@ def correct(trial: Trial, output: str) -> bool:
     golds, output = (trial.answer, *trial.aliases), scored_text(trial, output)
     if trial.scoring == "contains":
         return any(gold in output for gold in golds)
+    if trial.scoring == "recall":
+        return rouge_1_recall(trial.answer, output) > 0.5
     if trial.scoring == "exact":
         return output.strip().lower() in [gold.strip().lower() for gold in golds]
     if trial.scoring == "tagged":

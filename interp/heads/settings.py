@@ -8,7 +8,7 @@ from typing import Annotated, Any, ClassVar, Literal
 import numpy as np
 from pydantic import Field
 
-from interp.runs.settings import Count, Function, Settings, Several, Source
+from interp.runs.settings import Count, Function, Settings, Several, Source, Sources
 
 Mode = Literal["query-mean", "query-zero", "output-mean", "output-zero"]
 Selection = Literal["top", "bottom", "random", "layer-matched"]
@@ -106,6 +106,7 @@ class AblationSettings(TrialSettings):
             "lead_in": False,
             "k": [1, 5, 10, 20, 50, 100],
             "random_seeds": 3,
+            "means_from": "trials",
         }
     }
 
@@ -121,9 +122,16 @@ class AblationSettings(TrialSettings):
     """Which heads: top, bottom, random, and layer-matched (random ones from the top heads' layers)."""
     random_seeds: Count = 1
     """How many random draws to average."""
-    tasks: Several[str] = []
+    tasks: Sources = []
     """Further tasks, such as control, parametric, musique, babilong:FILE or a file of trials."""
     reference: Source = None
     """Texts for the means. Default: the trials' calibrate split, else the bundled calibration set."""
+    means_from: Literal["reference", "trials"] = "reference"
+    """`trials` is the paper's way, which is not held out: each task's means come from 50 of its own prompts."""
     metric: Function = None
     """Your own score, called as metric(output, trial). It is reported as `metric`."""
+
+
+class ImportSettings(Settings):
+    file: Source
+    """A heads JSON of the LOCOS or the Retrieval Head project."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,13 @@ from interp.analysis.study import Folder, Plan, require_model, run_study, takes
 from interp.errors import InterpError
 from interp.heads.answering import answer, gold_and_rival, room
 from interp.heads.conditions import Condition, conditions, read_rankings
+from interp.heads.means import means_stage, stored_means
 from interp.heads.scoring import correct, rouge_l, scored_text
 from interp.heads.settings import AblationSettings
 from interp.heads.sweep_result import AblationSweep
-from interp.heads.tasks import Task, load_task, texts_of
+from interp.heads.tasks import Task, load_task
 from interp.heads.trials import Encoded, Trial, describe, encode, groups_sharing_prefixes, trials_digest
-from interp.inputs import digest
+from interp.inputs import digest, iter_texts
 from interp.model.batch import Batch, Row
 from interp.model.core import Model
 from interp.model.edits import Edit, ablation
@@ -94,8 +96,26 @@ def _sweep(
     return Output({"trials": pd.DataFrame(rows)})
 
 
-def _means(reference: Sequence[str] | None, model: Model, _: Sequence[Any]) -> Output:
-    return Output(arrays={f"means.{kind}": values for kind, values in model.means(reference).items()})
+def _references(
+    model: Model, tasks: Sequence[Task], settings: AblationSettings
+) -> dict[str, list[str] | None]:
+    """The texts for the means, by the suffix of their arrays' names. None is the bundled calibration set."""
+    if settings.means_from == "reference":
+        return {
+            "": (tasks[0].calibration or None)
+            if settings.reference is None
+            else list(iter_texts(settings.reference))
+        }
+    found: dict[str, list[str] | None] = {}
+    for number, task in enumerate(tasks):
+        shuffled = (task.trials[i].prompt for i in np.random.default_rng(42).permutation(len(task.trials)))
+        short = list(islice((text for text in shuffled if len(model.tokenizer.encode(text)) <= 5000), 50))
+        if not short:
+            raise InterpError(
+                f"{task.name} has no prompt of 5,000 tokens or fewer for the means. Use means_from=reference."
+            )
+        found[f".{number}"] = short
+    return found
 
 
 def _tasks(model: Model, settings: AblationSettings) -> list[Task]:
@@ -114,15 +134,20 @@ def _overlap(task: Task, needles: frozenset[str]) -> int:
     )
 
 
+def _code_digest(function: Any) -> str:
+    """So that a run is not resumed with another function of the same name."""
+    code = getattr(function, "__code__", None)
+    constants = [repr(c) for c in code.co_consts if isinstance(c, str | int | float)] if code else []
+    return digest([code.co_code.hex(), code.co_names, constants] if code else type(function).__name__)
+
+
 def plan(model: Model, settings: AblationSettings) -> Plan:
     if settings.metric is not None and not callable(settings.metric):
         raise InterpError("metric must be a Python function, called as metric(output, trial).")
     rankings = read_rankings(settings.heads, settings.detectors, model.info)
     listed = conditions(rankings, settings, model.info)
     tasks = _tasks(model, settings)
-    reference = tasks[0].calibration or None
-    if settings.reference is not None:
-        reference = texts_of(settings.reference, "reference")
+    references = _references(model, tasks, settings)
     notes = [note for task in tasks for note in task.notes]
     if "bottom" in settings.selections and not rankings.bottom:
         notes.append("A list of heads has no scores, so there are no bottom heads to ablate.")
@@ -137,32 +162,35 @@ def plan(model: Model, settings: AblationSettings) -> Plan:
     # Conditions that start at nearby blocks go together, so that their intact pass can stop early.
     order = sorted(range(len(listed)), key=lambda i: -min(listed[i].heads, default=(model.info.n_layers,))[0])
     work = []
-    for task in tasks:
+    for number, task in enumerate(tasks):
+        suffix = "" if "" in references else f".{number}"
         for group, sizes in groups_sharing_prefixes(model, task.trials, settings.chat, rows=24):
             size = max(8, _UNIT_TOKENS // sum(sizes))
             for start in range(0, len(order), size):
-                work.append((task.name, {i: listed[i] for i in order[start : start + size]}, group, sizes))
+                work.append(
+                    (task.name, suffix, {i: listed[i] for i in order[start : start + size]}, group, sizes)
+                )
 
     def units(earlier: Mapping[str, Output]) -> list[Unit]:
-        means = earlier.get("means", Output()).arrays
         return [
             Unit(
-                partial(_sweep, settings.without_sources(), name, chosen, means),
+                partial(_sweep, settings.without_sources(), name, chosen, stored_means(earlier, suffix)),
                 group,
                 sum(sizes) * len(chosen),
                 max(sizes),
             )
-            for name, chosen, group, sizes in work
+            for name, suffix, chosen, group, sizes in work
         ]
 
     stages = [Stage("ablate", units, estimate=units({}))]
     if any(mode.endswith("mean") for mode in settings.mode):
-        stages.insert(0, Stage("means", [Unit(partial(_means, reference), ["the reference texts"])]))
+        stages.insert(0, means_stage(references))
     described = [vars(c) | {"heads": ",".join(map(str, c.heads))} for c in listed]
     trials = digest([trials_digest(task.trials) for task in tasks])
     inputs = {
         "heads": digest(described),
-        "reference": digest(reference),
+        "reference": digest(references),
+        "metric": _code_digest(settings.metric),
         "trials": trials,
         "haystack": trials,
         "tasks": trials,

@@ -1,23 +1,30 @@
 """From the `trials` setting to trials."""
 
-from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from interp.errors import InterpError
-from interp.heads import bundled
+from interp.errors import InterpError, did_you_mean
+from interp.heads import benchmarks, bundled
 from interp.heads.haystack import Needle, build_grid
 from interp.heads.settings import TrialSettings
 from interp.heads.trials import Split, Trial, read_trials
-from interp.inputs import read_texts
+from interp.inputs import long_texts
 from interp.model.tokens import Tokenizer
 
 _SAMPLE = {"detect": 54, "evaluate": 24}
 _MAX_NEW_TOKENS = {"detect": 50, "evaluate": 100}
 _AFTER_LEAD_IN = 12
+_CHARACTERS_PER_TOKEN = 8
+"""More than any tokenizer packs into a token of prose."""
+_ROW_TASKS = {
+    "babilong": benchmarks.babilong,
+    "musique": benchmarks.musique,
+    "parametric": benchmarks.parametric,
+    "control": benchmarks.control,
+}
 
 
 @dataclass
@@ -29,16 +36,6 @@ class Task:
     notes: list[str] = field(default_factory=list)
     parametric: bool = False
     """Whether it tests what the model knows, not what it reads."""
-
-
-def texts_of(source: Any, setting: str) -> list[str]:
-    """The texts of a file or folder, or texts given as they are."""
-    if isinstance(source, str):
-        return read_texts(source)
-    texts = list(source) if isinstance(source, Collection) and not hasattr(source, "keys") else []
-    if not texts or not all(isinstance(text, str) and text.strip() for text in texts):
-        raise InterpError(f"{setting} must be a file, a folder or a list of texts, none of them blank.")
-    return texts
 
 
 def _of_kinds(items: list[Any], kinds: list[str], wanted: list[str]) -> list[Any]:
@@ -73,16 +70,42 @@ def _row_task(name: str, rows: list[Trial], split: Split, settings: TrialSetting
     return task
 
 
-def load_task(source: Any, split: Split, settings: TrialSettings, tokenizer: Tokenizer) -> Task:
-    """The trials of `source` in `split`, with the settings' lead-in, thinking and answer length applied."""
-    if source is None:
-        books = bundled.books() if settings.haystack is None else texts_of(settings.haystack, "haystack")
-        task = _grid_task("needles", bundled.needles(split, settings.seed), books, split, settings, tokenizer)
-    else:
-        task = _row_task(
+def _read(source: Any, split: Split, settings: TrialSettings, tokenizer: Tokenizer) -> Task:
+    name, _, where = (
+        source.partition(":") if isinstance(source, str) and not Path(source).exists() else ("", "", "")
+    )
+    if name in _ROW_TASKS:
+        task = _row_task(name, _ROW_TASKS[name](where), split, settings)
+        task.parametric = name in ("parametric", "control")
+        return task
+    if source is not None and name not in ("nolima", "niah"):
+        if name.isalpha() and not where:
+            known = ["nolima", "niah", *_ROW_TASKS]
+            raise InterpError(f"{source!r} is neither a file nor a task. {did_you_mean(name, known)}")
+        return _row_task(
             Path(source).stem if isinstance(source, str) else "trials", read_trials(source), split, settings
         )
 
+    characters = _CHARACTERS_PER_TOKEN * max(settings.lengths)
+    if name == "nolima":
+        needles, books = benchmarks.nolima(where, want_books=settings.haystack is None)
+        settings = settings.model_copy(update={"kinds": settings.kinds or ["onehop"]})
+    elif name == "niah":
+        needles, books = benchmarks.niah(where, characters)
+    else:
+        needles, books = bundled.needles(split, settings.seed), bundled.books()
+    if settings.haystack is not None:
+        books = long_texts(settings.haystack, characters, count=16)
+    if not books:
+        raise InterpError(
+            f"The haystack files of {name} are not beside its needles. Add them, or give a haystack."
+        )
+    return _grid_task(name or "needles", needles, books, split, settings, tokenizer)
+
+
+def load_task(source: Any, split: Split, settings: TrialSettings, tokenizer: Tokenizer) -> Task:
+    """The trials of `source` in `split`, with the settings' lead-in, thinking and answer length applied."""
+    task = _read(source, split, settings, tokenizer)
     can_think = tokenizer.use_chat(settings.chat) and tokenizer.special("</think>") is not None
 
     def finish(number: int, trial: Trial) -> Trial:

@@ -47,7 +47,7 @@ class Trial:
     aliases: tuple[str, ...] = ()
     history: tuple[tuple[str, str], ...] = ()
     """(role, text) turns before the prompt."""
-    scoring: Literal["mention", "contains", "tagged", "exact"] = "mention"
+    scoring: Literal["mention", "contains", "recall", "tagged", "exact"] = "mention"
     thinking: bool = False
     max_new_tokens: int | None = None
     glued: bool = False

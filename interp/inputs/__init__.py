@@ -1,5 +1,6 @@
 """The one place that reads users' files: a file gives the right values or an `InterpError`."""
 
+from interp.inputs.corpora import iter_texts, long_texts, open_dataset
 from interp.inputs.digests import digest, file_digest
 from interp.inputs.export import to_csv
 from interp.inputs.jsontext import read_json
@@ -12,6 +13,9 @@ __all__ = [
     "Row",
     "digest",
     "file_digest",
+    "iter_texts",
+    "long_texts",
+    "open_dataset",
     "read_json",
     "read_rows",
     "read_text",

@@ -17,11 +17,10 @@ from torch import Tensor
 
 from interp.errors import InterpError
 from interp.model import attention
-from interp.model.adapters import Adapter
 from interp.model.cache import Cache
 from interp.model.edits import AttentionBias, Edit
 from interp.model.hooks import Hooks
-from interp.model.layout import Layout, Reach, bind, differing
+from interp.model.layout import Layout, bind, differing
 from interp.model.sites import Site
 
 if TYPE_CHECKING:
@@ -195,19 +194,7 @@ class Batch:
         (start, saved, packed), self._origin = self._origin or (0, None, []), None
         if any(site.layer < start and site != (start - 1, "resid_post") for site in observed):
             start, saved = 0, None  # a skipped block has no activations to report
-        reaches = layout.reaches(device)
-        edits: dict[Site, list[Reach]] = {}
-        for reach in reaches:
-            for site in reach.edit.sites:
-                if site.layer >= start:
-                    edits.setdefault(site, []).append(reach)
         cached_attention = self.cache.attention(layout, self._bias)
-
-        def visit(site: Site, x: Tensor) -> Tensor:
-            for reach in edits.get(site, ()):
-                x = _apply(reach, site, x)
-            observe(site, x)
-            return x
 
         def attend(layer: int, q: Tensor, k: Tensor, v: Tensor, form: attention.Form) -> Tensor:
             z = cached_attention(layer, q, k, v, form)
@@ -217,10 +204,7 @@ class Batch:
             return z
 
         with Hooks(anatomy, self.model.info) as hooks:
-            for reach in reaches:
-                if isinstance(reach.edit, Adapter):
-                    hooks.add_updates(self.model.lora(reach.edit), reach.tokens)
-            hooks.tap(observed | set(edits), visit)
+            hooks.edit(layout.reaches(device), self.model.lora, observed, observe, start)
             if saved is not None:
                 index = np.concatenate([packed[span.row][span.start :] for span in layout.spans])
                 hooks.skip_blocks(start, saved[torch.as_tensor(index, device=saved.device)])
@@ -230,14 +214,6 @@ class Batch:
                 use_cache=False,
                 interp_attend=attend,
             )
-
-
-def _apply(reach: Reach, site: Site, x: Tensor) -> Tensor:
-    slots = reach.slots.to(x.device)
-    if reach.tokens is None:
-        return reach.edit.apply(site, x, slots)
-    tokens = reach.tokens.to(x.device)
-    return x.index_copy(0, tokens, reach.edit.apply(site, x[tokens], slots))
 
 
 def require_finite(x: Tensor, what: str) -> None:

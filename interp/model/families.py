@@ -28,6 +28,14 @@ class Family:
     mlp_post_norm: str = ""
     rotary: bool = True
 
+    def by_head(self, x: Any, kind: str, d_head: int) -> Any:
+        """A view [..., head, d_head] of `q`, `k`, `v` or `z` in the last axis of its projection's tensor."""
+        if kind == "z" or not self.fused:
+            return x.unflatten(-1, (-1, d_head))
+        if self.fused == "by_kind":
+            return x.unflatten(-1, (3, -1, d_head)).select(-3, "qkv".index(kind))
+        return x.unflatten(-1, (-1, 3, d_head)).select(-2, "qkv".index(kind))
+
 
 _GEMMA = Family(
     name="Gemma 2",

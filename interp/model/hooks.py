@@ -1,14 +1,16 @@
 """Scoped hooks that pass a site's activations, as [token, ...], through a function."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
-from einops import rearrange
 from torch import Tensor, nn
 
 from interp.errors import InterpError
+from interp.model.adapters import Adapter
 from interp.model.anatomy import Anatomy
+from interp.model.layout import Reach
 from interp.model.sites import Site
 from interp.model.spec import ModelInfo
 
@@ -49,6 +51,31 @@ class Hooks(ExitStack):
         for module in updates:
             self.enter_context(module.register_forward_hook(hook))
 
+    def edit(
+        self,
+        reaches: Sequence[Reach],
+        lora: Callable[[Adapter], Mapping[nn.Module, Callable[[Tensor], Tensor]]],
+        observed: Collection[Site] = (),
+        observe: Callable[[Site, Tensor], None] = lambda site, x: None,
+        first_block: int = 0,
+    ) -> None:
+        """Apply the edits from `first_block` on, and show each `observed` site to `observe` afterwards."""
+        edits: dict[Site, list[Reach]] = {}
+        for reach in reaches:
+            if isinstance(reach.edit, Adapter):  # first, so that a site on the same module sees the update
+                self.add_updates(lora(reach.edit), reach.tokens)
+            for site in reach.edit.sites:
+                if site.layer >= first_block:
+                    edits.setdefault(site, []).append(reach)
+
+        def visit(site: Site, x: Tensor) -> Tensor:
+            for reach in edits.get(site, ()):
+                x = _apply(reach, site, x)
+            observe(site, x)
+            return x
+
+        self.tap({*observed, *edits}, visit)
+
     def tap(self, sites: Collection[Site], visit: Visit) -> None:
         """Call `visit` at each of `sites`. `rot_q` is the attention function's to report."""
         # On one module hooks run in the order of registration, and resid_mid builds on two other sites.
@@ -62,11 +89,18 @@ class Hooks(ExitStack):
             return visit(site, x)
 
         def by_head(x: Tensor) -> Tensor:
-            return visit(site, x.unflatten(-1, (-1, self.info.d_head))).flatten(-2)
+            view = partial(self.anatomy.family.by_head, kind=kind, d_head=self.info.d_head)
+            old = view(x)
+            if (new := visit(site, old)) is old:
+                return x
+            if new.numel() == x.numel():
+                return new.flatten(-2)
+            x = x.clone()  # a fused projection: its other parts stay
+            view(x).copy_(new)
+            return x
 
         if kind in ("q", "k", "v"):
-            change = self._fused(site, visit) if self.anatomy.family.fused else by_head
-            self.after(block.qkv["qkv".index(kind)], change)
+            self.after(block.qkv["qkv".index(kind)], by_head)
         elif kind == "z":
             self.before(block.out, by_head)
         elif kind == "resid_pre":
@@ -80,21 +114,6 @@ class Hooks(ExitStack):
         elif kind != "rot_q":
             ends = {"attn_out": block.attn_end, "mlp_out": block.mlp_end, "resid_post": block.module}
             self.after(ends[kind], whole)
-
-    def _fused(self, site: Site, visit: Visit) -> Callable[[Tensor], Tensor]:
-        axes = "qkv head d" if self.anatomy.family.fused == "by_kind" else "head qkv d"
-        part = "qkv".index(site.kind)
-
-        def change(x: Tensor) -> Tensor:
-            parts = rearrange(x, f"token ({axes}) -> qkv token head d", qkv=3, d=self.info.d_head)
-            old = parts[part]
-            if (new := visit(site, old)) is old:
-                return x
-            parts = parts.clone()
-            parts[part] = new
-            return rearrange(parts, f"qkv token head d -> token ({axes})")
-
-        return change
 
     def _tap_resid_mid(self, site: Site, visit: Visit) -> None:
         """No module returns resid_mid, so a change to it is made to attention's output."""
@@ -123,6 +142,14 @@ class Hooks(ExitStack):
         """
         for block in self.anatomy.blocks[:count]:
             self.enter_context(_replaced_forward(block.module, lambda *args, **kwargs: resid[None]))
+
+
+def _apply(reach: Reach, site: Site, x: Tensor) -> Tensor:
+    slots = reach.slots.to(x.device)
+    if reach.tokens is None:
+        return reach.edit.apply(site, x, slots)
+    tokens = reach.tokens.to(x.device)
+    return x.index_copy(0, tokens, reach.edit.apply(site, x[tokens], slots))
 
 
 @contextmanager

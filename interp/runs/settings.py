@@ -2,7 +2,7 @@
 
 import os
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, ValidationError
@@ -23,15 +23,36 @@ def _several(value: Any) -> Any:
 def _source(value: Any) -> Any:
     if isinstance(value, str | os.PathLike):
         return os.fspath(value)
-    return list(value) if isinstance(value, Iterable) and not hasattr(value, "__len__") else value
+    return list(value) if isinstance(value, Iterator) else value
 
 
 def _name(value: Any) -> str:
-    return value if isinstance(value, str) else getattr(value, "__qualname__", f"<{type(value).__name__}>")
+    return (
+        str(value) if isinstance(value, str) else getattr(value, "__qualname__", f"<{type(value).__name__}>")
+    )
 
 
 class IsSource:
     """Marks a setting that names a file, so that recipes resolve it and forms offer an upload."""
+
+
+class Pending(str):
+    """The folder of a recipe's earlier step. In a dry run only that step's `settings` are known."""
+
+    settings: Any
+
+    @classmethod
+    def of(cls, path: str, settings: Any) -> "Pending":
+        pending = cls(path)
+        pending.settings = settings
+        return pending
+
+    @property
+    def is_done(self) -> bool:
+        from interp.runs.folder import RunFolder
+
+        folder = RunFolder(self)
+        return folder.exists() and folder.record().status == "finished"
 
 
 class PythonOnly:
@@ -42,6 +63,7 @@ Several = Annotated[list[T], BeforeValidator(_several)]
 """A list that may be given as one value or as comma-separated text."""
 Source = Annotated[Any, BeforeValidator(_source), PlainSerializer(_name, when_used="unless-none"), IsSource]
 """A path, or the data itself. A run records the content's hash."""
+Sources = Annotated[list[Source], BeforeValidator(_several), IsSource]
 Function = Annotated[Any, PlainSerializer(_name, when_used="unless-none"), PythonOnly]
 Count = Annotated[int, Field(ge=1)]
 

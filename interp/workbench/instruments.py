@@ -75,6 +75,26 @@ INSTRUMENTS = {
             "heads.sweep:plan",
             "heads.sweep_result:AblationSweep",
         ),
+        Instrument(
+            "heads-import",
+            "import_heads",
+            "Read a heads JSON of the LOCOS or Retrieval Head project",
+            "heads.settings:ImportSettings",
+            "heads.imported:plan",
+            "heads.imported:ImportedHeads",
+            needs_model=False,
+            positional="file",
+        ),
+        Instrument(
+            "compare",
+            "compare",
+            "Compare detectors, probe sets or runs",
+            "workbench.compare:CompareSettings",
+            "workbench.compare:plan",
+            "workbench.compare:Comparison",
+            needs_model=False,
+            positional="runs",
+        ),
     )
 }
 
@@ -86,10 +106,14 @@ def instrument(kind: str) -> Instrument:
 
 
 def open_run(path: str | os.PathLike[str]) -> "Result":
-    """The result stored in a run's folder, or the finished part of an unfinished run. It needs no model."""
+    """The result stored in a run's folder, the finished part of an unfinished run, or a heads JSON."""
     from interp.runs.folder import RunFolder
 
     folder = RunFolder(path)
+    if folder.path.is_file():
+        if folder.path.name != "run.json":
+            return resolve_name("interp.heads.imported:import_heads")(folder.path)
+        folder = RunFolder(folder.path.parent)
     kind = folder.record().kind
     if kind not in INSTRUMENTS:
         raise InterpError(f"The run in {folder.path} is of the unknown kind {kind!r}. Upgrade interp.")

@@ -1,14 +1,17 @@
 """The model and the edits of a command, a recipe or a form, given as plain settings."""
 
+import os
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import Field
 
-from interp.heads.settings import Mode
+from interp.heads.settings import AblationSettings, Mode
 from interp.model.headset import HeadSet
-from interp.runs.settings import Options
+from interp.model.spec import ModelSpec
+from interp.runs.settings import Options, Pending, Source
 
 if TYPE_CHECKING:
     from interp.model.core import Model
@@ -50,18 +53,24 @@ class ModelSettings(Options):
         }
         return self.model_copy(update=recorded)
 
-    def open(self) -> "Model":
-        """The model, with its weights not yet read."""
+    def open(self, *, to_plan: bool = False) -> "Model":
+        """The model, with its weights not yet read. A model `to_plan` with needs none of the devices."""
         from interp.model.loading import default_model, open_model
-        from interp.model.spec import ModelSpec
 
-        given = self.model_dump(exclude={"model"})
-        return open_model(ModelSpec(source=self.model or default_model(self.device), **given))
+        spec = ModelSpec(
+            source=self.model or default_model(self.device), **self.model_dump(exclude={"model"})
+        )
+        if not to_plan:
+            return open_model(spec)
+        model = open_model(replace(spec, device="cpu", compute_dtype="auto", device_map=None))
+        assert model.spec
+        model.spec = replace(spec, source=model.spec.source, revision=model.spec.revision)
+        return model
 
 
 class EditSettings(Options):
-    ablate: str | None = None
-    """Heads to ablate throughout: 23.2,28.0, or the top of a heads run as RUN:10."""
+    ablate: Source = None
+    """Heads to ablate throughout: 23.2,28.0, or of a heads run, RUN:10, RUN:bottom:10, RUN:random:10."""
     ablate_mode: Mode = "query-mean"
     """How those heads are ablated."""
 
@@ -71,12 +80,13 @@ class EditSettings(Options):
         return (ablation(chosen_heads(self.ablate, model), mode=self.ablate_mode),) if self.ablate else ()
 
 
-def chosen_heads(text: str, model: "Model") -> Any:
-    """Heads from a list, or the first k (by default 10) of a run or a heads file."""
-    from interp.heads.conditions import read_rankings
+def chosen_heads(text: Any, model: "Model") -> Any:
+    """Heads from a list, or k of them (by default the top 10) from a run or a heads file."""
+    from interp.heads.conditions import conditions, read_rankings
 
-    match = re.fullmatch(r"(.+?)(?::(\d+))?", text.strip(), re.DOTALL)
-    if not match or not Path(match[1]).expanduser().exists():
+    match = isinstance(text, str) and re.fullmatch(r"(.+?)(?::(random|bottom))?(?::(\d+))?", text, re.DOTALL)
+    if not match or not (isinstance(text, Pending) or os.path.exists(Path(match[1]).expanduser())):  # noqa: PTH110
         return HeadSet.of(text)
-    ranking = next(iter(read_rankings(match[1], [], model.info).top.values()))
-    return ranking[: int(match[2] or 10)]
+    source = Pending.of(match[1], text.settings) if isinstance(text, Pending) else match[1]
+    settings = AblationSettings.build({"heads": source, "k": match[3] or 10, "selections": match[2] or "top"})
+    return conditions(read_rankings(source, [], model.info), settings, model.info)[-1].heads

@@ -71,7 +71,7 @@ def shell_line(record: Record) -> str:
     for name, value in (values | changed_settings(record)).items():
         flag = name.replace("_", "-")
         if name == tool.positional:
-            words.append(shlex.quote(as_text(value)))
+            words += map(shlex.quote, value if isinstance(value, list) else [value])
         elif isinstance(value, bool):
             words.append(f"--{flag}" if value else f"--no-{flag}")
         else:

@@ -1,0 +1,66 @@
+"""Each head's OV circuit, from the weights alone, through TransformerLens's `FactoredMatrix`."""
+
+from collections.abc import Sequence
+
+import torch
+from einops import rearrange, repeat
+from jaxtyping import Float
+from torch import Tensor
+
+from interp.model.anatomy import matrix
+from interp.model.core import Model
+from interp.runs.output import Output
+from interp.runs.progress import pulse
+
+
+def ov_factors(
+    model: Model, layer: int
+) -> tuple[Float[Tensor, "head d_model d_head"], Float[Tensor, "head d_head d_model"]]:
+    """W_V and W_O of every head, with the gains of the norms before and after attention folded in."""
+    info, block = model.info, model.anatomy.blocks[layer]
+    w_v = model.family.by_head(model.weight(block.qkv[2]).T, "v", info.d_head).flatten(1).T
+    w_o = model.weight(block.out)
+    if block.attn_norm:
+        w_v = block.attn_norm.centre(w_v * block.attn_norm.gain)
+    if block.attn_post_norm:
+        w_o = block.attn_post_norm.gain[:, None] * w_o
+    group = info.n_heads // info.n_kv_heads
+    return repeat(w_v, "(kv d) m -> (kv group) m d", d=info.d_head, group=group), rearrange(
+        w_o, "m (head d) -> head d m", d=info.d_head
+    )
+
+
+def _round_trip(model: Model) -> Float[Tensor, "d_model d_model"]:
+    """W_U W_E with the final norm's gain, summed over slices of the vocabulary."""
+    anatomy, norm = model.anatomy, model.anatomy.final_norm
+    embedding = anatomy.network.get_input_embeddings()
+    total = torch.zeros(model.info.d_model, model.info.d_model, device=norm.gain.device)
+    for rows in torch.arange(model.info.d_vocab).split(8192):
+        w_u = norm.centre(matrix(anatomy.unembed, rows).to(total) * norm.gain)
+        total += w_u.T @ matrix(embedding, rows).to(total)
+    return total
+
+
+@torch.no_grad()
+def spectra(model: Model, layers: Sequence[int]) -> Output:
+    """W_OV's singular values, and the eigenvalues and copying score of the full circuit W_E W_OV W_U.
+
+    That circuit is vocabulary × vocabulary, but its non-zero eigenvalues are those of W_V W_O (W_U W_E).
+    """
+    from transformer_lens import FactoredMatrix
+
+    round_trip = _round_trip(model)
+    singular, eigen = [], []
+    for i, layer in enumerate(layers):
+        pulse(i / len(layers))
+        w_v, w_o = ov_factors(model, layer)
+        singular.append(FactoredMatrix(w_v, w_o).S.cpu())
+        eigen.append(FactoredMatrix(w_v.cpu(), (w_o @ round_trip.to(w_o)).cpu()).eigenvalues)
+    values = torch.stack(eigen)
+    score = values.sum(-1).real / values.abs().sum(-1).clamp(min=1e-30)
+    arrays = {
+        "singular_values": torch.stack(singular),
+        "eigenvalues": torch.view_as_real(values),
+        "copying": score,
+    }
+    return Output(arrays={name: array.numpy() for name, array in arrays.items()})

@@ -1,0 +1,69 @@
+"""Another project's heads JSON as a result, to be browsed, compared and ablated like our own."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from interp.analysis.study import Plan, run_study
+from interp.heads.find_result import RetrievalHeads, label, score_tables
+from interp.heads.interchange import HeadsFile, read_heads_json
+from interp.heads.settings import ImportSettings
+from interp.inputs import file_digest
+from interp.runs.job import Stage, Unit
+from interp.runs.output import Output
+from interp.runs.record import Record
+from interp.stats.intervals import mean_interval
+
+
+class ImportedHeads(RetrievalHeads):
+    """It has scores, but neither trials nor examples."""
+
+    kind = "heads-import"
+    title = "Imported heads"
+    main_stages = ("read",)
+
+    @classmethod
+    def reduce(cls, record: Record, outputs: Mapping[str, Output]) -> Output:
+        values, name = outputs["read"].arrays["values"], record.facts["detector"]
+        _, low, high = mean_interval(values, range(len(values)))
+        scores = HeadsFile(name, values, {}).scores
+        if unscored := int(np.isnan(scores).sum()):
+            record.notes.append(f"{unscored} heads have no values in the file, so they are not ranked.")
+        arrays = {f"score.{name}": scores, f"low.{name}": low, f"high.{name}": high, f"trial.{name}": values}
+        return Output(score_tables(arrays, {name: len(values)}), arrays)
+
+    @property
+    def caption(self) -> str:
+        return f"{self.record.facts['meta'].get('model', 'an unnamed model')}, imported from {self.record.facts['file']}"
+
+    @property
+    def examples(self) -> pd.DataFrame:
+        return pd.DataFrame(columns=["trial", "answer"])
+
+    @property
+    def headline(self) -> str:
+        return f"{label(self.detectors[0])[0]} scores of {len(self.table)} heads, over {self.table.n.iloc[0]} trials."
+
+    def data(self) -> dict[str, Any]:
+        return {"scores": {self.detectors[0]: self.scores()}, "top": self.table.head(20)}
+
+
+def _values(found: HeadsFile, _: None, items: Sequence[Any]) -> Output:
+    return Output(arrays={"values": found.values})
+
+
+def plan(_: None, settings: ImportSettings) -> Plan:
+    found, name = read_heads_json(settings.file), Path(settings.file).name
+    facts = {"detector": found.detector, "meta": found.meta, "file": name}
+    return Plan(
+        [Stage("read", [Unit(partial(_values, found), [name])])], {"file": file_digest(settings.file)}, facts
+    )
+
+
+def import_heads(file: str | Path) -> ImportedHeads:
+    """Read a heads JSON of the LOCOS or the Retrieval Head project."""
+    return run_study(None, plan, ImportSettings.build({"file": file}), ImportedHeads, progress=False)

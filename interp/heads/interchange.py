@@ -1,0 +1,113 @@
+"""The heads JSON of the LOCOS and Retrieval Head projects: `{"layer-head": [scores]}`, bare or under `scores`."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from interp.errors import InterpError
+from interp.inputs import Column, read_json, read_rows
+from interp.model.headset import HeadSet, parse_head
+from interp.runs.output import write_atomically
+from interp.runs.record import to_json
+from interp.stats.intervals import mean_interval
+
+METHODS = {"locos": "logit_contribution"}
+"""Our detectors under the names that the LOCOS project gives them."""
+_MAX_INDEX = 1024
+
+
+@dataclass(frozen=True)
+class HeadsFile:
+    detector: str
+    values: Float[np.ndarray, "trial layer head"]
+    """NaN where a head has fewer values than the others, or none."""
+    meta: dict[str, Any]
+
+    @property
+    def scores(self) -> Float[np.ndarray, "layer head"]:
+        counts = np.isfinite(self.values).sum(0)
+        return np.where(counts > 0, np.nansum(self.values, 0) / np.maximum(counts, 1), np.nan)
+
+
+def is_heads_json(path: Path) -> bool:
+    if path.suffix.lower() != ".json":
+        return False
+    data = read_json(path)
+    return isinstance(data, dict) and (
+        isinstance(data.get("scores"), dict) or next(iter(data), "x")[:1].isdigit()
+    )
+
+
+def read_heads_json(path: str | os.PathLike[str]) -> HeadsFile:
+    name, data = Path(path).name, read_json(path)
+    envelope = isinstance(data, dict) and isinstance(data.get("scores"), dict)
+    scores, meta = (data["scores"], data.get("meta")) if envelope else (data, None)
+    if not isinstance(scores, dict):
+        raise InterpError(f'{name} is not a heads file. It should look like {{"23-2": [0.5, 0.7], …}}.')
+    lists = {}
+    for key, values in scores.items():
+        try:
+            head, array = parse_head(key), np.atleast_1d(np.array(values, dtype=float))
+        except (ValueError, TypeError):
+            array = None
+        if array is None or array.ndim != 1 or np.isinf(array).any() or max(head) >= _MAX_INDEX:
+            raise InterpError(
+                f'{name}: the entry {key!r:.40} is not a head with a list of numbers, such as "23-2": [0.5].'
+            )
+        lists[head] = array
+    if not any(np.isfinite(array).any() for array in lists.values()):
+        raise InterpError(f"{name} holds no score. Give a file from a run in which some trials passed.")
+    shape = (max(map(len, lists.values())), *(max(indices) + 1 for indices in zip(*lists, strict=True)))
+    if np.prod(shape) > 2**28:
+        raise InterpError(
+            f"{name} spans {shape[1]} layers, {shape[2]} heads and {shape[0]} trials, which is too many."
+        )
+    values = np.full(shape, np.nan, np.float32)
+    for head, array in lists.items():
+        values[: len(array), *head] = array
+    meta = meta if isinstance(meta, dict) else {}
+    method = str(meta.get("method", "imported" if envelope else "wu"))
+    return HeadsFile(
+        next((ours for ours, theirs in METHODS.items() if theirs == method), method), values, meta
+    )
+
+
+def read_head_list(path: Path) -> HeadSet:
+    """A table with `head` (23.2), or with `layer` and `head`, best first."""
+    rows = read_rows(path, [Column("head"), Column("layer", "integer", required=False)], what="heads")
+    if (
+        path.suffix.lower() in (".xlsx", ".parquet")
+        and rows[0]["layer"] is None
+        and all("." in row["head"] for row in rows)
+    ):
+        raise InterpError(
+            f"{path.name} may hold heads as numbers, in which 23.1 and 23.10 are equal. Use the columns layer and head."
+        )
+    return HeadSet.of(
+        row["head"] if row["layer"] is None else f"{row['layer']}.{row['head'].strip()}" for row in rows
+    )
+
+
+def write_heads_json(
+    path: str | os.PathLike[str],
+    values: Float[np.ndarray, "trial layer head"],
+    trial_ids: list[str],
+    meta: dict[str, Any],
+    flat: bool,
+) -> Path:
+    """The intervals are the paper's: over trials, with its seed, and only from ten trials on."""
+    heads = {f"{layer}-{head}": (layer, head) for layer, head in np.ndindex(values.shape[1:])}
+    scores = {key: [v for v in values[:, *head].tolist() if v == v] for key, head in heads.items()}
+    data: dict[str, Any] = {"meta": meta, "scores": scores, "trial_ids": trial_ids}
+    if len(values) >= 10:
+        _, low, high = mean_interval(values, range(len(values)))
+        data["confidence_intervals"] = {key: [low[head], high[head]] for key, head in heads.items()}
+    try:
+        write_atomically(Path(path), to_json(scores if flat else data).encode())
+    except OSError as error:
+        raise InterpError(f"Cannot write {path}: {error.strerror}. Choose another file.") from error
+    return Path(path)

@@ -1,0 +1,28 @@
+"""The stage that stores a mean ablation's means with the run."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from interp.model.core import Model
+from interp.runs.job import Stage, Unit
+from interp.runs.output import Output
+
+
+def _means(suffix: str, reference: Sequence[str] | None, model: Model, _: Sequence[Any]) -> Output:
+    return Output(arrays={f"means.{kind}{suffix}": values for kind, values in model.means(reference).items()})
+
+
+def means_stage(references: Mapping[str, Sequence[str] | None]) -> Stage:
+    """A unit for each set of texts, by the suffix of its arrays' names."""
+    return Stage(
+        "means", [Unit(partial(_means, *item), ["the reference texts"]) for item in references.items()]
+    )
+
+
+def stored_means(earlier: Mapping[str, Output], suffix: str = "") -> dict[str, np.ndarray]:
+    """`means.q` and `means.z`, each [layer, head, d_head]; empty if the run needs none."""
+    arrays = earlier.get("means", Output()).arrays
+    return {name: arrays[name + suffix] for name in ("means.q", "means.z") if name + suffix in arrays}

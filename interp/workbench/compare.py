@@ -1,0 +1,249 @@
+"""Saved runs side by side: detectors' agreement, ablation curves together, and any other run's summary."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from itertools import product
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import pandas as pd
+import plotly.graph_objects as go
+from pydantic import Field
+
+from interp.analysis.figures import GREY, colour, finish, heatmap, literal
+from interp.analysis.study import Folder, Plan, run_study, takes
+from interp.errors import InterpError
+from interp.heads.find_result import RetrievalHeads
+from interp.heads.reading import ranked
+from interp.heads.sweep_result import METRICS, AblationSweep, add_curves
+from interp.inputs import Column, digest, read_rows
+from interp.runs.job import Stage, Unit
+from interp.runs.output import Output, parquet
+from interp.runs.record import Record
+from interp.runs.result import Result
+from interp.runs.settings import Count, Pending, Settings, Source, Sources
+from interp.workbench.instruments import open_run
+
+_MATCH = ["task", "detector", "selection", "k", "metric"]
+_PUBLISHED = [
+    *(Column(name) for name in ("task", "selection", "metric")),
+    *(Column(name, required=False) for name in ("run", "detector", "source")),
+    Column("k", "integer"),
+    Column("published", "number"),
+]
+
+
+class CompareSettings(Settings):
+    runs: Annotated[Sources, Field(min_length=1)]
+    """Saved runs or heads JSON files. One heads run compares its own detectors."""
+    k: Count = 10
+    """How many top heads the overlap counts."""
+    published: Source = None
+    """A table of published figures to set beside the measured ones: task, detector, selection, k, metric, published."""
+
+
+def agreement(scores: Mapping[str, np.ndarray], k: int) -> pd.DataFrame:
+    """Spearman's ρ and the shared top heads of every two rankings of the same shape."""
+    from scipy.stats import spearmanr
+
+    tops = {name: set(ranked(values, None)[:k]) for name, values in scores.items()}
+    rows = []
+    for (a, x), (b, y) in product(scores.items(), repeat=2):
+        if x.shape == y.shape:
+            both = np.isfinite(x) & np.isfinite(y)
+            varied = both.sum() > 2 and np.ptp(x[both]) > 0 and np.ptp(y[both]) > 0
+            rows.append(
+                {
+                    "a": a,
+                    "b": b,
+                    "rank_correlation": spearmanr(x[both], y[both]).statistic if varied else np.nan,
+                    "overlap": len(tops[a] & tops[b]),
+                    "chance": len(tops[a]) * len(tops[b]) / x.size,
+                    "heads": int(both.sum()),
+                }
+            )
+    return pd.DataFrame(rows)
+
+
+def _beside_published(published: pd.DataFrame, sweeps: Mapping[str, AblationSweep]) -> pd.DataFrame:
+    """Each published figure with ours from the first sweep that has it, or from the sweep that it names."""
+    rows = []
+    for row in published.to_dict("records"):
+        found = {"measured": np.nan, "low": np.nan, "high": np.nan}
+        for name, sweep in sweeps.items():
+            table = (
+                sweep.tables.get("dissociation", pd.DataFrame())
+                if row["metric"] == "dissociation"
+                else sweep.table
+            )
+            if row["run"] not in ("", name) or row["metric"] not in table:
+                continue
+            match = table[np.all([table[key] == row[key] for key in _MATCH[:-1]], axis=0)]
+            if len(match):
+                found = {
+                    key: match[row["metric"] + end].iloc[0]
+                    for key, end in zip(found, ("", "_low", "_high"), strict=True)
+                }
+                row["run"] = name
+                break
+        rows.append(row | found)
+    return pd.DataFrame(rows)[["run", *_MATCH, "published", "measured", "low", "high", "source"]]
+
+
+def _tables(results: Mapping[str, Result], k: int, published: pd.DataFrame | None) -> Output:
+    heads = {name: result for name, result in results.items() if isinstance(result, RetrievalHeads)}
+    sweeps = {name: result for name, result in results.items() if isinstance(result, AblationSweep)}
+    runs = [
+        {"run": name, "kind": r.kind, "model": r.caption, "finding": r.headline}
+        for name, r in results.items()
+    ]
+    output = Output({"runs": pd.DataFrame(runs)})
+    if heads:
+        scores = {
+            f"{name}: {d}" if len(heads) > 1 else d: r.scores(d)
+            for name, r in heads.items()
+            for d in r.detectors
+        }
+        output.tables["agreement"] = agreement(scores, k)
+    for kind in dict.fromkeys(result.kind for name, result in results.items() if name not in heads):
+        parts = {name: result.table for name, result in results.items() if result.kind == kind}
+        output.tables[kind] = pd.concat(parts, names=["run"]).reset_index(level=0).reset_index(drop=True)
+    if published is not None:
+        output.tables["published"] = _beside_published(published, sweeps)
+    return output
+
+
+class Comparison(Result):
+    """`tables` has `agreement` for heads runs, the other runs' summaries by kind, and `published` if given."""
+
+    kind = "compare"
+    title = "Comparison"
+    main_stages = ("compare",)
+
+    @classmethod
+    def reduce(cls, record: Record, outputs: Mapping[str, Output]) -> Output:
+        tables = outputs["compare"].tables
+        if "agreement" in tables and len(tables["agreement"]) < tables["agreement"].a.nunique() ** 2:
+            record.notes.append(
+                "Some runs have different numbers of layers or heads; their rankings are not compared."
+            )
+        if "published" in tables:
+            record.notes.append(
+                "The column `published` is quoted from its source. Only `measured` was computed here."
+            )
+        main = next(tables[name] for name in ("published", "agreement", *list(tables)[1:]) if name in tables)
+        return Output({"summary": main} | tables)
+
+    @property
+    def caption(self) -> str:
+        return "; ".join(dict.fromkeys(self.tables["runs"].model))
+
+    def brief(self) -> pd.DataFrame:
+        if "rank_correlation" in self.table:
+            return self.table[self.table.a == self.table.a.iloc[0]]
+        return self.table.iloc[:, :10]
+
+    def options(self) -> dict[str, Sequence[Any]]:
+        if "ablate" not in self.tables:
+            return {}
+        table = self.tables["ablate"]
+        metrics = [metric for metric in METRICS if metric in table and table[metric].notna().any()]
+        if "published" in self.tables:
+            metrics.sort(key=lambda metric: metric != self.tables["published"].metric.iloc[0])
+        return {
+            "metric": metrics,
+            "task": table.task.unique().tolist(),
+            "mode": [m for m in table["mode"].unique() if m],
+        }
+
+    def figures(self) -> dict[str, Callable[..., go.Figure]]:
+        figures: dict[str, Callable[..., go.Figure]] = (
+            {"curves": self._curves} if "ablate" in self.tables else {}
+        )
+        if "agreement" in self.tables:
+            figures |= {name: partial(self._matrix, name) for name in ("rank_correlation", "overlap")}
+        return figures
+
+    def _matrix(self, column: str) -> go.Figure:
+        table, k = self.tables["agreement"], self.record.settings["k"]
+        names = table.a.unique()
+        values = table.pivot(index="a", columns="b", values=column).loc[names, names].to_numpy(float)
+        signed, labels = column == "rank_correlation", [literal(name) for name in names]
+        unit = "Spearman's ρ" if signed else f"shared among the top {k}"
+        text = "%{z:.2f}" if signed else "%{z}"
+        figure = go.Figure(
+            heatmap(values, unit, signed=signed, x=labels, y=labels, texttemplate=text, xgap=1, ygap=1)
+        )
+        figure.update_yaxes(autorange="reversed")
+        title = (
+            "Rank correlation over all heads"
+            if signed
+            else f"Top-{k} overlap (chance: {table.chance.iloc[0]:.2f})"
+        )
+        return finish(figure, title, self.caption, height=260 + 28 * len(names))
+
+    def _curves(
+        self, metric: str | None = None, task: str | None = None, mode: str | None = None
+    ) -> go.Figure:
+        first = {name: values[0] for name, values in self.options().items()}
+        metric, task, mode = metric or first["metric"], task or first["task"], mode or first["mode"]
+        table = self.tables["ablate"]
+        table, figure = table[(table.task == task) & table["mode"].isin([mode, ""])], go.Figure()
+        pairs = table[table.detector != ""][["run", "detector"]].drop_duplicates().itertuples(index=False)
+        hues = {tuple(pair): colour(i) for i, pair in enumerate(pairs)}
+        for run, part in table.groupby("run", sort=False):
+            own = {detector: hue for (name, detector), hue in hues.items() if name == run}
+            add_curves(figure, part, metric, own, f"{run}: " if table.run.nunique() > 1 else "")
+        if "published" in self.tables:
+            quoted = self.tables["published"].query("task == @task and metric == @metric")
+            for (run, detector, selection), part in quoted.groupby(
+                ["run", "detector", "selection"], sort=False
+            ):
+                marker = {"symbol": "x", "size": 9, "color": hues.get((run, detector), GREY)}
+                name = literal(" ".join(filter(None, ["published:", run, detector, selection])))
+                figure.add_scatter(x=part.k, y=part.published, name=name, mode="markers", marker=marker)
+        return finish(
+            figure, f"Ablating heads: {task} ({mode})", self.caption, "heads ablated, k", METRICS[metric], 520
+        )
+
+
+def _names(sources: Sequence[Any]) -> list[str]:
+    """The shortest endings of the paths that tell the runs apart."""
+    paths = [
+        Path(s) if isinstance(s, str) else s.path or Path(f"{s.kind} {i + 1}") for i, s in enumerate(sources)
+    ]
+    for depth in range(1, 5):
+        if len(set(names := ["/".join(path.parts[-depth:]) for path in paths])) == len(paths):
+            return names
+    return [f"{i + 1}: {path.name}" for i, path in enumerate(paths)]
+
+
+def _stored(output: Output, _: None, items: Sequence[Any]) -> Output:
+    return output
+
+
+def plan(_: None, settings: CompareSettings) -> Plan:
+    published = None
+    if settings.published is not None:
+        published = pd.DataFrame(read_rows(settings.published, _PUBLISHED, what="published figures")).fillna(
+            ""
+        )
+    if not all(isinstance(run, str | Result) for run in settings.runs):
+        raise InterpError("runs must be results, or the folders of saved runs.")
+    output = Output()
+    if not any(isinstance(run, Pending) and not run.is_done for run in settings.runs):
+        opened = [open_run(run) if isinstance(run, str) else run for run in settings.runs]
+        output = _tables(dict(zip(_names(settings.runs), opened, strict=True)), settings.k, published)
+    content = digest([parquet(table).hex() for table in output.tables.values()])
+    return Plan(
+        [Stage("compare", [Unit(partial(_stored, output), ["the runs"])])],
+        {"runs": content, "published": content},
+    )
+
+
+@takes(CompareSettings)
+def compare(runs: Any, *, out: Folder = None, overwrite: bool = False, **options: Any) -> Comparison:
+    """Compare results or saved runs. It needs no model."""
+    settings = CompareSettings.build({"runs": runs, **options})
+    return run_study(None, plan, settings, Comparison, out=out, overwrite=overwrite, progress=False)

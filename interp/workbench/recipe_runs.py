@@ -1,0 +1,146 @@
+"""Running a recipe, or checking it and stating its cost."""
+
+import gc
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from interp.errors import InterpError
+from interp.runs.folder import RunFolder
+from interp.runs.progress import following
+from interp.runs.result import Result
+from interp.workbench.models import ModelSettings
+from interp.workbench.recipes import Step, locate, read_recipe
+from interp.workbench.report import write_report
+from interp.workbench.workers import dask_workers
+
+if TYPE_CHECKING:
+    from interp.model.core import Model
+
+
+class RecipeRun(Mapping[str, Result]):
+    """A recipe's results by step name. `table` states each step's cost; after a dry run that is all there is."""
+
+    def __init__(self, path: Path, table: pd.DataFrame, results: dict[str, Result]) -> None:
+        self.path, self.table, self._results = path, table, results
+
+    def __getitem__(self, name: str) -> Result:
+        return self._results[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._results)
+
+    def __len__(self) -> int:
+        return len(self._results)
+
+    def __repr__(self) -> str:
+        return f"Recipe in {self.path}\n{self.table.to_string(index=False)}"
+
+
+class _Models:
+    """One model at a time."""
+
+    def __init__(self, out: Path, overwrite: bool, trust_remote_code: bool, to_plan: bool) -> None:
+        self.out, self.overwrite, self.trust_remote_code, self.to_plan = (
+            out,
+            overwrite,
+            trust_remote_code,
+            to_plan,
+        )
+        self._held: tuple[ModelSettings, Model] | None = None
+
+    def of(self, step: Step) -> "Model | None":
+        if not step.tool.needs_model:
+            return None
+        wanted = step.model.model_copy(update={"trust_remote_code": self.trust_remote_code})
+        if not self._held or self._held[0] != wanted:
+            self._held = None
+            gc.collect()
+            self._held = (
+                wanted,
+                wanted.as_recorded(self.out / step.name, self.overwrite).open(to_plan=self.to_plan),
+            )
+        return self._held[1]
+
+
+def _cost(step: Step, model: "Model | None", out: Path) -> dict[str, Any]:
+    """Plan a step, which checks its settings, files and prompts."""
+    try:
+        if model:
+            for edit in step.edits.edits(model):
+                edit.check(model.info)
+        units = [unit for stage in step.tool.plan(model, step.settings).stages for unit in stage.expected]
+    except InterpError as error:
+        raise InterpError(f"The step {step.name!r}: {error}") from error
+    folder = RunFolder(out / step.name)
+    try:
+        status = folder.record().status if folder.exists() else "new"
+    except InterpError:
+        status = "damaged"
+    longest = max((unit.longest for unit in units), default=0)
+    row: dict[str, Any] = {
+        "step": step.name,
+        "status": status,
+        "units": len(units),
+        "tokens": sum(u.tokens for u in units),
+    }
+    if model:
+        from interp.model import memory
+
+        weights = memory.weight_bytes(model.parameters, model.placement)
+        # Batches shrink to fit, so the floor is one sequence, twice over: its intact and its edited pass.
+        least = weights + 2 * longest * memory.bytes_per_token(model.info, model.placement)
+        row |= {"longest": longest, "model": model.info.id, "dtype": model.placement.dtype}
+        row |= {"weights_gib": round(weights / memory.GIB, 2), "memory_gib": round(least / memory.GIB, 2)}
+    return row
+
+
+def _run_step(step: Step, models: _Models, workers: Any, overwrite: bool) -> Result:
+    """A function of its own, so that no variable holds this model while the next one loads."""
+    model = models.of(step)
+    with model.edited(*step.edits.edits(model)) if model else nullcontext():
+        return step.tool.run(
+            model, step.settings, out=models.out / step.name, overwrite=overwrite, workers=workers
+        )
+
+
+def run_recipe(
+    recipe: str | os.PathLike[str],
+    *,
+    out: str | os.PathLike[str] | None = None,
+    settings: Mapping[str, Any] | None = None,
+    dry_run: bool = False,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    overwrite: bool = False,
+    trust_remote_code: bool = False,
+    progress: bool | None = None,
+) -> RecipeRun:
+    """Run every step of a recipe into `out`, and write its report. The same call resumes.
+
+    Args:
+        recipe: A TOML file, or the name of a bundled recipe such as `demo`.
+        out: The default is runs/ and the recipe's name.
+        settings: Values that replace the recipe's, by key (`model`) or by step and key (`heads.n_trials`).
+        dry_run: Only check everything and state the cost. No weights are downloaded or read.
+        workers: Start this many local Dask workers, one a GPU.
+        scheduler: Use the workers of the Dask scheduler at this address.
+    """
+    path = locate(recipe)
+    folder = Path(out).expanduser() if out else Path("runs", path.stem)
+    steps = read_recipe(path, folder, settings or {})
+    planning = _Models(folder, overwrite, trust_remote_code, to_plan=True)
+    table = pd.DataFrame([_cost(step, planning.of(step), folder) for step in steps]).convert_dtypes()
+    if dry_run:
+        return RecipeRun(folder, table, {})
+    with RunFolder(folder).writing(), following(progress), dask_workers(workers, scheduler) as started:
+        models = planning if started else _Models(folder, overwrite, trust_remote_code, to_plan=False)
+        results = {step.name: _run_step(step, models, started, overwrite) for step in steps}
+        write_report(folder)
+    return RecipeRun(
+        folder, table.assign(status=[result.record.status for result in results.values()]), results
+    )
