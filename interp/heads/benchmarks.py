@@ -6,15 +6,16 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from interp import probes
 from interp.errors import InterpError
 from interp.heads.haystack import Needle, Variant
 from interp.heads.trials import Trial
 from interp.inputs import Column, Row, open_dataset, read_json, read_rows, read_text
+from interp.probes import rows as bundled_rows
 
 _NOLIMA_SETS = ("", "hard", "ONLYDirect", "MC", "w_CoT", "w_Distractor")
 _NOLIMA_BOOKS = [f"haystack/rand_shuffle/rand_book_{i}.txt" for i in range(1, 6)]
 _NIAH_TEMPLATE = "{haystack}\n\nUse the book above to answer.\nQuestion: {question}\nAnswer:"
+_TEXT_FIELD = re.compile(r'"text"\s*:\s*"((?:[^"\\]+|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*+)')
 _REASON = "Work through the question step by step. Then put the answer alone between <answer> and </answer>."
 _BRIEF = "Reply with the answer only: a word, a name or a number."
 _EXAMPLES = [
@@ -94,18 +95,22 @@ def nolima(where: str, want_books: bool) -> tuple[list[Needle], list[str]]:
         raise InterpError(
             f"{path} is not a NoLiMa needle set: an entry lacks {error}. Give needle_set.json."
         ) from error
+    if not needles:
+        raise InterpError(f"{path} is not a NoLiMa needle set: it has no tests. Give needle_set.json.")
     return needles, [read_text(book) for book in books]
 
 
 def _niah_book(path: Path, characters: int) -> str:
-    """The files are JSON that may be cut short, so take each complete text field. The protocol repeats them."""
-    raw = read_text(path)
-    fields = re.findall(r'"text"\s*:\s*("(?:[^"\\]|\\.)*")', raw) if raw.lstrip().startswith("{") else []
-    text = "\n".join(json.loads(field, strict=False) for field in fields) or raw
+    """The files are JSON that may be cut short, even inside a text field. The protocol repeats them."""
+    text = read_text(path)
+    if text.lstrip().startswith("{"):
+        text = "\n".join(json.loads(f'"{field}"', strict=False) for field in _TEXT_FIELD.findall(text))
+    if not text.strip():
+        raise InterpError(f"{path} holds no text. Copy it again, or give a haystack.")
     return "\n".join([text] * (1 + characters // len(text)))
 
 
-def niah(where: str, characters: int) -> tuple[list[Needle], list[str]]:
+def niah(where: str, characters: int, want_books: bool = True) -> tuple[list[Needle], list[str]]:
     """`where` is the Retrieval Head project's haystack_for_detect folder, or its needles.jsonl."""
     if not where:
         raise InterpError(
@@ -127,7 +132,7 @@ def niah(where: str, characters: int) -> tuple[list[Needle], list[str]]:
         for i, row in enumerate(rows)
     ]
     parts = [path.parent / f"part{i + 1}" / "p1.txt" for i in range(len(rows))]
-    return needles, [_niah_book(part, characters) for part in parts if part.is_file()]
+    return needles, [_niah_book(part, characters) for part in parts if want_books and part.is_file()]
 
 
 def _rows(where: str, columns: Sequence[Column], *hub: Any) -> list[Row]:
@@ -153,7 +158,7 @@ def babilong(where: str) -> list[Trial]:
     """`where` is a file, or for the hub a task such as `qa2` or `4k/qa2`. The default is qa2 and qa3 at 0k."""
     on_hub = re.fullmatch(r"(?:(\d+[kM])/)?(qa\d+)?", where)
     columns = [Column("input"), Column("question"), Column("target")]
-    trials = []
+    trials: list[Trial] = []
     for kind in ([on_hub[2]] if on_hub[2] else ["qa2", "qa3"]) if on_hub else [Path(where).stem]:
         rows = _rows(
             "" if on_hub else where, columns, "RMT-team/babilong", (on_hub and on_hub[1]) or "0k", kind
@@ -178,7 +183,7 @@ def musique(where: str) -> list[Trial]:
         Column("paragraphs", "any"),
         Column("answer_aliases", "any", False),
     ]
-    trials = []
+    trials: list[Trial] = []
     for row in _rows(where, columns, "bdsaglam/musique", "answerable", "validation"):
         paragraphs = row["paragraphs"]
         try:
@@ -225,5 +230,5 @@ def control(where: str) -> list[Trial]:
         )
     return [
         Trial(id=f"control-{i}", group=f"control-{i}", max_new_tokens=6 if row["lead_in"] else 50, **row)
-        for i, row in enumerate(probes.rows("control"))
+        for i, row in enumerate(bundled_rows("control"))
     ]

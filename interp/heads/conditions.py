@@ -70,9 +70,7 @@ def _check_import(heads: ImportedHeads, info: ModelInfo) -> None:
     """A file has no commit, so go by the hub id that it names and by its shape."""
     named, scores = str(heads.record.facts["meta"].get("model", "")), heads.scores()
     other_name = named.count("/") == info.id.count("/") == 1 and named.lower() != info.id.lower()
-    other_shape = (
-        np.isfinite(scores).all() and scores.size > 1 and scores.shape != (info.n_layers, info.n_heads)
-    )
+    other_shape = heads.record.facts.get("complete") and scores.shape != (info.n_layers, info.n_heads)
     if other_name or other_shape:
         raise InterpError(
             f"These heads are of {named or 'a model'} with {len(scores)} layers of {scores.shape[1]} heads, not of "

@@ -13,6 +13,7 @@ from interp.heads.find_result import RetrievalHeads, label, score_tables
 from interp.heads.interchange import HeadsFile, read_heads_json
 from interp.heads.settings import ImportSettings
 from interp.inputs import file_digest
+from interp.model.headset import parse_head
 from interp.runs.job import Stage, Unit
 from interp.runs.output import Output
 from interp.runs.record import Record
@@ -34,11 +35,16 @@ class ImportedHeads(RetrievalHeads):
         if unscored := int(np.isnan(scores).sum()):
             record.notes.append(f"{unscored} heads have no values in the file, so they are not ranked.")
         arrays = {f"score.{name}": scores, f"low.{name}": low, f"high.{name}": high, f"trial.{name}": values}
-        return Output(score_tables(arrays, {name: len(values)}), arrays)
+        tables = score_tables(arrays, {name: len(values)})
+        counts = np.isfinite(values).sum(0)
+        for table in tables.values():  # the file's lists can differ in length
+            table["n"] = [counts[parse_head(head)] for head in table["head"]]
+        return Output(tables, arrays)
 
     @property
     def caption(self) -> str:
-        return f"{self.record.facts['meta'].get('model', 'an unnamed model')}, imported from {self.record.facts['file']}"
+        facts = self.record.facts
+        return f"{facts['meta'].get('model', 'an unnamed model')}, imported from {facts['file']}"
 
     @property
     def examples(self) -> pd.DataFrame:
@@ -46,7 +52,7 @@ class ImportedHeads(RetrievalHeads):
 
     @property
     def headline(self) -> str:
-        return f"{label(self.detectors[0])[0]} scores of {len(self.table)} heads, over {self.table.n.iloc[0]} trials."
+        return f"{label(self.detectors[0])[0]} scores of {len(self.table)} heads, over {self.table.n.max()} trials."
 
     def data(self) -> dict[str, Any]:
         return {"scores": {self.detectors[0]: self.scores()}, "top": self.table.head(20)}
@@ -58,7 +64,7 @@ def _values(found: HeadsFile, _: None, items: Sequence[Any]) -> Output:
 
 def plan(_: None, settings: ImportSettings) -> Plan:
     found, name = read_heads_json(settings.file), Path(settings.file).name
-    facts = {"detector": found.detector, "meta": found.meta, "file": name}
+    facts = {"detector": found.detector, "meta": found.meta, "file": name, "complete": found.complete}
     return Plan(
         [Stage("read", [Unit(partial(_values, found), [name])])], {"file": file_digest(settings.file)}, facts
     )

@@ -1,6 +1,7 @@
 """The heads JSON of the LOCOS and Retrieval Head projects: `{"layer-head": [scores]}`, bare or under `scores`."""
 
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,8 +10,8 @@ import numpy as np
 from jaxtyping import Float
 
 from interp.errors import InterpError
-from interp.inputs import Column, read_json, read_rows
-from interp.model.headset import HeadSet, parse_head
+from interp.inputs import Column, Row, read_json, read_rows, read_text
+from interp.model.headset import Head, HeadSet, parse_head
 from interp.runs.output import write_atomically
 from interp.runs.record import to_json
 from interp.stats.intervals import mean_interval
@@ -18,6 +19,7 @@ from interp.stats.intervals import mean_interval
 METHODS = {"locos": "logit_contribution"}
 """Our detectors under the names that the LOCOS project gives them."""
 _MAX_INDEX = 1024
+_MAX_SCORE = float(np.finfo(np.float32).max)
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,8 @@ class HeadsFile:
     values: Float[np.ndarray, "trial layer head"]
     """NaN where a head has fewer values than the others, or none."""
     meta: dict[str, Any]
+    complete: bool = False
+    """Whether every head has an entry, so that the shape is the model's."""
 
     @property
     def scores(self) -> Float[np.ndarray, "layer head"]:
@@ -36,7 +40,10 @@ class HeadsFile:
 def is_heads_json(path: Path) -> bool:
     if path.suffix.lower() != ".json":
         return False
-    data = read_json(path)
+    try:
+        data = read_json(path)
+    except InterpError:  # JSON Lines is a table; a damaged heads file gets its own reader's message
+        return not re.search(r"}\s*\n\s*{", read_text(path))
     return isinstance(data, dict) and (
         isinstance(data.get("scores"), dict) or next(iter(data), "x")[:1].isdigit()
     )
@@ -52,12 +59,14 @@ def read_heads_json(path: str | os.PathLike[str]) -> HeadsFile:
     for key, values in scores.items():
         try:
             head, array = parse_head(key), np.atleast_1d(np.array(values, dtype=float))
-        except (ValueError, TypeError):
+        except (ValueError, TypeError, OverflowError, InterpError):
             array = None
-        if array is None or array.ndim != 1 or np.isinf(array).any() or max(head) >= _MAX_INDEX:
+        if array is None or array.ndim != 1 or (abs(array) > _MAX_SCORE).any() or max(head) >= _MAX_INDEX:
             raise InterpError(
                 f'{name}: the entry {key!r:.40} is not a head with a list of numbers, such as "23-2": [0.5].'
             )
+        if head in lists:
+            raise InterpError(f"{name} has two entries for the head {head}. Remove one.")
         lists[head] = array
     if not any(np.isfinite(array).any() for array in lists.values()):
         raise InterpError(f"{name} holds no score. Give a file from a run in which some trials passed.")
@@ -71,25 +80,45 @@ def read_heads_json(path: str | os.PathLike[str]) -> HeadsFile:
         values[: len(array), *head] = array
     meta = meta if isinstance(meta, dict) else {}
     method = str(meta.get("method", "imported" if envelope else "wu"))
-    return HeadsFile(
-        next((ours for ours, theirs in METHODS.items() if theirs == method), method), values, meta
-    )
+    detector = next((ours for ours, theirs in METHODS.items() if theirs == method), method)
+    return HeadsFile(detector, values, meta, complete=len(lists) == values[0].size > 1)
+
+
+def _named_head(row: Row) -> Head:
+    name, layer = row["head"].strip(), row["layer"]
+    try:
+        head = parse_head(name)
+    except InterpError as error:
+        raise InterpError(
+            f"{row.where}: {error} Or put whole numbers in the columns layer and head."
+        ) from None
+    if layer not in (None, head.layer):
+        raise InterpError(f"{row.where}: the head {head} is not in layer {layer}. Correct one of them.")
+    return head
+
+
+def _may_hold_numbers(path: Path, rows: list[Row]) -> bool:
+    if path.suffix.lower() in (".xlsx", ".parquet"):
+        return all(re.fullmatch(r"\d+(\.\d+)?", row["head"].strip()) for row in rows)
+    return path.suffix.lower() in (".json", ".jsonl") and bool(re.search(r'"head"\s*:\s*\d', read_text(path)))
 
 
 def read_head_list(path: Path) -> HeadSet:
     """A table with `head` (23.2), or with `layer` and `head`, best first."""
     rows = read_rows(path, [Column("head"), Column("layer", "integer", required=False)], what="heads")
-    if (
-        path.suffix.lower() in (".xlsx", ".parquet")
-        and rows[0]["layer"] is None
-        and all("." in row["head"] for row in rows)
-    ):
+    if rows[0]["layer"] is None and _may_hold_numbers(path, rows):
         raise InterpError(
             f"{path.name} may hold heads as numbers, in which 23.1 and 23.10 are equal. Use the columns layer and head."
         )
-    return HeadSet.of(
-        row["head"] if row["layer"] is None else f"{row['layer']}.{row['head'].strip()}" for row in rows
-    )
+    indices = [
+        Head(row["layer"], int(index[1]))
+        for row in rows
+        if row["layer"] is not None and (index := re.fullmatch(r"(\d+)(?:[.,]0+)?", row["head"].strip()))
+    ]
+    # Beside layer 2, "2.0" names head 0 unless the column as a whole shows that it holds indices.
+    if len(indices) == len(rows) and any(row["head"].strip() != f"{row['layer']}.0" for row in rows):
+        return HeadSet.of(indices)
+    return HeadSet.of(map(_named_head, rows))
 
 
 def write_heads_json(

@@ -106,6 +106,8 @@ def _references(
             if settings.reference is None
             else list(iter_texts(settings.reference))
         }
+    if settings.reference is not None:
+        raise InterpError("means_from=trials would ignore reference. Set means_from=reference, or drop it.")
     found: dict[str, list[str] | None] = {}
     for number, task in enumerate(tasks):
         shuffled = (task.trials[i].prompt for i in np.random.default_rng(42).permutation(len(task.trials)))

@@ -72,7 +72,7 @@ def _row_task(name: str, rows: list[Trial], split: Split, settings: TrialSetting
 
 def _read(source: Any, split: Split, settings: TrialSettings, tokenizer: Tokenizer) -> Task:
     name, _, where = (
-        source.partition(":") if isinstance(source, str) and not Path(source).exists() else ("", "", "")
+        source.partition(":") if isinstance(source, str) and not Path(source).is_file() else ("", "", "")
     )
     if name in _ROW_TASKS:
         task = _row_task(name, _ROW_TASKS[name](where), split, settings)
@@ -89,9 +89,10 @@ def _read(source: Any, split: Split, settings: TrialSettings, tokenizer: Tokeniz
     characters = _CHARACTERS_PER_TOKEN * max(settings.lengths)
     if name == "nolima":
         needles, books = benchmarks.nolima(where, want_books=settings.haystack is None)
-        settings = settings.model_copy(update={"kinds": settings.kinds or ["onehop"]})
+        if not settings.kinds and any(needle.trial["kind"] == "onehop" for needle in needles):
+            settings = settings.model_copy(update={"kinds": ["onehop"]})
     elif name == "niah":
-        needles, books = benchmarks.niah(where, characters)
+        needles, books = benchmarks.niah(where, characters, want_books=settings.haystack is None)
     else:
         needles, books = bundled.needles(split, settings.seed), bundled.books()
     if settings.haystack is not None:

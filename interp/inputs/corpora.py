@@ -1,5 +1,6 @@
 """Corpora of any size: files, folders, lists of texts and `datasets` sources, read as they are needed."""
 
+import math
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
@@ -37,7 +38,9 @@ def _text(row: Any, column: str, name: str) -> str:
                 f"{name} has no column {column!r}, only {', '.join(map(str, row))}. Name one as "
                 "hf:DATASET:CONFIG:SPLIT:COLUMN, or pass the texts themselves."
             )
-        row = row[column] or ""
+        row = row[column]
+    if row is None or (isinstance(row, float) and math.isnan(row)):  # how tables store a missing text
+        return ""
     if not isinstance(row, str):
         raise InterpError(f"{name} holds {type(row).__name__} values. Give texts.")
     return row
@@ -67,7 +70,7 @@ def iter_texts(source: Any) -> Iterator[str]:
 
 
 def long_texts(source: Any, characters: int, count: int) -> list[str]:
-    """Up to `count` texts of at least `characters`, made by joining short ones. A corpus that is too short gives one."""
+    """Up to `count` texts of at least `characters`, joined from short ones. Too short a corpus gives one."""
     found: list[str] = []
     parts: list[str] = []
     size = 0

@@ -13,7 +13,7 @@ from pydantic import Field
 
 from interp.analysis.figures import GREY, colour, finish, heatmap, literal
 from interp.analysis.study import Folder, Plan, run_study, takes
-from interp.errors import InterpError
+from interp.errors import InterpError, did_you_mean
 from interp.heads.find_result import RetrievalHeads
 from interp.heads.reading import ranked
 from interp.heads.sweep_result import METRICS, AblationSweep, add_curves
@@ -77,7 +77,7 @@ def _beside_published(published: pd.DataFrame, sweeps: Mapping[str, AblationSwee
                 if row["metric"] == "dissociation"
                 else sweep.table
             )
-            if row["run"] not in ("", name) or row["metric"] not in table:
+            if row["run"] not in ("", name) or f"{row['metric']}_low" not in table:
                 continue
             match = table[np.all([table[key] == row[key] for key in _MATCH[:-1]], axis=0)]
             if len(match):
@@ -186,6 +186,9 @@ class Comparison(Result):
     def _curves(
         self, metric: str | None = None, task: str | None = None, mode: str | None = None
     ) -> go.Figure:
+        for name, value in {"metric": metric, "task": task, "mode": mode}.items():
+            if value and value not in (known := self.options()[name]):
+                raise InterpError(f"These sweeps have no {name} {value!r}. {did_you_mean(value, known)}")
         first = {name: values[0] for name, values in self.options().items()}
         metric, task, mode = metric or first["metric"], task or first["task"], mode or first["mode"]
         table = self.tables["ablate"]

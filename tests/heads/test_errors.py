@@ -44,7 +44,8 @@ def test_find_heads(model, changes, options, message):
         ("0.1", {"selections": "bottom"}, "no bottom"),
         ("0.1", {"detectors": "wu"}, "no detectors"),
         ("0.1", {"metric": "len"}, "function"),
-        ("0.1", {"reference": ["A text.", ""]}, "list of texts"),
+        ("0.1", {"reference": [" ", ""]}, "no text"),
+        ("0.1", {"reference": ["A text."], "means_from": "trials"}, "ignore reference"),
         ("0.1", {"metric": lambda *_: "good", "mode": "query-zero", "max_new_tokens": 1}, "a number"),
     ],
 )
