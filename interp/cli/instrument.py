@@ -6,6 +6,7 @@ from typing import Any
 
 from interp.cli.flags import add_flags, add_output_flags, given
 from interp.cli.main import Parser
+from interp.errors import InterpError
 from interp.workbench.instruments import instrument
 from interp.workbench.models import EditSettings, ModelSettings
 
@@ -19,6 +20,8 @@ def main(command: str, words: list[str]) -> None:
     add_output_flags(parser, "Store the run here as it goes. The same command resumes it.")
     arguments = parser.parse_args(words)
     settings = tool.settings.build(given(arguments, tool.settings))
+    if getattr(arguments, "ablate", None) == "":  # an unset shell variable must not pass for an ablation
+        raise InterpError("--ablate is empty. Name heads, such as 23.2,28.0, or leave the flag out.")
 
     from interp.cli import show
     from interp.runs.record import to_json

@@ -26,16 +26,13 @@ def main(command: str, words: list[str]) -> None:
     add_flags(parser, "edits", EditSettings)
     add_output_flags(parser, "Default: runs/ and the recipe's name. The same command resumes it.")
     arguments = parser.parse_args(words)
-    if bad := next((text for text in arguments.set if "=" not in text), None):
+    if (bad := next((text for text in arguments.set if "=" not in text), None)) is not None:
         raise InterpError(f"--set takes KEY=VALUE, such as heads.n_trials=20, not {bad!r}.")
-    settings = (
-        given(arguments, ModelSettings)
-        | given(arguments, EditSettings)
-        | dict(text.split("=", 1) for text in arguments.set)
-    )
+    settings = given(arguments, ModelSettings) | given(arguments, EditSettings)
+    trust_remote_code = settings.pop("trust_remote_code", False)
+    settings |= dict(text.split("=", 1) for text in arguments.set)
     if arguments.seed is not None:
         settings["seed"] = arguments.seed
-    trust_remote_code = settings.pop("trust_remote_code", False)
 
     from interp.cli import show
     from interp.runs.record import to_json

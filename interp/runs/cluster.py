@@ -2,16 +2,22 @@
 
 import logging
 import os
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
+from functools import partial
 from itertools import islice
-from typing import Any
+from typing import Any, TypeVar
 
 from interp.errors import InterpError
 from interp.runs.job import Unit
 from interp.runs.output import Output
-from interp.runs.progress import pulse
+from interp.runs.progress import following, pulse
 
+T = TypeVar("T")
+
+# Without explicit hosts Dask listens on every interface, and finds its address by routing to a public one.
 _LOOPBACK = {"host": "127.0.0.1", "protocol": "tcp", "dashboard": False, "dashboard_address": "127.0.0.1:0"}
 
 
@@ -36,6 +42,8 @@ def worker_environments(count: int, gpus: Sequence[str]) -> list[dict[str, str]]
 def local_client(environments: Sequence[Mapping[str, str]]) -> Iterator[Any]:
     """A cluster on loopback with a single-threaded worker for each environment."""
     distributed = _distributed()
+    from dask import config
+
     # Dask's memory limit would pause a worker for holding its model.
     options = _LOOPBACK | {"nthreads": 1, "memory_limit": 0, "silence_logs": logging.ERROR}
     workers = {
@@ -43,11 +51,21 @@ def local_client(environments: Sequence[Mapping[str, str]]) -> Iterator[Any]:
         for i, env in enumerate(environments)
     }
     scheduler = {"cls": distributed.Scheduler, "options": _LOOPBACK | {"port": 0}}
-    with (
-        distributed.SpecCluster(workers, scheduler, silence_logs=logging.ERROR) as cluster,
-        distributed.Client(cluster, set_as_default=False) as client,
-    ):
-        yield client
+    # A nanny writes its worker's thread counts and hash seed into this process's environment.
+    leaked = [*config.get("distributed.nanny.pre-spawn-environ"), "PYTHONHASHSEED"]
+    before = {name: os.environ.get(name) for name in leaked}
+    try:
+        with (
+            distributed.SpecCluster(workers, scheduler, silence_logs=logging.ERROR) as cluster,
+            distributed.Client(cluster, set_as_default=False) as client,
+        ):
+            yield client
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
 
 
 @contextmanager
@@ -63,33 +81,58 @@ def joined_client(address: str) -> Iterator[Any]:
         yield client
 
 
+@contextmanager
+def _explained() -> Iterator[None]:
+    distributed = _distributed()
+    try:
+        yield
+    except distributed.KilledWorker as error:
+        raise InterpError(
+            "Several workers died on the same unit, most likely for lack of memory. Finished units "
+            "are kept: give each worker more memory, then run the same command again."
+        ) from error
+    except (CancelledError, distributed.comm.CommClosedError, distributed.client.ClosedClientError) as error:
+        raise InterpError(
+            "The connection to the Dask scheduler is lost. Finished units are kept: start it again, then run "
+            "the same command again."
+        ) from error
+
+
+def _wait_for_any(futures: Sequence[Any]) -> list[Any]:
+    """Polls, because `distributed.wait` needs a process-wide default client and cannot be cancelled."""
+    while not (done := [future for future in futures if future.done()]):
+        time.sleep(0.05)
+        pulse(0)
+    return done
+
+
+def ask_a_worker(client: Any, question: Callable[[], T]) -> T:
+    with _explained():
+        if not client.nthreads():
+            with following(None) as monitor:
+                monitor.begin("waiting for a Dask worker", 0, 1)
+        return _wait_for_any([client.submit(question, pure=False)])[0].result()
+
+
 def run_on_workers(
     client: Any, work: Callable[[Unit], Output], units: Mapping[int, Unit]
 ) -> Iterator[tuple[int, Output]]:
     """Yield outputs as they end. Dask gives a dead worker's unit to another."""
-    distributed = _distributed()
     waiting = iter(units.items())
     running: dict[Any, int] = {}
     try:
-        while True:
-            # A short queue keeps a large study's prompts off the scheduler, and follows workers as they join.
-            room = 2 * max(1, len(client.nthreads())) - len(running)
-            running |= {
-                client.submit(work, unit, pure=False): index for index, unit in islice(waiting, max(0, room))
-            }
-            if not running:
-                return
-            with suppress(TimeoutError):
-                distributed.wait(list(running), timeout=1, return_when="FIRST_COMPLETED")
-            pulse(0)
-            for future in [future for future in running if future.done()]:
-                try:
+        with _explained():
+            while True:
+                # A short queue keeps a large study's prompts off the scheduler, and follows workers as they join.
+                room = 2 * max(1, len(client.nthreads())) - len(running)
+                for index, unit in islice(waiting, max(0, room)):
+                    # Inside a partial, Dask does not search the items for tasks of its own.
+                    running[client.submit(partial(work, unit), pure=False)] = index
+                if not running:
+                    return
+                for future in _wait_for_any(list(running)):
                     output = future.result()
-                except distributed.KilledWorker as error:
-                    raise InterpError(
-                        "Several workers died on the same unit, most likely for lack of memory. Finished units "
-                        "are kept: give each worker more memory, then run the same command again."
-                    ) from error
-                yield running.pop(future), output
+                    yield running.pop(future), output
     finally:
-        client.cancel(list(running))
+        with suppress(Exception):  # the scheduler may be gone, and that error is already on its way
+            client.cancel(list(running))

@@ -86,6 +86,14 @@ class RunFolder:
         except OSError as error:
             raise self.unwritable(error) from error
 
+    def require_same(self, stored: Record, record: Record) -> None:
+        old, new = stored.identity(), json.loads(to_json(record.identity()))
+        if changed := next((key for key in {**new, **old} if old.get(key) != new.get(key)), None):
+            raise InterpError(
+                f"{self.path} holds another run: {changed} was {old.get(changed)!r:.80} and is now "
+                f"{new.get(changed)!r:.80}. Choose another folder, or replace it with --overwrite."
+            )
+
     def begin(self, record: Record, *, overwrite: bool, resume: bool = True) -> Record:
         """Start `record`'s run here, or return the stored record if it is the same run."""
         if self.exists() and not overwrite:
@@ -94,12 +102,7 @@ class RunFolder:
                     f"{self.path} already holds a run. Choose another folder, or pass overwrite=True."
                 )
             stored = self.record()
-            old, new = stored.identity(), json.loads(to_json(record.identity()))
-            if changed := next((key for key in {**new, **old} if old.get(key) != new.get(key)), None):
-                raise InterpError(
-                    f"{self.path} holds another run: {changed} was {old.get(changed)!r:.80} and is now "
-                    f"{new.get(changed)!r:.80}. Choose another folder, or replace it with --overwrite."
-                )
+            self.require_same(stored, record)
             return stored
         present = [self.path / name for name in _CONTENT if (self.path / name).exists()]
         if present and not self.exists():
@@ -124,6 +127,11 @@ class RunFolder:
     def write_unit(self, stage: str, index: int, output: Output) -> None:
         with self._disk():
             write_atomically(self._unit_path(stage, index), output.to_bytes())
+
+    def discard_units(self, stage: str) -> None:
+        with self._disk():
+            for path in (self.path / "units").glob(f"{stage}.*.safetensors"):
+                path.unlink()
 
     def units(self, stage: str) -> dict[int, Output]:
         """The stage's stored units, in order. One that cannot be read counts as not done."""

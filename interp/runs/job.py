@@ -70,6 +70,10 @@ def compute(unit: Unit, context: Any, items: Sequence[Any] | None = None) -> Out
     return Output.join(compute(unit, context, part) for part in (items[:half], items[half:]))
 
 
+def _missing(output: Output) -> list[str]:
+    return list(output.tables[FAILED].item) if FAILED in output.tables else []
+
+
 def run_job(
     record: Record,
     stages: Sequence[Stage],
@@ -87,20 +91,23 @@ def run_job(
             if record.status == "finished":
                 return result.open(folder)
         outputs: dict[str, Output] = {}
-        for stage in stages:
+        for number, stage in enumerate(stages):
             units = stage.units(outputs) if callable(stage.units) else stage.units
             record.stages[stage.name] = len(units)
-            done = {}
             if folder:
                 folder.update(record)
-                done = {
-                    i: output for i, output in folder.units(stage.name).items() if FAILED not in output.tables
-                }
+            stored = folder.units(stage.name) if folder else {}
+            done = {i: output for i, output in stored.items() if i < len(units) and not _missing(output)}
             if pending := {i: unit for i, unit in enumerate(units) if i not in done}:
                 monitor.begin(f"{record.kind}: {stage.name}", len(done), len(units))
                 with closing(executor.run(pending, outputs)) as finished:  # type: ignore[type-var]
                     for i, output in finished:
                         if folder:
+                            if i in stored and _missing(output) != _missing(stored[i]):
+                                # Units made from this stage's output were made without the items that now fit.
+                                for later in stages[number + 1 :]:
+                                    if callable(later.units):
+                                        folder.discard_units(later.name)
                             folder.write_unit(stage.name, i, output)
                         done[i] = output
                         monitor.advance()

@@ -74,6 +74,8 @@ class Bars(Monitor):
         super().begin(label, done, total)
 
     def show(self) -> None:
+        if not self.total:  # a wait before the first stage also pulses
+            return
         if self._bars:
             self._bars.update(self._task, completed=self.done + self.part)
         elif self._logged != (state := (self.label, int(10 * self.fraction))):

@@ -4,6 +4,7 @@ import gc
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import nullcontext
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -67,7 +68,22 @@ class _Models:
         return self._held[1]
 
 
-def _cost(step: Step, model: "Model | None", out: Path) -> dict[str, Any]:
+def _status(step: Step, model: "Model | None", out: Path, overwrite: bool) -> str:
+    """Refuses a folder that holds another run now, rather than after hours of earlier steps."""
+    folder = RunFolder(out / step.name)
+    if folder.path.parent != out and RunFolder(folder.path.parent).exists():
+        raise InterpError(f"{folder.path.parent} holds a run made without this grid. Choose another folder.")
+    if overwrite or not folder.exists():
+        return "new"
+    stored = folder.record()
+    wanted = {"kind": step.tool.kind, "settings": step.settings.model_dump(mode="json")}
+    folder.require_same(
+        stored, stored.model_copy(update=wanted | ({"model": asdict(model.info)} if model else {}))
+    )
+    return stored.status
+
+
+def _cost(step: Step, model: "Model | None", status: str) -> dict[str, Any]:
     """Plan a step, which checks its settings, files and prompts."""
     try:
         if model:
@@ -76,11 +92,6 @@ def _cost(step: Step, model: "Model | None", out: Path) -> dict[str, Any]:
         units = [unit for stage in step.tool.plan(model, step.settings).stages for unit in stage.expected]
     except InterpError as error:
         raise InterpError(f"The step {step.name!r}: {error}") from error
-    folder = RunFolder(out / step.name)
-    try:
-        status = folder.record().status if folder.exists() else "new"
-    except InterpError:
-        status = "damaged"
     longest = max((unit.longest for unit in units), default=0)
     row: dict[str, Any] = {
         "step": step.name,
@@ -101,6 +112,12 @@ def _cost(step: Step, model: "Model | None", out: Path) -> dict[str, Any]:
 
 def _run_step(step: Step, models: _Models, workers: Any, overwrite: bool) -> Result:
     """A function of its own, so that no variable holds this model while the next one loads."""
+    for name in step.needs:
+        if RunFolder(models.out / name).record().status != "finished":
+            raise InterpError(
+                f"The step {step.name!r} needs all of {name!r}, where some items ran out of memory. Finished "
+                "units are kept: run the same command with more memory."
+            )
     model = models.of(step)
     with model.edited(*step.edits.edits(model)) if model else nullcontext():
         return step.tool.run(
@@ -134,7 +151,16 @@ def run_recipe(
     folder = Path(out).expanduser() if out else Path("runs", path.stem)
     steps = read_recipe(path, folder, settings or {})
     planning = _Models(folder, overwrite, trust_remote_code, to_plan=True)
-    table = pd.DataFrame([_cost(step, planning.of(step), folder) for step in steps]).convert_dtypes()
+    if RunFolder(folder).exists():
+        raise InterpError(f"{folder} holds a single run. Choose another folder for the recipe.")
+    # Runs that are about to be replaced must not stand in for their steps.
+    planned = read_recipe(path, folder / ".replaced", settings or {}) if overwrite else steps
+    table = pd.DataFrame(
+        [
+            _cost(step, planning.of(step), _status(step, planning.of(step), folder, overwrite))
+            for step in planned
+        ]
+    ).convert_dtypes()
     if dry_run:
         return RecipeRun(folder, table, {})
     with RunFolder(folder).writing(), following(progress), dask_workers(workers, scheduler) as started:

@@ -4,7 +4,7 @@ import math
 import os
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
 from importlib.resources import files
@@ -34,6 +34,8 @@ class Step:
     model: ModelSettings
     edits: EditSettings
     grid: Mapping[str, Any]
+    needs: tuple[str, ...] = ()
+    """The names of the steps that it refers to."""
 
 
 def _bundled() -> dict[str, Path]:
@@ -102,7 +104,7 @@ def _flat(table: Any, where: str) -> dict[str, Any]:
     """TOML reads the key `heads.seed` as a table inside a table."""
     if not isinstance(table, dict):
         raise InterpError(f"In {where}, grid must be a table: [grid], then key = [values].")
-    found = {}
+    found: dict[str, Any] = {}
     for key, value in table.items():
         found |= (
             {f"{key}.{inner}": v for inner, v in value.items()} if isinstance(value, dict) else {key: value}
@@ -127,33 +129,55 @@ def _folder_name(name: str, grid: Mapping[str, Any]) -> str:
     return f"{name}/{short}" + (f"-{digest(text)[:6]}" if short != text else "")
 
 
+def _exists(path: Path) -> bool:
+    return os.path.exists(path)  # noqa: PTH110 (Path.exists raises on a long list of heads)
+
+
 class _Cell:
     """The steps at one point of the grid."""
 
     def __init__(self, base: Path, out: Path) -> None:
         self.base, self.out = base, out
         self.steps: dict[str, Step] = {}
+        self._needs: list[str] = []
 
-    def resolve(self, value: Any, grid: dict[str, Any], is_path: bool) -> Any:
-        """Turn `@step` into that step's folder, and find files beside the recipe."""
+    def resolve(self, value: Any, grid: dict[str, Any], base: Path) -> Any:
+        """Turn `@step` into that step's folder, and find files in `base`."""
         if isinstance(value, list):
-            return [self.resolve(item, grid, is_path) for item in value]
-        if not is_path or not isinstance(value, str):
+            return [self.resolve(item, grid, base) for item in value]
+        if not isinstance(value, str):
             return value
+        if value.startswith("@") and "," in value:
+            return self.resolve([part.strip() for part in value.split(",")], grid, base)
         if match := _REFERENCE.fullmatch(value):
             if match[1] not in self.steps:
                 raise InterpError(f"{value} names no earlier step. {did_you_mean(match[1], self.steps)}")
             earlier = self.steps[match[1]]
             grid |= earlier.grid
+            self._needs.append(earlier.name)
             return Pending.of(f"{self.out / earlier.name}{match[2] or ''}", earlier.settings)
         task, colon, rest = value.partition(":")
-        if colon and rest and (self.base / rest).exists():
-            return f"{task}:{self.base / rest}"
-        return str(self.base / value) if value and (self.base / value).exists() else value
+        if colon and rest and _exists(base / rest):
+            return f"{task}:{base / rest}"
+        if colon and task and _exists(base / task):  # RUN:10
+            return f"{base / task}:{rest}"
+        return str(base / value) if value and _exists(base / value) else value
 
-    def add(self, name: str, tool: Instrument, values: dict[str, Any], grid: dict[str, Any]) -> Step:
+    def add(
+        self,
+        name: str,
+        tool: Instrument,
+        values: dict[str, Any],
+        grid: dict[str, Any],
+        typed: Collection[str],
+    ) -> Step:
+        """The recipe's files are beside it, and those `typed` on the command line in the working folder."""
+        self._needs = []
         paths = [*tool.settings.sources(), "ablate", "model"]
-        values = {key: self.resolve(value, grid, key in paths) for key, value in values.items()}
+        values = {
+            key: self.resolve(value, grid, Path() if key in typed else self.base) if key in paths else value
+            for key, value in values.items()
+        }
         own = {key: value for key, value in values.items() if key in tool.settings.model_fields}
         model, edits = (
             {k: v for k, v in values.items() if k in part.model_fields and k not in own}
@@ -168,6 +192,7 @@ class _Cell:
             ModelSettings.build(model),
             EditSettings.build(edits),
             grid,
+            tuple(self._needs),
         )
         return self.steps[name]
 
@@ -187,7 +212,9 @@ def read_recipe(path: Path, out: Path, overrides: Mapping[str, Any]) -> list[Ste
     _check_keys(overrides, [*general, *dotted], "The command line")
     grid = _flat(data.get("grid", {}), path.name)
     _check_keys(grid, [*general, *dotted], f"The grid of {path.name}")
-    grid = {key: values for key, values in grid.items() if key not in overrides}
+    # Models vary slowest, so that each is loaded once.
+    order = sorted(grid, key=lambda key: key.split(".")[-1] not in _MODEL_KEYS)
+    grid = {key: grid[key] for key in order if key not in overrides}
     if bad := next((key for key, values in grid.items() if not isinstance(values, list) or not values), None):
         raise InterpError(f"In the grid of {path.name}, {bad} must be a list of values, such as [0, 1].")
     if (cells := math.prod(map(len, grid.values()))) > MAX_CELLS:
@@ -201,12 +228,13 @@ def read_recipe(path: Path, out: Path, overrides: Mapping[str, Any]) -> list[Ste
         for name, (tool, own) in steps.items():
             varied = _for_step(dict(zip(grid, point, strict=True)), name, tool)
             typed = _for_step(overrides, name, tool)
+            varied = {key: value for key, value in varied.items() if key not in typed}
             values = {key: value for key, (_, value) in _for_step(data, name, tool).items()} | own
             if "model" in typed:  # the recipe's revision belongs to the recipe's model
                 values.pop("revision", None)
             values |= {key: value for key, (_, value) in (varied | typed).items()}
             try:
-                step = cell.add(name, tool, values, dict(varied.values()))
+                step = cell.add(name, tool, values, dict(varied.values()), typed)
             except InterpError as error:
                 raise InterpError(f"The step {name!r} of {path.name}: {error}") from None
             found.setdefault(step.name, step)

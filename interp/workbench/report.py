@@ -26,6 +26,7 @@ th, td { padding: .2em .7em; text-align: right; border: 0; border-bottom: 1px so
 """
 # Whatever a stranger's run holds, the page loads nothing and sends nothing.
 _POLICY = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data: blob:"
+_OPENING = '<!doctype html><html lang="en"><meta charset="utf-8"><meta name="generator" content="interp">'
 
 
 def _table(table: pd.DataFrame) -> str:
@@ -76,14 +77,20 @@ def render(results: dict[str, Result], problems: list[str] | None = None) -> str
     body = [f'<p class="note">{escape(problem)}</p>' for problem in problems or ()]
     body += [_section(name, result) for name, result in results.items()]
     return (
-        f'<!doctype html><html lang="en"><meta charset="utf-8">'
-        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
+        f'{_OPENING}<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
         f"<title>interp: {escape(', '.join(results))}</title><style>{_STYLE}</style>"
         f"<script>{get_plotlyjs()}</script><body>{''.join(body)}</body></html>"
     )
 
 
-def write_report(run: str | os.PathLike[str], out: str | os.PathLike[str] | None = None) -> Path:
+def _is_report(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(len(_OPENING)) == _OPENING.encode()
+
+
+def write_report(
+    run: str | os.PathLike[str], out: str | os.PathLike[str] | None = None, *, overwrite: bool = False
+) -> Path:
     """Write the report of the run, or of all the runs, in the folder `run`. The default is report.html there."""
     results, problems = {}, []
     for entry in find_runs(run):
@@ -97,6 +104,12 @@ def write_report(run: str | os.PathLike[str], out: str | os.PathLike[str] | None
         )
     path = Path(out).expanduser() if out else Path(run).expanduser() / "report.html"
     try:
+        if path.is_dir():
+            raise InterpError(f"{path} is a folder. Give --out a file, such as {path / 'report.html'}.")
+        if path.exists() and not overwrite and not _is_report(path):
+            raise InterpError(
+                f"{path} exists and is not a report. Move it, or use `interp report` with --out or --overwrite."
+            )
         write_atomically(path, render(results, problems).encode())
     except OSError as error:
         raise InterpError(

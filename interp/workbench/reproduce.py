@@ -30,14 +30,26 @@ def _model_options(record: Record) -> dict[str, Any]:
 
 
 def _is_plain_ablation(edit: dict[str, Any]) -> bool:
-    return edit["kind"] == "ablation" and not edit["positions"] and not edit["reference"]
+    return (
+        edit["kind"] == "ablation"
+        and not edit["positions"]
+        and not edit["reference"]
+        and not edit.get("means")
+    )
 
 
 def _caveat(record: Record) -> list[str]:
+    settings = instrument(record.kind).settings
+    typed = {option.name for option in options(settings)}
     lines = [
         f"# {name} was a Python object; pass it again."
-        for name, v in record.settings.items()
-        if re.fullmatch(r"<\w+>", str(v))
+        for name, value in record.settings.items()
+        if name in settings.model_fields
+        and (
+            value is not None
+            if name not in typed
+            else name in settings.sources() and re.search(r"<\w+>", str(value))
+        )
     ]
     if not all(map(_is_plain_ablation, record.edits)):
         lines.append("# This run had further edits, which run.json lists.")

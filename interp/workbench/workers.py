@@ -70,7 +70,7 @@ class DaskWorkers:
             return _OnWorkers(self.client, None, "", ()), None
         assert model.spec
         if model.spec not in self._placements:
-            self._placements[model.spec] = self.client.submit(_placement, model.spec, pure=False).result()
+            self._placements[model.spec] = cluster.ask_a_worker(self.client, partial(_placement, model.spec))
         # One worker chooses the dtypes for all, so that every unit is computed alike.
         placement = self._placements[model.spec]
         spec = replace(model.spec, dtype=placement.dtype, compute_dtype=placement.compute_dtype)

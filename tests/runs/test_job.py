@@ -1,0 +1,168 @@
+import errno
+import json
+import os
+import signal
+import subprocess
+import sys
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from interp.analysis.study import InProcess
+from interp.errors import InterpError
+from interp.runs.folder import RunFolder
+from interp.runs.job import Stage, Unit, run_job
+from interp.runs.output import Output
+from interp.runs.progress import CancelledError, Monitor
+from interp.runs.record import Record
+from interp.runs.result import Result
+
+ALL = list(range(12))
+
+
+class Squares(Result):
+    kind, title, main_stages = "squares", "Squares", ("square",)
+
+    @classmethod
+    def reduce(cls, record, outputs):
+        arrays = outputs["square"].arrays | outputs["total"].arrays
+        return Output({"summary": outputs["square"].tables["rows"]}, arrays)
+
+
+def run(out, before=lambda items: None, *, monitor=None, overwrite=False, **settings):
+    def square(_, items):
+        before(items)
+        return Output({"rows": pd.DataFrame({"x": items})}, {"squares": np.square(items)})
+
+    def total(value, _, items):
+        return Output(arrays={"total": np.array([value])})
+
+    stages = [
+        Stage("square", [Unit(square, ALL[i : i + 4]) for i in (0, 4, 8)]),
+        Stage("total", lambda done: [Unit(partial(total, done["square"].arrays["squares"].sum()), [0])]),
+    ]
+    record = Record(kind="squares", settings=settings)
+    return run_job(record, stages, Squares, InProcess(None), monitor or Monitor(), RunFolder(out), overwrite)
+
+
+def assert_resumes(out, computing):
+    seen = []
+    result = run(out, seen.extend)
+    assert seen == computing
+    for found in (result, Squares.open(RunFolder(out))):
+        assert found.record.status == "finished"
+        assert not found.notes
+        assert found.table.x.tolist() == ALL
+        assert found.arrays["total"].tolist() == [506]
+    assert not (out / "units").exists()
+
+
+def cancel_after_two_units(out):
+    monitor = Monitor()
+    with pytest.raises(CancelledError):
+        run(out, lambda items: 4 in items and monitor.cancel.set(), monitor=monitor)
+
+
+def test_a_cancelled_run_opens_and_resumes(tmp_path):
+    cancel_after_two_units(tmp_path)
+    part = Squares.open(RunFolder(tmp_path))
+    assert part.table.x.tolist() == ALL[:8]
+    assert "unfinished" in part.notes[0]
+    assert_resumes(tmp_path, ALL[8:])
+    assert_resumes(tmp_path, [])
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+def test_a_signal_loses_only_the_running_unit(tmp_path, stop):
+    code = (
+        "import signal, sys, time; from tests.runs.test_job import run;"
+        "signal.signal(signal.SIGINT, signal.default_int_handler);"
+        "run(sys.argv[1], lambda items: 8 in items and (print(flush=True), time.sleep(60)))"
+    )
+    command = [sys.executable, "-c", code, str(tmp_path)]
+    with subprocess.Popen(command, cwd=Path(__file__).parents[2], stdout=subprocess.PIPE) as child:
+        try:
+            assert child.stdout.readline()
+            with pytest.raises(InterpError, match="Another process is writing"):
+                run(tmp_path)
+        finally:
+            child.send_signal(stop)
+    assert_resumes(tmp_path, ALL[8:])
+
+
+@pytest.mark.parametrize("failing_write", range(10))
+def test_a_full_disk_at_any_write(tmp_path, monkeypatch, failing_write):
+    writes = iter(range(100))
+
+    def fsync(_):
+        if next(writes) >= failing_write:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch, pytest.raises(InterpError, match="No space left"):
+        patch.setattr(os, "fsync", fsync)
+        run(tmp_path)
+    assert not list(tmp_path.rglob("*.partial"))
+    assert_resumes(tmp_path, ALL[4 * max(0, failing_write - 2) :])
+
+
+def test_a_corrupt_unit_is_recomputed(tmp_path):
+    cancel_after_two_units(tmp_path)
+    first = tmp_path / "units" / "square.000000.safetensors"
+    first.write_bytes(first.read_bytes()[:-9])
+    assert_resumes(tmp_path, ALL[:4] + ALL[8:])
+
+
+def short_of_memory(items, never=()):
+    if len(items) > 2 or set(items) & set(never):
+        raise RuntimeError("CUDA out of memory")
+
+
+def test_a_unit_short_of_memory_is_halved(tmp_path):
+    assert run(tmp_path, short_of_memory).table.x.tolist() == ALL
+
+
+def test_an_item_that_never_fits_is_reported_then_retried_with_what_was_made_from_it(tmp_path):
+    result = run(tmp_path, partial(short_of_memory, never=[5]))
+    assert result.record.status == "unfinished"
+    assert result.tables["out_of_memory"].item.tolist() == ["5"]
+    assert "ran out of memory" in result.notes[0]
+    assert_resumes(tmp_path, ALL[4:8])
+
+
+def test_nothing_fitting_is_an_error(tmp_path):
+    with pytest.raises(InterpError, match="Every item"):
+        run(tmp_path, partial(short_of_memory, never=ALL))
+
+
+def test_nothing_is_replaced_unasked(tmp_path):
+    result = run(tmp_path / "a", seed=0)
+    with pytest.raises(InterpError, match="'seed' was 0 and is now 1"):
+        run(tmp_path / "a", seed=1)
+    (tmp_path / "a" / "notes.txt").write_text("mine")
+    assert run(tmp_path / "a", seed=1, overwrite=True).record.settings == {"seed": 1}
+    assert (tmp_path / "a" / "notes.txt").exists()
+    result.save(tmp_path / "b")
+    with pytest.raises(InterpError, match="already holds"):
+        result.save(tmp_path / "b")
+    (tmp_path / "c" / "tables").mkdir(parents=True)
+    with pytest.raises(InterpError, match="not a run"):
+        run(tmp_path / "c", overwrite=True)
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "message"),
+    [
+        ("run.json", "{", "damaged"),
+        ("run.json", json.dumps({"format": 99}), "newer format 99"),
+        ("tables/summary.parquet", "", "summary.parquet"),
+        ("arrays.safetensors", "", "arrays.safetensors"),
+    ],
+)
+def test_damage_is_named(tmp_path, file, text, message):
+    run(tmp_path)
+    (tmp_path / file).write_text(text)
+    with pytest.raises(InterpError, match=message):
+        Squares.open(RunFolder(tmp_path))
