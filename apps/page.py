@@ -55,7 +55,10 @@ def _open(name: str) -> None:
 def _pick_run(kind: str, entries: list[Entry]) -> str | None:
     """The run in the URL, else the one this tab last saw here, else the newest."""
     labels = {
-        entry.name: f"{entry.name} · {record.model.get('id', '').rsplit('/', 1)[-1]} · {record.created[:16].replace('T', ' ')}"
+        entry.name: (
+            f"{entry.name} · {record.model.get('id', '').rsplit('/', 1)[-1]} · "
+            f"{record.created[:16].replace('T', ' ')}"
+        )
         for entry in reversed(entries)
         if (record := entry.record) and record.kind == kind
     }

@@ -7,11 +7,19 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from interp.activations.capture import capture
+    from interp.activations.patching import patch_prompts
+    from interp.activations.probe import probe_layers
+    from interp.activations.steering import compare_steering
     from interp.errors import InterpError
     from interp.heads.attribute import attribute
     from interp.heads.find import find_heads
     from interp.heads.imported import import_heads
     from interp.heads.sweep import sweep_ablation
+    from interp.massive.callback import LifecycleCallback
+    from interp.massive.checkpoints import track_lifecycle
+    from interp.massive.experiment import sweep_decay
+    from interp.massive.track import track_massive
     from interp.model.edits import ablation, hook, patch, steer
     from interp.model.loading import load
     from interp.workbench.compare import compare
@@ -19,6 +27,14 @@ if TYPE_CHECKING:
     from interp.workbench.recipe_runs import run_recipe
 
 _HOMES = {
+    "massive.callback": ["LifecycleCallback"],
+    "massive.experiment": ["sweep_decay"],
+    "massive.checkpoints": ["track_lifecycle"],
+    "massive.track": ["track_massive"],
+    "activations.probe": ["probe_layers"],
+    "activations.steering": ["compare_steering"],
+    "activations.patching": ["patch_prompts"],
+    "activations.capture": ["capture"],
     "workbench.recipe_runs": ["run_recipe"],
     "workbench.compare": ["compare"],
     "heads.imported": ["import_heads"],
@@ -32,18 +48,26 @@ _HOMES = {
 }
 __all__ = [
     "InterpError",
+    "LifecycleCallback",
     "ablation",
     "attribute",
+    "capture",
     "compare",
+    "compare_steering",
     "find_heads",
     "hook",
     "import_heads",
     "load",
     "open_run",
     "patch",
+    "patch_prompts",
+    "probe_layers",
     "run_recipe",
     "steer",
     "sweep_ablation",
+    "sweep_decay",
+    "track_lifecycle",
+    "track_massive",
 ]
 
 

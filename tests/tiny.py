@@ -28,7 +28,10 @@ _PLAIN = _BASE | {
     "max_position_embeddings": 1024,
 }
 _GROUPED = _PLAIN | {"num_key_value_heads": 2, "head_dim": 10}
-_MIXED = {"sliding_window": WINDOW, "layer_types": ["sliding_attention", "full_attention", "sliding_attention"]}
+_MIXED = {
+    "sliding_window": WINDOW,
+    "layer_types": ["sliding_attention", "full_attention", "sliding_attention"],
+}
 _GEMMA = _GROUPED | _MIXED | {"query_pre_attn_scalar": 7}
 CONFIGS = {
     "qwen3": _GROUPED,

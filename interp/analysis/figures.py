@@ -137,3 +137,44 @@ def band(
     figure.add_scatter(
         x=x, y=y, name=name, mode=mode, line=line, marker_size=5, legendgroup=name, showlegend=legend, **where
     )
+
+
+def token_map(
+    values: Float[np.ndarray, "row token"],
+    tokens: Sequence[str],
+    title: str,
+    caption: str,
+    unit: str,
+    *,
+    first: int = 0,
+    y: str = "block",
+    **options: Any,
+) -> go.Figure:
+    """Tokens across, by position, since Plotly merges equal labels. A long text shows each stretch's extreme."""
+    step = -(-values.shape[1] // 400)
+    if step > 1:
+        padded = np.pad(values, ((0, 0), (0, -values.shape[1] % step))).reshape(len(values), -1, step)
+        at = np.abs(padded).argmax(-1)
+        values = np.take_along_axis(padded, at[..., None], -1)[..., 0]
+        at = at + step * np.arange(at.shape[1])
+    else:
+        at = np.broadcast_to(np.arange(values.shape[1]), values.shape)
+    labels = [literal(token) for token in tokens]
+    hover = [[f"{labels[i]}<br>position {first + i}" for i in row] for row in at]
+    x = first + step * np.arange(values.shape[1]) + (step - 1) / 2
+    template = f"%{{hovertext}}, {y} %{{y}}: %{{z:.4g}}<extra></extra>"
+    figure = go.Figure(
+        heatmap(values, unit, **({"x": x, "hovertext": hover, "hovertemplate": template} | options))
+    )
+    if len(tokens) <= 64:
+        figure.update_xaxes(tickvals=x, ticktext=labels, tickangle=-60)
+    figure.update_xaxes(showgrid=False, zeroline=False)
+    figure.update_yaxes(showgrid=False, zeroline=False, dtick=1 + len(values) // 16)
+    return finish(
+        figure,
+        title,
+        caption,
+        "token" if len(tokens) <= 64 else "position (tokens)",
+        y,
+        260 + min(11 * len(values), 440),
+    )

@@ -1,7 +1,6 @@
 """Settings of attribution, head detection and ablation sweeps."""
 
 # pydantic copies list defaults, but ruff cannot see that Settings is a pydantic model.
-# ruff: noqa: RUF012
 
 from typing import Annotated, Any, ClassVar, Literal
 

@@ -124,13 +124,17 @@ class RunFolder:
     def _unit_path(self, stage: str, index: int) -> Path:
         return self.path / "units" / f"{stage}.{index:06}.safetensors"
 
+    def checkpoint_path(self, stage: str, index: int) -> Path:
+        return (self.path / "units" / f"{stage}.{index:06}.checkpoint").absolute()
+
     def write_unit(self, stage: str, index: int, output: Output) -> None:
         with self._disk():
             write_atomically(self._unit_path(stage, index), output.to_bytes())
+            self.checkpoint_path(stage, index).unlink(missing_ok=True)
 
     def discard_units(self, stage: str) -> None:
         with self._disk():
-            for path in (self.path / "units").glob(f"{stage}.*.safetensors"):
+            for path in (self.path / "units").glob(f"{stage}.*"):
                 path.unlink()
 
     def units(self, stage: str) -> dict[int, Output]:

@@ -3,12 +3,14 @@
 import gc
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 import pandas as pd
 
 from interp.errors import InterpError
+from interp.runs.checkpoint import checkpointing
 from interp.runs.folder import RunFolder
 from interp.runs.output import Output
 from interp.runs.progress import Monitor
@@ -28,6 +30,8 @@ class Unit:
     tokens: int = 0
     """Tokens to pass through the model, before any sharing; for dry runs."""
     longest: int = 0
+    checkpoint: Path | None = None
+    """Where a long unit may keep its state. The job sets it."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +63,8 @@ def compute(unit: Unit, context: Any, items: Sequence[Any] | None = None) -> Out
     """A unit's output. Short of memory it is halved, and a single item that still fails is reported."""
     items = unit.items if items is None else items
     try:
-        return unit.compute(context, items)
+        with checkpointing(unit.checkpoint if items is unit.items else None):
+            return unit.compute(context, items)
     except (MemoryError, RuntimeError) as error:
         if not _out_of_memory(error):
             raise
@@ -99,6 +104,11 @@ def run_job(
             stored = folder.units(stage.name) if folder else {}
             done = {i: output for i, output in stored.items() if i < len(units) and not _missing(output)}
             if pending := {i: unit for i, unit in enumerate(units) if i not in done}:
+                if folder:
+                    pending = {
+                        i: replace(unit, checkpoint=folder.checkpoint_path(stage.name, i))
+                        for i, unit in pending.items()
+                    }
                 monitor.begin(f"{record.kind}: {stage.name}", len(done), len(units))
                 with closing(executor.run(pending, outputs)) as finished:  # type: ignore[type-var]
                     for i, output in finished:

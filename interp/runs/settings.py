@@ -20,10 +20,12 @@ def _several(value: Any) -> Any:
     return list(value) if isinstance(value, Iterable) else [value]
 
 
+def _path(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, str | os.PathLike) else value
+
+
 def _source(value: Any) -> Any:
-    if isinstance(value, str | os.PathLike):
-        return os.fspath(value)
-    return list(value) if isinstance(value, Iterator) else value
+    return list(value) if isinstance(value, Iterator) else _path(value)
 
 
 def _name(value: Any) -> str:
@@ -63,6 +65,9 @@ Several = Annotated[list[T], BeforeValidator(_several)]
 """A list that may be given as one value or as comma-separated text."""
 Source = Annotated[Any, BeforeValidator(_source), PlainSerializer(_name, when_used="unless-none"), IsSource]
 """A path, or the data itself. A run records the content's hash."""
+Stream = Annotated[Any, BeforeValidator(_path), PlainSerializer(_name, when_used="unless-none"), IsSource]
+"""A source that may be an iterator, which is read as it is needed."""
+
 Sources = Annotated[list[Source], BeforeValidator(_several), IsSource]
 Function = Annotated[Any, PlainSerializer(_name, when_used="unless-none"), PythonOnly]
 Count = Annotated[int, Field(ge=1)]
@@ -89,10 +94,10 @@ class Options(BaseModel):
             reason = problem["msg"].removeprefix("Value error, ").rstrip(".")
             if not problem["loc"]:
                 raise InterpError(f"{reason}.") from None
-            key = problem["loc"][0]
+            key = str(problem["loc"][0])
             if problem["type"] == "missing":
                 raise InterpError(
-                    f"The setting {key!r} is required. {cls.model_fields[str(key)].description}"
+                    f"The setting {key!r} is required. {cls.model_fields[key].description}"
                 ) from None
             raise InterpError(f"The setting {key!r} cannot be {problem['input']!r:.80}. {reason}.") from None
 

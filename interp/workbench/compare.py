@@ -37,7 +37,7 @@ _PUBLISHED = [
 class CompareSettings(Settings):
     runs: Annotated[Sources, Field(min_length=1)]
     """Saved runs or heads JSON files. One heads run compares its own detectors."""
-    k: Count = 10
+    top: Count = 10
     """How many top heads the overlap counts."""
     published: Source = None
     """A table of published figures to set beside the measured ones: task, detector, selection, k, metric, published."""
@@ -166,7 +166,7 @@ class Comparison(Result):
         return figures
 
     def _matrix(self, column: str) -> go.Figure:
-        table, k = self.tables["agreement"], self.record.settings["k"]
+        table, k = self.tables["agreement"], self.record.settings["top"]
         names = table.a.unique()
         values = table.pivot(index="a", columns="b", values=column).loc[names, names].to_numpy(float)
         signed, labels = column == "rank_correlation", [literal(name) for name in names]
@@ -237,7 +237,7 @@ def plan(_: None, settings: CompareSettings) -> Plan:
     output = Output()
     if not any(isinstance(run, Pending) and not run.is_done for run in settings.runs):
         opened = [open_run(run) if isinstance(run, str) else run for run in settings.runs]
-        output = _tables(dict(zip(_names(settings.runs), opened, strict=True)), settings.k, published)
+        output = _tables(dict(zip(_names(settings.runs), opened, strict=True)), settings.top, published)
     content = digest([parquet(table).hex() for table in output.tables.values()])
     return Plan(
         [Stage("compare", [Unit(partial(_stored, output), ["the runs"])])],

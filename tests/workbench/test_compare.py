@@ -33,7 +33,7 @@ def test_agreement_with_ties_gaps_and_other_shapes():
 def test_detectors_runs_and_files(runs, tmp_path):
     heads = interp.open_run(runs / "heads")
     assert len(interp.compare(heads).table) == len(heads.detectors) ** 2
-    result = interp.compare([runs / "heads", heads.export(tmp_path / "x.json")], k=4, out=tmp_path / "out")
+    result = interp.compare([runs / "heads", heads.export(tmp_path / "x.json")], top=4, out=tmp_path / "out")
     row = result.table.set_index(["a", "b"]).loc["heads: locos", "x.json: locos"]
     assert (row.rank_correlation, row.overlap) == (pytest.approx(1), 4)
     opened = interp.open_run(tmp_path / "out")

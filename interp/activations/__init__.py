@@ -1,0 +1,1 @@
+"""Look at activations, patch them, steer with them and probe them."""

@@ -1,0 +1,135 @@
+"""Capture any sites for a prompt or a corpus."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from interp.activations.capture_result import Activations
+from interp.activations.settings import CaptureSettings
+from interp.analysis.lens import logit_lens
+from interp.analysis.study import Folder, Plan, require_model, run_study, takes
+from interp.analysis.windows import windows
+from interp.errors import InterpError
+from interp.inputs import digest, iter_texts
+from interp.model.batch import Batch, Row, require_finite
+from interp.model.core import Model
+from interp.model.memory import GIB, batches
+from interp.model.sites import NAMES, Site, every
+from interp.runs.job import Stage, Unit
+from interp.runs.output import Output
+
+MAX_BYTES = 8 * GIB
+
+
+def _sites(names: Sequence[str], model: Model) -> list[Site]:
+    found = []
+    for name in names:
+        if name.endswith("hook_pattern"):
+            raise InterpError(
+                "Attention patterns are stored as the array `attention`; `detail` says for how many queries."
+            )
+        if not name.startswith("blocks."):
+            name = f"blocks.*.{NAMES.get(name, name)}"
+        layers = range(model.info.n_layers) if "*" in name else [0]
+        found += [Site.of(name.replace("*", str(layer))) for layer in layers]
+    return list(dict.fromkeys(found))
+
+
+def _texts(model: Model, settings: CaptureSettings, notes: list[str]) -> list[list[int]]:
+    if settings.prompt is not None:
+        return [model.encode(settings.prompt, chat=settings.chat)]
+    texts, left = [], settings.max_tokens
+    for ids in windows(
+        model.tokenizer, iter_texts(settings.corpus), min(settings.window, model.info.context)
+    ):
+        if left:
+            texts.append(ids[:left])
+        if len(ids) > left:
+            notes.append(
+                f"Only the corpus's first {settings.max_tokens:,} tokens were read. Raise max_tokens for more."
+            )
+            break
+        left -= len(ids)
+    return texts
+
+
+def _capture(sites: Sequence[Site], model: Model, texts: Sequence[tuple[int, list[int]]]) -> Output:
+    batch = Batch(model, [Row(ids) for _, ids in texts], room=None)
+    read = {row: range(len(ids)) for row, (_, ids) in enumerate(texts)}
+    found = batch.run(read, keep=sites, last_block=max(site.layer for site in sites)).sites
+    for site in sorted(found):
+        require_finite(found[site], f"activations at {site}")
+    tokens = [
+        pd.DataFrame(
+            {"text": number, "position": range(len(ids)), "id": ids, "token": model.tokenizer.pieces(ids)}
+        )
+        for number, ids in texts
+    ]
+    return Output(
+        {"tokens": pd.concat(tokens)}, {str(site): found[site].float().cpu().numpy() for site in sites}
+    )
+
+
+def _detail(count: int, model: Model, texts: Sequence[list[int]]) -> Output:
+    """Attention patterns and the logit lens at a text's last `count` positions."""
+    info, (ids,) = model.info, texts
+    positions = range(max(0, len(ids) - count), len(ids))
+    batch = Batch(model, [Row(ids)])
+    reading = batch.run({0: positions}, keep=every("rot_q", info) + every("resid_post", info))
+    final = logit_lens(model, reading.resid).argmax(-1, keepdim=True)
+    rows, patterns = [], []
+    for layer in range(info.n_layers):
+        patterns.append(batch.pattern(layer, 0, reading.sites[Site(layer, "rot_q")], positions).half().cpu())
+        logprobs = logit_lens(model, reading.sites[Site(layer, "resid_post")])
+        best = logprobs.max(-1)
+        columns = {
+            "top_token": [model.tokenizer.label(token) for token in best.indices.tolist()],
+            "top_probability": best.values.exp().tolist(),
+            "final_token_probability": logprobs.gather(1, final)[:, 0].exp().tolist(),
+        }
+        rows.append(pd.DataFrame({"block": layer, "position": positions} | columns))
+    return Output({"lens": pd.concat(rows)}, {"attention": torch.stack(patterns).numpy()})
+
+
+def plan(model: Model, settings: CaptureSettings) -> Plan:
+    info, notes = model.info, list[str]()
+    sites, texts = _sites(settings.sites, model), _texts(model, settings, notes)
+    for ids in texts:
+        model.check_tokens(ids)
+    per_query = 2 * info.n_layers * info.n_heads * len(texts[0])
+    detail = min(settings.detail, len(texts[0]), max(1, GIB // 4 // per_query))
+    size = 4 * sum(map(len, texts)) * sum(math.prod(site.shape(info)) for site in sites)
+    if size > MAX_BYTES:
+        raise InterpError(
+            f"These activations would take {size / GIB:.0f} GiB; the limit is {MAX_BYTES // GIB}. Ask "
+            "for fewer sites or tokens."
+        )
+    units = [
+        Unit(partial(_capture, sites), part, int(np.sum(sizes := [len(ids) for _, ids in part])), max(sizes))
+        for part in batches(list(enumerate(texts)), lambda text: len(text[1]), 2048)
+    ]
+    details = [Unit(partial(_detail, detail), texts[:1], len(texts[0]), len(texts[0]))] if detail else []
+    facts = {"sites": list(map(str, sites))}
+    return Plan([Stage("capture", units), Stage("detail", details)], {"corpus": digest(texts)}, facts, notes)
+
+
+@takes(CaptureSettings)
+def capture(
+    model: Model,
+    prompt: str | None = None,
+    *,
+    out: Folder = None,
+    overwrite: bool = False,
+    progress: bool | None = False,
+    **options: Any,
+) -> Activations:
+    """The activations at any sites, for a prompt or a corpus. `result[site]` is an array [token, ...]."""
+    settings = CaptureSettings.build({"prompt": prompt, **options})
+    return run_study(
+        require_model(model), plan, settings, Activations, out=out, overwrite=overwrite, progress=progress
+    )

@@ -1,0 +1,209 @@
+"""The result of `capture`."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import plotly.graph_objects as go
+
+from interp.analysis.figures import BLUE, ORANGE, finish, literal, token_map
+from interp.errors import InterpError, did_you_mean
+from interp.model.sites import Site
+from interp.runs.output import Output
+from interp.runs.record import Record
+from interp.runs.result import Result
+
+
+def _within(name: str, value: int, size: int) -> int:
+    if not -size <= value < size:
+        raise InterpError(f"The {name} runs from 0 to {size - 1} here, not {value}.")
+    return value % size
+
+
+class Activations(Result):
+    """`result[site]` has a row for each row of `tables["tokens"]`.
+
+    The array `attention` is [block, head, query, key] and the table `lens` holds the logit lens, both for the
+    last tokens of the first text.
+    """
+
+    kind = "capture"
+    title = "Activations"
+    main_stages = ("capture",)
+
+    @classmethod
+    def reduce(cls, record: Record, outputs: Mapping[str, Output]) -> Output:
+        content = Output.join([outputs["capture"], outputs.get("detail", Output())])
+        tokens, rows = content.tables["tokens"], []
+        for site in record.facts["sites"]:
+            x = content.arrays[site].reshape(len(tokens), -1)
+            token, channel = np.unravel_index(np.abs(x).argmax(), x.shape)
+            norms = np.linalg.norm(x, axis=-1)
+            largest = {
+                "largest": x[token, channel],
+                "channel": channel,
+                "position": tokens.position[token],
+                "token": tokens.token[token],
+            }
+            rows.append({"site": site, "median_norm": np.median(norms), "max_norm": norms.max()} | largest)
+        content.tables = {"summary": pd.DataFrame(rows)} | content.tables
+        return content
+
+    @property
+    def sites(self) -> list[str]:
+        return self.record.facts["sites"]
+
+    def __getitem__(self, site: str) -> np.ndarray:
+        if site not in self.sites:
+            raise InterpError(f"The site {site!r} was not captured. {did_you_mean(site, self.sites)}")
+        return self.arrays[site]
+
+    def _channels(self, site: str | None) -> tuple[str, np.ndarray]:
+        """A site, by default the middle one, as [token, channel]."""
+        site = site or self.sites[len(self.sites) // 2]
+        return site, self[site].reshape(len(self.tables["tokens"]), -1)
+
+    def top_tokens(self, site: str, channel: int, k: int = 20) -> pd.DataFrame:
+        """The tokens with the largest magnitude in a channel, each with the words before it."""
+        x, tokens = self._channels(site)[1], self.tables["tokens"]
+        values = x[:, _within("channel", channel, x.shape[1])]
+        order = np.argsort(-np.abs(values), kind="stable")[:k]
+        before = ["".join(tokens.token[i - min(6, tokens.position[i]) : i]) for i in order]
+        return tokens.iloc[order].assign(value=values[order], before=before).reset_index(drop=True)
+
+    def figures(self) -> dict[str, Callable[..., go.Figure]]:
+        figures: dict[str, Callable[..., go.Figure]] = {
+            "norms": self._norms,
+            "token_channels": self._token,
+            "channel_top_tokens": self._channel,
+        }
+        if "lens" in self.tables:
+            figures |= {"logit_lens": self._lens, "attention": self._attention}
+        return figures
+
+    def options(self) -> dict[str, Sequence[Any]]:
+        site, x = self._channels(None)
+        width = max(self._channels(name)[1].shape[1] for name in self.sites)
+        loudest = int(np.abs(x).max(0).argmax())
+        return {
+            "kind": list(dict.fromkeys(Site.of(name).kind for name in self.sites)),
+            "site": [site, *(name for name in self.sites if name != site)],
+            "position": [len(x) - 1, *range(len(x) - 1)],
+            "channel": [loudest, *(c for c in range(width) if c != loudest)],
+            "block": list(range(self.record.model["n_layers"])),
+            "head": list(range(self.record.model["n_heads"])),
+        }
+
+    def _norms(self, kind: str | None = None) -> go.Figure:
+        kind = kind or Site.of(self.sites[0]).kind
+        sites = sorted(site for site in map(Site.of, self.sites) if site.kind == kind)
+        if not sites:
+            raise InterpError(
+                f"No site of the kind {kind!r} was captured. Choose from: {', '.join(self.options()['kind'])}."
+            )
+        norms = np.stack([np.linalg.norm(self._channels(str(site))[1], axis=-1) for site in sites])
+        logs = np.log10(np.maximum(norms, 1e-12))
+        tokens = self.tables["tokens"].token.tolist()
+        figure = token_map(
+            logs,
+            tokens,
+            f"Norm of {kind}",
+            self.caption,
+            "log₁₀ of the L2 norm",
+            signed=False,
+            zmin=logs.min(),
+            zmax=logs.max(),
+        )
+        return figure.update_traces(y=[site.layer for site in sites])
+
+    def _token(self, site: str | None = None, position: int = -1) -> go.Figure:
+        site, x = self._channels(site)
+        position = _within("position", position, len(x))
+        # Stems, because thousands of bars are each thinner than a pixel.
+        stems = np.stack(
+            [np.zeros_like(x[position]), x[position], np.full_like(x[position], np.nan)], 1
+        ).ravel()
+        hover = "channel %{x}: %{y:.4g}<extra></extra>"
+        figure = go.Figure(
+            go.Scatter(
+                x=np.repeat(np.arange(x.shape[1]), 3),
+                y=stems,
+                mode="lines",
+                line={"color": BLUE, "width": 1.5},
+                hovertemplate=hover,
+            )
+        )
+        title = f"Channels of {self.tables['tokens'].token[position]!r} (position {position}) at {site}"
+        return finish(figure, title, self.caption, "channel", "activation", 380)
+
+    def _channel(self, site: str | None = None, channel: int | None = None) -> go.Figure:
+        site, x = self._channels(site)
+        channel = int(np.abs(x).max(0).argmax()) if channel is None else channel
+        top = self.top_tokens(site, channel)
+        labels = [
+            f"{literal(before)}<b>{literal(token)}</b>"
+            for before, token in zip(top.before, top.token, strict=True)
+        ]
+        bars = go.Bar(
+            x=top.value,
+            orientation="h",
+            marker_color=np.where(top.value < 0, BLUE, ORANGE),
+            hovertext=labels,
+            hoverinfo="text+x",
+        )
+        figure = go.Figure(bars).update_yaxes(tickvals=top.index, ticktext=labels, autorange="reversed")
+        return finish(
+            figure,
+            f"Top tokens of channel {channel} at {site}",
+            self.caption,
+            "activation",
+            "token, after its context",
+            560,
+        )
+
+    def _first_text(self) -> list[str]:
+        return self.tables["tokens"].query("text == 0").token.tolist()
+
+    def _lens(self) -> go.Figure:
+        lens = self.tables["lens"]
+        grid = lens[lens.position > lens.position.max() - 24].pivot(index="block", columns="position")
+        first = int(grid.top_token.columns[0])
+        words = [[literal(token) for token in row] for row in grid.top_token.to_numpy()]
+        options = {"text": words, "texttemplate": "%{text}", "textfont": {"size": 9}, "zmax": 1}
+        title = "Logit lens: each block's likeliest next token"
+        figure = token_map(
+            grid.top_probability.to_numpy(float),
+            self._first_text()[first:],
+            title,
+            self.caption,
+            "its probability",
+            first=first,
+            **options,
+        )
+        return figure.update_layout(height=220 + 16 * len(words))
+
+    def _attention(self, block: int = 0, head: int = 0) -> go.Figure:
+        patterns, tokens = self.arrays["attention"], self._first_text()
+        pattern = patterns[
+            _within("block", block, len(patterns)), _within("head", head, patterns.shape[1])
+        ].astype(np.float32)
+        queries = list(range(len(tokens) - len(pattern), len(tokens)))
+        figure = token_map(
+            pattern, tokens, f"Attention of head {block}.{head}", self.caption, "attention", y="query", zmax=1
+        )
+        figure.update_traces(y=queries).update_yaxes(autorange="reversed")
+        if len(queries) <= 40:
+            figure.update_yaxes(
+                tickmode="array", tickvals=queries, ticktext=[literal(tokens[i]) for i in queries]
+            )
+        return figure.update_layout(height=640)
+
+    @property
+    def headline(self) -> str:
+        top = self.table.loc[self.table.largest.abs().idxmax()]
+        return (
+            f"{len(self.tables['tokens']):,} tokens at {len(self.sites)} sites. The largest value is "
+            f"{top.largest:,.1f}, "
+            f"in channel {top.channel} of {top.token!r} at {top.site}."
+        )

@@ -1,0 +1,121 @@
+"""Linear probes by block, on labelled texts."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from interp.activations.results import Probes
+from interp.activations.settings import ProbeSettings
+from interp.analysis.probing import Folds, held_out_predictions, make_folds
+from interp.analysis.study import Folder, Plan, require_model, run_study, takes
+from interp.errors import InterpError
+from interp.inputs import Column, digest, read_rows
+from interp.model.batch import Batch, Row, require_finite
+from interp.model.core import Model
+from interp.model.layout import Layout
+from interp.model.memory import batches
+from interp.model.sites import Site, every
+from interp.probes import passages
+from interp.runs.job import Stage, Unit
+from interp.runs.output import Output
+from interp.runs.result import FAILED
+
+_COLUMNS = [Column("text"), Column("label"), Column("group", required=False)]
+_TOPICS = {"bookbinding": 0, "compost": 3, "sleep": 13, "tides": 15}
+
+
+def _labelled(source: Any) -> pd.DataFrame:
+    if source is None:
+        sentences = {topic: " ".join(passages()[i].split()).split(". ")[:24] for topic, i in _TOPICS.items()}
+        source = [
+            {"text": f"{text}.", "label": topic} for topic, texts in sentences.items() for text in texts
+        ]
+    table = pd.DataFrame(read_rows(source, _COLUMNS, what="labelled texts"))
+    # Copies of one text form a group, so that none is tested after training on another.
+    return table.assign(label=table.label.str.strip(), group=table.group.fillna(table.text))
+
+
+def _features(settings: ProbeSettings, model: Model, texts: Sequence[list[int]]) -> Output:
+    pooled: list[Tensor] = []
+
+    def pool(site: Site, x: Tensor, layout: Layout) -> None:
+        read = [layout.packed(row) for row in range(len(texts))]
+        read = [where[-1:] if settings.pool == "last" or len(where) == 1 else where[1:] for where in read]
+        pooled.append(torch.stack([x[where].float().mean(0) for where in read]).cpu())
+
+    Batch(model, [Row(ids) for ids in texts], room=None).run(
+        watch=dict.fromkeys(every(settings.site, model.info), pool)
+    )
+    features = torch.stack(pooled, dim=1)
+    require_finite(features, "activations")
+    return Output(arrays={"features": features.numpy()})
+
+
+def _fit(
+    settings: ProbeSettings,
+    labels: Mapping[str, np.ndarray],
+    folds: Folds,
+    x: np.ndarray,
+    _: Model,
+    blocks: Sequence[int],
+) -> Output:
+    parts = []
+    for arm, truth in labels.items():
+        predicted, _confidence = held_out_predictions(x, truth, folds, settings.strength)
+        columns = {"item": range(len(truth)), "predicted": predicted, "correct": predicted == truth}
+        parts.append(pd.DataFrame({"block": blocks[0], "labels": arm} | columns))
+    return Output({"predictions": pd.concat(parts)})
+
+
+def plan(model: Model, settings: ProbeSettings) -> Plan:
+    table, settings = _labelled(settings.texts), settings.without_sources()
+    true = table.label.to_numpy(object)
+    folds = make_folds(true.tolist(), table.group.tolist(), settings.folds, settings.seed)
+    labels = {"true": true, "shuffled": np.random.default_rng(settings.seed).permutation(true)}
+    texts = [model.encode(text, chat=settings.chat) for text in table.text]
+    for number, ids in enumerate(texts, 1):
+        model.check_length(len(ids), f"Text {number}")
+    reading = [
+        Unit(partial(_features, settings), part, sum(map(len, part)), max(map(len, part)))
+        for part in batches(texts, len, 2048)
+    ]
+
+    def fits(earlier: Mapping[str, Output]) -> list[Unit]:
+        if FAILED in earlier["features"].tables:
+            raise InterpError(
+                "Some texts ran out of memory even alone. Shorten them, or use a larger machine."
+            )
+        x = earlier["features"].arrays["features"]
+        return [
+            Unit(partial(_fit, settings, labels, folds, x[:, block]), [block]) for block in range(x.shape[1])
+        ]
+
+    listed = Unit(partial(_listed, table), ["the texts"])
+    stages = [Stage("texts", [listed]), Stage("features", reading), Stage("fit", fits)]
+    return Plan(stages, {"texts": digest(table.to_dict("list"))}, {"folds": len(folds)})
+
+
+def _listed(table: pd.DataFrame, model: Model, _: Sequence[Any]) -> Output:
+    return Output({"texts": table})
+
+
+@takes(ProbeSettings)
+def probe_layers(
+    model: Model,
+    texts: Any = None,
+    *,
+    out: Folder = None,
+    overwrite: bool = False,
+    progress: bool | None = None,
+    **options: Any,
+) -> Probes:
+    """How well a cross-validated linear probe reads the labels from each block, beside shuffled labels."""
+    settings = ProbeSettings.build({"texts": texts, **options})
+    return run_study(
+        require_model(model), plan, settings, Probes, out=out, overwrite=overwrite, progress=progress
+    )

@@ -1,0 +1,159 @@
+"""The results of patching, steering and probing."""
+
+from collections.abc import Callable, Mapping
+from html import escape
+
+import pandas as pd
+import plotly.graph_objects as go
+
+from interp.analysis.figures import GREY, ORANGE, band, finish, head_map, token_map
+from interp.runs.output import Output
+from interp.runs.record import Record
+from interp.runs.result import Result
+from interp.stats.intervals import mean_interval
+
+
+class Patching(Result):
+    """`restored` is 0 where the logit difference stays the other prompt's, and 1 where it becomes the first's."""
+
+    kind = "patch"
+    title = "Activation patching"
+    main_stages = ("patch",)
+
+    @classmethod
+    def reduce(cls, record: Record, outputs: Mapping[str, Output]) -> Output:
+        tables = outputs["patch"].tables
+        summary = tables["patches"].sort_values("restored", ascending=False, kind="stable", ignore_index=True)
+        if "position" in summary:
+            summary.insert(2, "token", [record.facts["tokens"][p] for p in summary.position])
+        return Output({"summary": summary, "ends": tables["ends"].head(1)})
+
+    def brief(self) -> pd.DataFrame:
+        return self.table.head(10)
+
+    @property
+    def headline(self) -> str:
+        ends = self.tables["ends"].iloc[0]
+        return (
+            f"The logit of {ends.target!r} minus that of {ends.versus!r} is {ends.prompt:.2f} on the prompt and "
+            f"{ends.other_prompt:.2f} on the other."
+        )
+
+    def figures(self) -> dict[str, Callable[..., go.Figure]]:
+        return {"restored": self._restored}
+
+    def _restored(self) -> go.Figure:
+        across, unit = "head" if "head" in self.table else "position", "share of the difference restored"
+        values = self.table.pivot(index="block", columns=across, values="restored").to_numpy()
+        title = f"Patching {self.record.settings['site']} from the prompt into the other"
+        if across == "head":
+            return head_map(values, title, self.caption, unit)
+        pairs = zip(self.record.facts["tokens"], self.record.facts["other_tokens"], strict=True)
+        return token_map(
+            values, [a if a == b else f"{a} /{b}" for a, b in pairs], title, self.caption, unit, signed=True
+        )
+
+
+class Steering(Result):
+    """`table` has each generation; the array `vector` is ready for `interp.steer`."""
+
+    kind = "steer"
+    title = "Steering"
+    main_stages = ("steer",)
+
+    @classmethod
+    def reduce(cls, record: Record, outputs: Mapping[str, Output]) -> Output:
+        return Output.join([outputs["steer"]])
+
+    @property
+    def headline(self) -> str:
+        length = float((self.arrays["vector"] ** 2).sum() ** 0.5)
+        return f"A vector of length {length:.3g} is added at {self.record.facts['site']}, at every position."
+
+    def figures(self) -> dict[str, Callable[..., go.Figure]]:
+        return {"next_token_kl": self._kl}
+
+    def _kl(self) -> go.Figure:
+        figure = go.Figure()
+        for name, hue in (("steered", ORANGE), ("random", GREY)):
+            part = self.table[self.table.vector.isin([name, "none"])].sort_values("scale")
+            figure.add_scatter(x=part.scale, y=part.next_token_kl, name=name, line_color=hue)
+        return finish(
+            figure,
+            "How far the next token's distribution moves",
+            self.caption,
+            "scale",
+            "KL from unsteered (nats)",
+            320,
+        )
+
+    def panels(self) -> dict[str, str]:
+        cell = (
+            '<td style="white-space:pre-wrap;text-align:left;vertical-align:top;padding:.4em '
+            '.8em;border-top:1px solid #8884">{}</td>'
+        )
+        rows = []
+        for scale, part in self.table.groupby("scale"):
+            texts = part.generation.tolist() * (3 - len(part))
+            rows.append(
+                "<tr>" + "".join(cell.format(escape(text)) for text in [f"{scale:g}", *texts]) + "</tr>"
+            )
+        head = "".join(cell.format(f"<b>{name}</b>") for name in ("scale", "steered", "random vector"))
+        table = f'<table class="interp-text" style="width:100%"><tr>{head}</tr>{"".join(rows)}</table>'
+        return {
+            "Generations": f'<p style="white-space:pre-wrap">{escape(self.record.settings["prompt"])} …</p>{table}'
+        }
+
+
+class Probes(Result):
+    """Held-out accuracy by block. Intervals resample groups; `majority` is the accuracy of the commonest label."""
+
+    kind = "probe"
+    title = "Linear probes"
+    main_stages = ("fit",)
+
+    @classmethod
+    def reduce(cls, record: Record, outputs: Mapping[str, Output]) -> Output:
+        texts, predictions = outputs["texts"].tables["texts"], outputs["fit"].tables["predictions"]
+        rows = []
+        for block, part in predictions.groupby("block"):
+            true, shuffled = (
+                mean_interval(part.correct[part.labels == arm], texts.group) for arm in ("true", "shuffled")
+            )
+            rows.append(
+                {"block": block, "n": len(texts)} | true.columns("accuracy") | shuffled.columns("shuffled")
+            )
+        summary = pd.DataFrame(rows).assign(majority=texts.label.value_counts(normalize=True).max())
+        if not (summary.accuracy_low > summary[["shuffled", "majority"]].max(axis=1)).any():
+            record.notes.append(
+                "No block is clearly above the shuffled-label control and the commonest label."
+            )
+        return Output({"summary": summary, "predictions": predictions, "texts": texts})
+
+    @property
+    def headline(self) -> str:
+        best = self.table.loc[self.table.accuracy.idxmax()]
+        return (
+            f"The best block, {best.block:.0f}, is right on {best.accuracy:.0%} of {best.n:.0f} held-out texts, "
+            f"against {best.shuffled:.0%} with shuffled labels."
+        )
+
+    def figures(self) -> dict[str, Callable[..., go.Figure]]:
+        return {"accuracy": self._accuracy}
+
+    def _accuracy(self) -> go.Figure:
+        table, figure = self.table, go.Figure()
+        for column, name, hue in (("accuracy", "true labels", ORANGE), ("shuffled", "shuffled labels", GREY)):
+            band(
+                figure, table.block, table[column], table[f"{column}_low"], table[f"{column}_high"], name, hue
+            )
+        figure.add_hline(
+            table.majority[0],
+            line={"color": GREY, "width": 1, "dash": "dot"},
+            annotation_text="commonest label",
+        )
+        figure.update_yaxes(range=[0, 1.02])
+        caption = f"{self.caption} · {self.record.facts['folds']}-fold cross-validation · 95% intervals"
+        return finish(
+            figure, f"Probe accuracy at {self.record.settings['site']}", caption, "block", "held-out accuracy"
+        )

@@ -1,0 +1,86 @@
+"""Settings of the activation explorer."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from interp.runs.settings import Count, Settings, Several, Source
+
+Text = Annotated[str, Field(min_length=1)]
+
+
+class _Prompted(Settings):
+    chat: bool | None = None
+    """Wrap prompts in the chat template. The default is to, if the model has one."""
+
+
+class CaptureSettings(_Prompted):
+    prompt: Text | None = None
+    """The text to run."""
+    corpus: Source = None
+    """Or many texts, without a chat template: a file, a folder or hf:DATASET[:CONFIG[:SPLIT]]."""
+    sites: Annotated[Several[str], Field(min_length=1)] = ["blocks.*.hook_resid_post"]
+    """Sites such as blocks.3.attn.hook_z, where * is every block."""
+    window: Count = 256
+    """A corpus's texts are cut into windows of this many tokens."""
+    max_tokens: Count = 2048
+    """Stop reading a corpus after this many tokens."""
+    detail: Annotated[int, Field(ge=0, le=4096)] = 64
+    """Store attention patterns and the logit lens for this many last tokens of the first text."""
+
+    @model_validator(mode="after")
+    def _one_input(self) -> Self:
+        if (self.prompt is None) == (self.corpus is None):
+            raise ValueError("Give either a prompt or a corpus")
+        return self
+
+
+class PatchSettings(_Prompted):
+    prompt: Text
+    """The prompt whose activations are copied."""
+    other_prompt: Text
+    """The prompt that they are patched into. It needs as many tokens."""
+    target: Text | None = None
+    """The first prompt's answer, with its leading space. Default: the model's own next token."""
+    versus: Text | None = None
+    """The other prompt's answer. Default: the model's likeliest other token there."""
+    site: Literal["resid_post", "attn_out", "mlp_out", "z"] = "resid_post"
+    """What to patch, one block and position at a time; z patches one head at every position."""
+
+
+class SteerSettings(_Prompted):
+    prompt: Text
+    """The prompt to continue."""
+    towards: Text | None = None
+    """The vector is this text's mean activation minus that of `away`."""
+    away: Text | None = None
+    """The text to steer away from."""
+    vector: Source = None
+    """Or the vector itself: an array, or a .npy or .safetensors file."""
+    site: str | None = None
+    """Where to add it. Default: the middle block's hook_resid_post."""
+    scales: Annotated[Several[float], Field(min_length=1, max_length=64)] = [-1, 0.5, 1, 2]
+    """Multiples of the vector to try. A random vector of the same length is tried beside each."""
+    max_new_tokens: Count = 30
+    """The length of each greedy generation."""
+
+    @model_validator(mode="after")
+    def _one_vector(self) -> Self:
+        if (self.vector is None) != bool(self.towards and self.away):
+            raise ValueError("Give either both towards and away, or a vector")
+        return self
+
+
+class ProbeSettings(Settings):
+    texts: Source = None
+    """A table with the columns text and label, and optionally group. Default: bundled sentences by topic."""
+    site: Literal["resid_post", "attn_out", "mlp_out"] = "resid_post"
+    """What is probed in each block."""
+    pool: Literal["last", "mean"] = "last"
+    """Read a text's last token, or the mean of all but its first."""
+    chat: bool = False
+    """Wrap each text in the chat template."""
+    folds: Annotated[int, Field(ge=2)] = 5
+    """Cross-validation folds."""
+    strength: Annotated[float, Field(gt=0)] = 1.0
+    """The L2 penalty on standardised features."""

@@ -1,0 +1,100 @@
+"""Generations under a steering vector, beside the unsteered one and a random vector's."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from interp.activations.results import Steering
+from interp.activations.settings import SteerSettings
+from interp.analysis.study import Folder, Plan, require_model, run_study, takes
+from interp.errors import InterpError
+from interp.inputs import digest
+from interp.inputs.arrays import read_array
+from interp.model.batch import Batch, Row
+from interp.model.core import Model
+from interp.model.decoding import decode
+from interp.model.edits import steer
+from interp.model.sites import Site
+from interp.runs.job import Stage, Unit
+from interp.runs.output import Output
+
+
+def _mean_activation(model: Model, site: Site, text: str) -> np.ndarray:
+    """Without the first position, whose massive activations would drown the rest."""
+    ids = model.encode(text, chat=False)
+    if len(ids) == 1:
+        ids = [*model.tokenizer.encode("\n")[-1:], *ids]
+    reading = Batch(model, [Row(ids)], room=None).run(
+        {0: range(1, len(ids))}, keep=[site], last_block=site.layer
+    )
+    return reading.sites[site].float().mean(0).cpu().numpy()
+
+
+@torch.no_grad()
+def _steer(
+    settings: SteerSettings, site: Site, vector: np.ndarray | None, model: Model, prompts: Sequence[list[int]]
+) -> Output:
+    (ids,), tokenizer = prompts, model.tokenizer
+    if vector is None:
+        assert settings.towards and settings.away
+        vector = _mean_activation(model, site, settings.towards) - _mean_activation(
+            model, site, settings.away
+        )
+    if not vector.any():
+        raise InterpError("The steering vector is zero. Give texts that differ, or another vector.")
+    random = np.random.default_rng(settings.seed).normal(size=vector.shape)
+    vectors = {"steered": vector, "random": random * np.linalg.norm(vector) / np.linalg.norm(random)}
+    arms = [
+        ("none", 0.0),
+        *((name, scale) for scale in dict.fromkeys(settings.scales) if scale for name in vectors),
+    ]
+    rows = [Row(ids, (steer(site, vectors[name], scale=scale),) if scale else ()) for name, scale in arms]
+    batch = Batch(model, rows, room=settings.max_new_tokens)
+    reading = batch.run()
+    logprobs = model.anatomy.logits(reading.resid).log_softmax(-1)
+    replies = decode(
+        batch,
+        reading,
+        finished=lambda _, new: new[-1] in tokenizer.eos or len(new) >= settings.max_new_tokens,
+    )
+    table = pd.DataFrame(arms, columns=["vector", "scale"]).assign(
+        next_token_kl=(logprobs[0].exp() * (logprobs[0] - logprobs)).sum(-1).tolist(),
+        generation=[tokenizer.after(ids, [t for t in reply if t not in tokenizer.eos]) for reply in replies],
+    )
+    return Output({"summary": table}, {"vector": vector.astype(np.float32)})
+
+
+def plan(model: Model, settings: SteerSettings) -> Plan:
+    site = Site.of(settings.site or Site(model.info.n_layers // 2, "resid_post"))
+    vector = None if settings.vector is None else read_array(settings.vector)
+    steer(site, np.ones(site.shape(model.info)) if vector is None else vector).check(model.info)
+    ids = model.encode(settings.prompt, chat=settings.chat)
+    model.check_tokens(ids)
+    tokens = (len(ids) + settings.max_new_tokens) * (1 + 2 * len(settings.scales))
+    unit = Unit(partial(_steer, settings.without_sources(), site, vector), [ids], tokens, len(ids))
+    return Plan(
+        [Stage("steer", [unit])],
+        {"vector": digest(None if vector is None else vector.tolist())},
+        {"site": str(site)},
+    )
+
+
+@takes(SteerSettings)
+def compare_steering(
+    model: Model,
+    prompt: str,
+    *,
+    out: Folder = None,
+    overwrite: bool = False,
+    progress: bool | None = False,
+    **options: Any,
+) -> Steering:
+    """Generate with a vector added at several scales, beside no vector and a random one of the same length."""
+    settings = SteerSettings.build({"prompt": prompt, **options})
+    return run_study(
+        require_model(model), plan, settings, Steering, out=out, overwrite=overwrite, progress=progress
+    )

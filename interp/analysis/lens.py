@@ -1,0 +1,15 @@
+"""The logit lens: a residual state read as if it were the last block's."""
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from interp.model.core import Model
+
+
+@torch.no_grad()
+def logit_lens(model: Model, resid: Float[Tensor, "... d_model"]) -> Float[Tensor, "... vocab"]:
+    """Log-probabilities from the final norm and the unembedding."""
+    anatomy = model.anatomy
+    dtype = getattr(torch, model.placement.compute_dtype)
+    return anatomy.logits(resid.to(anatomy.final_norm.gain.device, dtype)).log_softmax(-1)

@@ -1,0 +1,1 @@
+"""Where the outsized residual coordinates are, what they do, and how they grew."""

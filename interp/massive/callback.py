@@ -1,0 +1,134 @@
+"""Follow the user's own training, in a transformers `Trainer` or in a plain loop."""
+
+import os
+import warnings
+from dataclasses import asdict
+from typing import Any
+
+import torch
+from transformers import TrainerCallback
+
+from interp.analysis.shares import SINK_TOKENS
+from interp.errors import InterpError
+from interp.massive.forces import Forces
+from interp.massive.lifecycle_result import Lifecycle
+from interp.massive.settings import CallbackSettings
+from interp.massive.snapshot import labelled, snapshot
+from interp.model.families import describe
+from interp.probes import passages
+from interp.runs.folder import RunFolder
+from interp.runs.output import Output
+from interp.runs.record import Record
+
+
+def probe_ids(tokenizer: Any, text: str | None) -> torch.Tensor:
+    """Up to four stretches of 64 tokens, without special tokens."""
+    ids = tokenizer((text or passages()[0])[:10_000], add_special_tokens=False, verbose=False)["input_ids"]
+    if len(ids) < 2:
+        raise InterpError("The probe text has fewer than two tokens. Give a sentence or more.")
+    length = min(len(ids), SINK_TOKENS)
+    return torch.tensor(ids[: length * min(4, len(ids) // length)]).view(-1, length)
+
+
+def _unwrapped(model: Any) -> Any:
+    """The transformers model inside DistributedDataParallel, torch.compile or peft."""
+    while True:
+        inner = (
+            model.get_base_model()
+            if hasattr(model, "get_base_model")
+            else model._modules.get("module") or model._modules.get("_orig_mod")
+        )
+        if inner is None:
+            return model
+        model = inner
+
+
+class LifecycleCallback(TrainerCallback):
+    """Measures massive activations as a model trains, and changes nothing about the training.
+
+    With a `Trainer`, pass it in `callbacks=`. In a plain loop call `step(model, optimizer)` after each
+    `optimizer.step()`, and `start(model)` before the first to include the initial weights.
+
+    Args:
+        probe: A tokenizer for the probe text, or token ids [sequence, position].
+        out: A run folder that is rewritten at each measurement, so that the app can show it meanwhile.
+        options: `every`, `text`, `block`, `position`, `birth_ratio` and `birth_sink_rate`.
+    """
+
+    def __init__(
+        self,
+        probe: Any,
+        *,
+        out: str | os.PathLike[str] | None = None,
+        overwrite: bool = False,
+        **options: Any,
+    ) -> None:
+        self.settings = CallbackSettings.build(options)
+        self.ids = (
+            probe_ids(probe, self.settings.text)
+            if callable(probe)
+            else torch.atleast_2d(torch.as_tensor(probe))
+        )
+        self.out, self._overwrite, self.steps = out, overwrite, 0
+        self.outputs: list[Output] = []
+        self._forces: Forces | None = None
+        self._record = Record(
+            kind=Lifecycle.kind, settings=self.settings.model_dump(mode="json"), facts={"from_callback": True}
+        )
+
+    def start(self, model: Any, step: int = 0) -> None:
+        """Measure the weights as they are. From a later `step`, the measurements already in `out` are kept."""
+        network = _unwrapped(model)
+        name = network.name_or_path or f"{network.config.model_type} in training"
+        self._record.model = asdict(describe(network.config, name, ""))
+        self._forces, self.steps, self.outputs = Forces(network, self.settings.block), step, []
+        if self.out and RunFolder(self.out).exists() and not self._overwrite:
+            if not step:
+                raise InterpError(
+                    f"{self.out} already holds a run. Choose another folder, or pass overwrite=True."
+                )
+            self.outputs = [Lifecycle.open(RunFolder(self.out)).measurements(up_to=step)]
+        if not (self.outputs and (self.outputs[0].tables["steps"].step == step).any()):
+            self.measure(model)
+
+    def step(self, model: Any, optimizer: Any = None) -> None:
+        """Count one optimiser step. With an Adam or AdamW `optimizer`, its forces are recorded too."""
+        if self._forces is None:
+            self.start(model, self.steps)
+            self.outputs.clear()  # these weights are already a step on
+        assert self._forces
+        self.steps += 1
+        if optimizer is not None:
+            self._forces.add(optimizer)
+        if self.steps % self.settings.every == 0:
+            try:
+                self.measure(model)
+            except InterpError as error:  # a measurement must never end someone's training
+                self._record.notes = [f"Step {self.steps} is missing: {error}"]
+                warnings.warn(f"interp: {self._record.notes[0]}", stacklevel=2)
+
+    def measure(self, model: Any) -> None:
+        assert self._forces
+        output = snapshot(_unwrapped(model), self.ids, self.settings.block, self.settings.position)
+        output.arrays["forces"] = self._forces.take()[None]
+        self.outputs.append(labelled(output, run="training", step=self.steps))
+        if self.out:
+            self.result().save(self.out, overwrite=True)
+            self._overwrite = True
+
+    def result(self) -> Lifecycle:
+        """What has been measured so far."""
+        if not self.outputs:
+            raise InterpError(
+                f"Nothing is measured yet: the first measurement comes after {self.settings.every} steps."
+            )
+        record = self._record.model_copy(update={"status": "finished"})
+        return Lifecycle.from_outputs(record, {"measure": Output.join(self.outputs)})
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **given: Any) -> None:
+        if state.is_world_process_zero:
+            self.start(given["model"], state.global_step)
+
+    def on_optimizer_step(self, args: Any, state: Any, control: Any, **given: Any) -> None:
+        if state.is_world_process_zero:
+            self.step(given["model"], given["optimizer"])
