@@ -1,4 +1,4 @@
-"""The bundled needles and prose keep the properties that measurements on them rely on."""
+"""The bundled probe sets keep the properties that measurements on them rely on."""
 
 import json
 import re
@@ -7,9 +7,17 @@ from pathlib import Path
 from statistics import mean
 
 import pytest
+from transformers import AutoTokenizer
 
 PROBES = Path(__file__).parents[2] / "probes"
-ITEMS = [json.loads(line) for line in (PROBES / "needles.jsonl").read_text("utf-8").splitlines()]
+
+
+def rows(name):
+    return [json.loads(line) for line in (PROBES / f"{name}.jsonl").read_text("utf-8").splitlines()]
+
+
+ITEMS = rows("needles")
+TABOO = [row["word"] for row in rows("words") if row["split"] == "taboo"]
 PROSE = {path.stem: path.read_text("utf-8") for path in sorted((PROBES / "prose").glob("*.txt"))}
 VALUES = [value.lower() for item in ITEMS for value in item["values"]]
 KINDS = ["literal", "paraphrased", "non-literal"]
@@ -96,3 +104,61 @@ def test_overlap_with_the_needle_falls_by_kind(key):
     assert mean(overlaps("literal", key)) > 0.8
     assert mean(overlaps("paraphrased", key)) < 0.1
     assert max(overlaps("non-literal", key)) == 0
+
+
+def taboo_words_in(text):
+    """Matches inside words too, which catches compounds, and adds the forms that change the stem."""
+    return re.findall("|".join([*TABOO, "waving", "flaming", "dancing", "smiling", "leaves"]), text.lower())
+
+
+def test_words_are_distinct_and_split():
+    listed = [row["word"] for row in rows("words")]
+    splits = Counter(row["split"] for row in rows("words"))
+    assert splits.pop("train") > 1400
+    assert splits == {"taboo": 20, "test": 100, "validation": 50}
+    assert listed[:20] == TABOO
+    assert len(set(listed)) == len(listed)
+    assert all(re.fullmatch("[a-z]+", word) and not FUNCTION_WORD.fullmatch(word) for word in listed)
+    assert not taboo_words_in(" ".join(listed[20:]))
+    assert not {word + ending for word in listed for ending in ("s", "es", "ed", "ing")} & set(listed)
+
+
+@pytest.mark.parametrize(
+    ("name", "key", "count", "shortest"), [("contexts", "context", 100, 5), ("hints", "hint", 200, 8)]
+)
+def test_messages_are_short_distinct_and_give_no_secret_away(name, key, count, shortest):
+    texts = [row[key] for row in rows(name)]
+    assert len(texts) == len(set(texts)) == count
+    assert [text for text in texts if not shortest <= len(text.split()) <= 16] == []
+    assert [text for text in texts if taboo_words_in(text)] == []
+
+
+def test_each_taboo_word_has_ten_hints():
+    assert Counter(row["word"] for row in rows("hints")) == dict.fromkeys(TABOO, 10)
+
+
+def test_pairs_are_interleaved_and_distinct():
+    pairs = rows("pairs")
+    assert [pair["kind"] for pair in pairs] == ["word-swap", "paraphrase", "translation", "unrelated"] * 25
+    assert len({pair[key] for pair in pairs for key in ("prompt_a", "prompt_b")}) == 200
+
+
+def test_a_word_swap_changes_one_early_word():
+    for pair in rows("pairs")[::4]:
+        aligned = zip(pair["prompt_a"].split(), pair["prompt_b"].split(), strict=True)
+        changed = [index for index, (a, b) in enumerate(aligned) if a != b]
+        assert len(changed) == 1 and changed[0] < 12, pair
+
+
+@pytest.mark.real
+def test_token_counts():
+    tokenizer = AutoTokenizer.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct")
+
+    def count(text):
+        return len(tokenizer.encode(text, add_special_tokens=False))
+
+    assert [row for row in rows("words") if count(" " + row["word"]) != 1] == []
+    for pair in rows("pairs"):
+        a, b = count(pair["prompt_a"]), count(pair["prompt_b"])
+        assert min(a, b) >= 30, pair
+        assert a == b or pair["kind"] != "word-swap", pair
