@@ -118,7 +118,7 @@ def patch_prompts(
     progress: bool | None = None,
     **options: Any,
 ) -> Patching:
-    """Copy one activation at a time from `prompt`'s run into `other_prompt`'s, and see how much of the answer follows."""
+    """Copy one activation at a time from `prompt`'s run into `other_prompt`'s, and see how far the answer follows."""
     settings = PatchSettings.build({"prompt": prompt, "other_prompt": other_prompt, **options})
     return run_study(
         require_model(model), plan, settings, Patching, out=out, overwrite=overwrite, progress=progress

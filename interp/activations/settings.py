@@ -66,7 +66,7 @@ class SteerSettings(_Prompted):
 
     @model_validator(mode="after")
     def _one_vector(self) -> Self:
-        if (self.vector is None) != bool(self.towards and self.away):
+        if any((text is None) == (self.vector is None) for text in (self.towards, self.away)):
             raise ValueError("Give either both towards and away, or a vector")
         return self
 

@@ -14,7 +14,7 @@ from interp.analysis.study import Folder, Plan, require_model, run_study, takes
 from interp.errors import InterpError
 from interp.inputs import digest
 from interp.inputs.arrays import read_array
-from interp.model.batch import Batch, Row
+from interp.model.batch import Batch, Row, require_finite
 from interp.model.core import Model
 from interp.model.decoding import decode
 from interp.model.edits import steer
@@ -31,6 +31,7 @@ def _mean_activation(model: Model, site: Site, text: str) -> np.ndarray:
     reading = Batch(model, [Row(ids)], room=None).run(
         {0: range(1, len(ids))}, keep=[site], last_block=site.layer
     )
+    require_finite(reading.sites[site], f"activations at {site}")
     return reading.sites[site].float().mean(0).cpu().numpy()
 
 
@@ -56,6 +57,7 @@ def _steer(
     batch = Batch(model, rows, room=settings.max_new_tokens)
     reading = batch.run()
     logprobs = model.anatomy.logits(reading.resid).log_softmax(-1)
+    require_finite(logprobs, "logits")
     replies = decode(
         batch,
         reading,

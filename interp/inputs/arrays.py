@@ -14,7 +14,7 @@ def read_array(source: Any) -> Any:
         if isinstance(source, str) and Path(source).suffix == ".safetensors":
             from safetensors.torch import load_file
 
-            (source,) = load_file(source).values()
+            (source,) = load_file(Path(source).expanduser()).values()
         elif isinstance(source, str):
             source = np.load(Path(source).expanduser(), allow_pickle=False)
         if hasattr(source, "detach"):

@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
 
@@ -28,6 +29,16 @@ def probe_ids(tokenizer: Any, text: str | None) -> torch.Tensor:
         raise InterpError("The probe text has fewer than two tokens. Give a sentence or more.")
     length = min(len(ids), SINK_TOKENS)
     return torch.tensor(ids[: length * min(4, len(ids) // length)]).view(-1, length)
+
+
+def _given_ids(probe: Any) -> torch.Tensor:
+    with suppress(TypeError, ValueError, RuntimeError):
+        ids = torch.atleast_2d(torch.as_tensor(probe))
+        if ids.ndim == 2 and ids.shape[1] > 1 and not ids.is_floating_point() and ids.min() >= 0:
+            return ids.long()
+    raise InterpError(
+        "The probe must be a tokenizer, or equally long rows of two or more token ids. Give a text as text=."
+    )
 
 
 def _unwrapped(model: Any) -> Any:
@@ -64,52 +75,63 @@ class LifecycleCallback(TrainerCallback):
         **options: Any,
     ) -> None:
         self.settings = CallbackSettings.build(options)
-        self.ids = (
-            probe_ids(probe, self.settings.text)
-            if callable(probe)
-            else torch.atleast_2d(torch.as_tensor(probe))
-        )
-        self.out, self._overwrite, self.steps = out, overwrite, 0
+        self.ids = probe_ids(probe, self.settings.text) if callable(probe) else _given_ids(probe)
+        self.out, self._overwrite, self.steps, self._missed = out, overwrite, 0, 0
         self.outputs: list[Output] = []
         self._forces: Forces | None = None
         self._record = Record(
             kind=Lifecycle.kind, settings=self.settings.model_dump(mode="json"), facts={"from_callback": True}
         )
 
-    def start(self, model: Any, step: int = 0) -> None:
-        """Measure the weights as they are. From a later `step`, the measurements already in `out` are kept."""
+    def _attach(self, model: Any, step: int) -> None:
         network = _unwrapped(model)
         name = network.name_or_path or f"{network.config.model_type} in training"
         self._record.model = asdict(describe(network.config, name, ""))
-        self._forces, self.steps, self.outputs = Forces(network, self.settings.block), step, []
+        if self.ids.max() >= (vocabulary := network.config.get_text_config().vocab_size):
+            raise InterpError(f"The probe has ids beyond the model's {vocabulary:,}. Use its own tokenizer.")
+        earlier = self.result() if self.outputs else None
         if self.out and RunFolder(self.out).exists() and not self._overwrite:
             if not step:
                 raise InterpError(
                     f"{self.out} already holds a run. Choose another folder, or pass overwrite=True."
                 )
-            self.outputs = [Lifecycle.open(RunFolder(self.out)).measurements(up_to=step)]
-        if not (self.outputs and (self.outputs[0].tables["steps"].step == step).any()):
+            earlier = Lifecycle.open(RunFolder(self.out))
+        self._forces, self.steps, self.outputs = Forces(network, self.settings.block), step, []
+        if step and earlier and earlier.tables["steps"].step.min() <= step:
+            self.outputs = [earlier.measurements(up_to=step)]
+
+    def start(self, model: Any, step: int = 0) -> None:
+        """Measure the weights as they are, or from a later `step`, go on from the measurements up to it."""
+        self._attach(model, step)
+        if not self.outputs:
             self.measure(model)
 
     def step(self, model: Any, optimizer: Any = None) -> None:
         """Count one optimiser step. With an Adam or AdamW `optimizer`, its forces are recorded too."""
         if self._forces is None:
-            self.start(model, self.steps)
-            self.outputs.clear()  # these weights are already a step on
+            self._attach(model, 0)
         assert self._forces
         self.steps += 1
         if optimizer is not None:
             self._forces.add(optimizer)
         if self.steps % self.settings.every == 0:
-            try:
-                self.measure(model)
-            except InterpError as error:  # a measurement must never end someone's training
-                self._record.notes = [f"Step {self.steps} is missing: {error}"]
-                warnings.warn(f"interp: {self._record.notes[0]}", stacklevel=2)
+            self._measure_or_warn(model)
+
+    def _measure_or_warn(self, model: Any) -> None:
+        try:
+            self.measure(model)
+        except (InterpError, torch.OutOfMemoryError) as error:  # this must never end someone's training
+            self._missed += 1
+            self._record.notes = [
+                f"{self._missed} measurement(s) failed, the last at step {self.steps}: {error}"
+            ]
+            warnings.warn(f"interp: {self._record.notes[0]}", stacklevel=3)
 
     def measure(self, model: Any) -> None:
         assert self._forces
-        output = snapshot(_unwrapped(model), self.ids, self.settings.block, self.settings.position)
+        network = _unwrapped(model)
+        with torch.autocast(network.device.type, enabled=False):
+            output = snapshot(network, self.ids, self.settings.block, self.settings.position)
         output.arrays["forces"] = self._forces.take()[None]
         self.outputs.append(labelled(output, run="training", step=self.steps))
         if self.out:
@@ -132,3 +154,12 @@ class LifecycleCallback(TrainerCallback):
     def on_optimizer_step(self, args: Any, state: Any, control: Any, **given: Any) -> None:
         if state.is_world_process_zero:
             self.step(given["model"], given["optimizer"])
+
+    def on_train_end(self, args: Any, state: Any, control: Any, **given: Any) -> None:
+        # With `load_best_model_at_end`, the weights are by now another step's.
+        if (
+            state.is_world_process_zero
+            and self.steps % self.settings.every
+            and not args.load_best_model_at_end
+        ):
+            self._measure_or_warn(given["model"])

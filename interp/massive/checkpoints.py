@@ -63,6 +63,8 @@ def _checkpoints(model: str, names: Sequence[str], preset: str) -> list[Checkpoi
     else:
         names = names or [f"step{step}" for step in _PYTHIA_STEPS[preset] if "pythia" in model.lower()]
         found = [Checkpoint(model, name, _step(name, model), model, name) for name in names]
+    if not names:
+        found.sort(key=lambda checkpoint: (checkpoint.step is None, checkpoint.step or 0))
     if not found:
         raise InterpError(
             f"{model} has no checkpoints that interp knows of. List its revisions or folders as checkpoints."
@@ -81,9 +83,24 @@ def _tokenizer(checkpoint: Checkpoint) -> Any:
         and (source.parent / "tokenizer_config.json").exists()
     )
     with explained(checkpoint.source, checkpoint.revision):
-        return AutoTokenizer.from_pretrained(
-            source.parent if beside else checkpoint.source, revision=checkpoint.revision
+        tokenizer = AutoTokenizer.from_pretrained(
+            source.parent if beside else checkpoint.source,
+            revision=checkpoint.revision,
+            trust_remote_code=False,
         )
+    if len(tokenizer) <= len(tokenizer.all_special_ids):  # transformers makes an empty one from no files
+        raise InterpError(f"{checkpoint.source} has no tokenizer. Save one in it or in the folder above.")
+    return tokenizer
+
+
+def _shape(checkpoint: Checkpoint) -> str:
+    from transformers import AutoConfig
+
+    with explained(checkpoint.source, checkpoint.revision):
+        config = AutoConfig.from_pretrained(
+            checkpoint.source, revision=checkpoint.revision, trust_remote_code=False
+        ).get_text_config()
+        return f"{config.num_hidden_layers} blocks of width {config.hidden_size}"
 
 
 def _measure(
@@ -127,6 +144,10 @@ def plan(_: None, settings: LifecycleSettings) -> Plan:
                     partial(_measure, settings.without_sources(), text, step or 0), [checkpoint], 5 * 256, 64
                 )
             )
+    shapes = {_shape(unit.items[0]): unit.items[0].source for unit in units}
+    if len(shapes) > 1:
+        listed = "; ".join(f"{source} has {shape}" for shape, source in shapes.items())
+        raise InterpError(f"Checkpoints need the same width and depth, but {listed}. Track them separately.")
     content = digest([commit[1:] for commit in commits])
     return Plan(
         [Stage("measure", units)],

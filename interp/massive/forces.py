@@ -45,8 +45,11 @@ class Forces:
                 continue
             group, step = groups[id(weight)], float(state["step"])
             (beta_1, beta_2), rate, decay = group["betas"], float(group["lr"]), group["weight_decay"]
+            if not group.get("decoupled_weight_decay", True):
+                decay = 0  # plain Adam adds its decay to the gradient, so it is part of u
+            v = state.get("max_exp_avg_sq", state["exp_avg_sq"])
             m = state["exp_avg"].float() / (1 - beta_1**step)
-            u = -m / ((state["exp_avg_sq"].float() / (1 - beta_2**step)).sqrt() + group["eps"])
+            u = -m / ((v.float() / (1 - beta_2**step)).sqrt() + group["eps"])
             w = (weight.float() - rate * u) / (1 - rate * decay)  # as it was before the step
             push, gradient = (w * u).sum(axis), m if weight.grad is None else weight.grad
             found = [

@@ -49,6 +49,11 @@ class Lifecycle(Result):
             record.notes.append(
                 "Checkpoints hold no optimiser steps. For AdamW's forces and the balance model, use LifecycleCallback."
             )
+        elif "balance_fit" not in content.tables["steps"]:
+            record.notes.append(
+                "The forces and the balance model need four measurements, and an Adam or AdamW that trains the "
+                "weights that write to the residual stream."
+            )
         return content
 
     def measurements(self, up_to: int) -> Output:

@@ -49,6 +49,8 @@ def _variants(x: Float[Tensor, " d_model"]) -> dict[str, Tensor]:
 def snapshot(network: Any, ids: Int[Tensor, "sequence position"], block: int | None, position: int) -> Output:
     """One row of `steps`, the `attenuation` rows, and the arrays `state` [1, d_model] and `depth` [1, block, 2]."""
     network = twin(network)
+    if "_original_forward" in vars(network):  # accelerate's mixed precision wraps it in autocast
+        network.forward = network._original_forward
     set_precision(network, network.dtype, torch.float32)
     anatomy = Anatomy(network, family_of(network.config, type(network).__name__))
     anatomy.trunk.config._attn_implementation = "eager"
