@@ -123,6 +123,19 @@ TOPICS = {
             takes="a minute and a half",
         ),
         Topic(
+            "forget",
+            "Forgetting",
+            "Forgetting curves",
+            "How fast does the difference between two prompts fade from each block? Empty both "
+            "prompts to use the bundled pairs.",
+            ("prompt_a", "prompt_b", "length", "continuations", "controls", "text"),
+            {
+                "prompt_a": "Keep this in mind: the ferry leaves at dawn from the north pier.",
+                "prompt_b": "Keep this in mind: the bread needs an hour in a hot oven.",
+            },
+            takes="half a minute",
+        ),
+        Topic(
             "compare",
             "Runs",
             "Compare runs",

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from interp.activations.probe import probe_layers
     from interp.activations.steering import compare_steering
     from interp.errors import InterpError
+    from interp.forgetting.measure import measure_forgetting
     from interp.heads.attribute import attribute
     from interp.heads.find import find_heads
     from interp.heads.imported import import_heads
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from interp.workbench.recipe_runs import run_recipe
 
 _HOMES = {
+    "forgetting.measure": ["measure_forgetting"],
     "massive.callback": ["LifecycleCallback"],
     "massive.experiment": ["sweep_decay"],
     "massive.checkpoints": ["track_lifecycle"],
@@ -58,6 +60,7 @@ __all__ = [
     "hook",
     "import_heads",
     "load",
+    "measure_forgetting",
     "open_run",
     "patch",
     "patch_prompts",

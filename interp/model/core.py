@@ -43,6 +43,7 @@ class Model:
         self,
         *,
         info: ModelInfo,
+        config: Any,
         family: Family,
         tokenizer: Tokenizer,
         placement: Placement,
@@ -51,7 +52,7 @@ class Model:
         spec: ModelSpec | None,
     ) -> None:
         self.info, self.family, self.tokenizer, self.placement = info, family, tokenizer, placement
-        self.parameters = parameters
+        self.config, self.parameters = config, parameters
         self.spec = spec
         """How another process loads this model; None if it came from memory."""
         self.lock = threading.RLock()

@@ -113,6 +113,7 @@ def open_model(spec: ModelSpec, tokenizer: Any = None) -> Model:
 
     return Model(
         info=describe(config, name, commit, spec.yarn),
+        config=config,
         family=family,
         tokenizer=_tokenizer(hf_tokenizer, name, generation),
         placement=placement,
@@ -186,6 +187,7 @@ def _adopt(network: Any, tokenizer: Any, spec: ModelSpec) -> Model:
     compute = memory.compute_dtype_for(devices[0], storage, spec.compute_dtype)
     return Model(
         info=describe(hf.config, name, fingerprint),
+        config=plain.config,
         family=family,
         tokenizer=_tokenizer(tokenizer, name, getattr(hf, "generation_config", None)),
         placement=Placement(device=str(devices[0]), dtype=storage, compute_dtype=compute),

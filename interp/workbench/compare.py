@@ -14,6 +14,7 @@ from pydantic import Field
 from interp.analysis.figures import GREY, colour, finish, heatmap, literal
 from interp.analysis.study import Folder, Plan, run_study, takes
 from interp.errors import InterpError, did_you_mean
+from interp.forgetting import figures as forgetting
 from interp.heads.find_result import RetrievalHeads
 from interp.heads.reading import ranked
 from interp.heads.sweep_result import METRICS, AblationSweep, add_curves
@@ -109,6 +110,10 @@ def _tables(results: Mapping[str, Result], k: int, published: pd.DataFrame | Non
     for kind in dict.fromkeys(result.kind for name, result in results.items() if name not in heads):
         parts = {name: result.table for name, result in results.items() if result.kind == kind}
         output.tables[kind] = pd.concat(parts, names=["run"]).reset_index(level=0).reset_index(drop=True)
+    if curves := {
+        name: result.tables["curves"] for name, result in results.items() if result.kind == "forget"
+    }:
+        output.tables["forget-curves"] = forgetting.overlay(curves)
     if published is not None:
         output.tables["published"] = _beside_published(published, sweeps)
     return output
@@ -142,16 +147,23 @@ class Comparison(Result):
     def brief(self) -> pd.DataFrame:
         if "rank_correlation" in self.table:
             return self.table[self.table.a == self.table.a.iloc[0]]
+        if "alpha" in self.table:
+            return self.table[self.table.block == self.table.groupby("run").block.transform("max")].iloc[
+                :, :7
+            ]
         return self.table.iloc[:, :10]
 
     def options(self) -> dict[str, Sequence[Any]]:
+        blocks: dict[str, Sequence[Any]] = {}
+        if "forget" in self.tables:
+            blocks["block"] = sorted(set(self.tables["forget"].block), reverse=True)
         if "ablate" not in self.tables:
-            return {}
+            return blocks
         table = self.tables["ablate"]
         metrics = [metric for metric in METRICS if metric in table and table[metric].notna().any()]
         if "published" in self.tables:
             metrics.sort(key=lambda metric: metric != self.tables["published"].metric.iloc[0])
-        return {
+        return blocks | {
             "metric": metrics,
             "task": table.task.unique().tolist(),
             "mode": [m for m in table["mode"].unique() if m],
@@ -163,6 +175,13 @@ class Comparison(Result):
         )
         if "agreement" in self.tables:
             figures |= {name: partial(self._matrix, name) for name in ("rank_correlation", "overlap")}
+        if "forget" in self.tables:
+            alphas = forgetting.overlay(dict(list(self.tables["forget"].groupby("run", sort=False))))
+            if (self.tables["forget-curves"].signal > 0).any():
+                figures["forgetting"] = partial(
+                    forgetting.curves, alphas, self.tables["forget-curves"], self.caption
+                )
+            figures["alpha"] = partial(forgetting.alphas, alphas, self.caption)
         return figures
 
     def _matrix(self, column: str) -> go.Figure:

@@ -144,6 +144,14 @@ INSTRUMENTS = {
             needs_model=False,
         ),
         Instrument(
+            "forget",
+            "measure_forgetting",
+            "Measure how fast the prompt fades from the hidden state",
+            "forgetting.settings:ForgettingSettings",
+            "forgetting.measure:plan",
+            "forgetting.result:Forgetting",
+        ),
+        Instrument(
             "compare",
             "compare",
             "Compare detectors, probe sets or runs",

@@ -1,0 +1,1 @@
+"""How fast the prompt fades from the hidden state (Xiang, arXiv 2610.24133)."""

@@ -1,0 +1,212 @@
+"""`measure_forgetting`: the plan, and the work for one pair."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from interp.analysis.study import Folder, Plan, require_model, run_study, takes
+from interp.errors import InterpError
+from interp.forgetting import material, passes
+from interp.forgetting.estimator import MIN_WINDOWS, WINDOW, Windows, statistics
+from interp.forgetting.material import Pair
+from interp.forgetting.result import Forgetting
+from interp.forgetting.settings import ForgettingSettings
+from interp.inputs import digest
+from interp.model.batch import Batch, Row
+from interp.model.core import Model
+from interp.model.decoding import Sampling, decode
+from interp.model.memory import batches
+from interp.model.untrained import release_untrained, untrained
+from interp.runs.job import Stage, Unit
+from interp.runs.output import Output
+from interp.runs.progress import pulse
+from interp.runs.result import FAILED
+from interp.runs.settings import derive_seed
+
+_TWIN_PARAMETERS = 2e9
+"""Above this, a second copy of the weights is made only on request."""
+
+
+@dataclass(frozen=True)
+class Arm:
+    """One curve's model: the given one or its untrained twin, with or without a bias."""
+
+    twin_seed: int | None
+    gamma: np.ndarray | None = None
+
+    def model(self, given: Model) -> Model:
+        return given if self.twin_seed is None else untrained(given, self.twin_seed)
+
+
+def _measure(
+    arm: Arm,
+    kl_at: np.ndarray,
+    loss: bool,
+    last: bool,
+    given: Model,
+    items: Sequence[tuple[Pair, np.ndarray]],
+) -> Output:
+    ((pair, texts),), model = items, arm.model(given)
+    means, arrays, sums = [], {}, dict.fromkeys(("distances", "kl", "loss"), np.zeros(()))
+    for number, text in enumerate(texts):
+        pulse(number / len(texts))
+        run = passes.Pass(model, [pair.a, pair.b], text.tolist(), arm.gamma)
+        found = passes.compare(run, kl_at, attention=not number, loss=loss)
+        means.append(found["means"])
+        sums = {name: total + found[name] / len(texts) for name, total in sums.items()}
+        if run.attention:
+            alpha = run.prompt_attention()
+            arrays["shares"] = np.stack([alpha[..., 1:].sum(-1), alpha[..., 0]])
+    arrays |= sums | {"statistics": np.stack([statistics(h) for h in np.stack(means, 1)], 1)}
+    sliding = min((form.window for form in run.batch.cache.forms.values() if form.window), default=0)
+    row = {
+        "pair": pair.id,
+        "kind": pair.kind,
+        "tokens_a": len(pair.a),
+        "tokens_b": len(pair.b),
+        "sliding_window": sliding,
+    }
+    row |= {"prompt_a": model.tokenizer.decode(pair.a), "prompt_b": model.tokenizer.decode(pair.b)}
+    if last:
+        release_untrained(given)
+    return Output(
+        {"pairs": pd.DataFrame([row])}, {name: x[None].astype(np.float32) for name, x in arrays.items()}
+    )
+
+
+def _sample(settings: ForgettingSettings, length: int, model: Model, pairs: Sequence[Pair]) -> Output:
+    """From the unedited model at temperature 1, going on past an end of text, so that every arm reads the same."""
+    (pair,), texts = pairs, []
+    seeds = [derive_seed(settings.seed, pair.id, i) for i in range(settings.continuations)]
+
+    def finished(row: int, new: list[int]) -> bool:
+        pulse(len(new) / length)
+        return len(new) >= length
+
+    with model.using(()):
+        for part in batches(seeds, lambda _: len(pair.a) + length, model.token_budget()):
+            batch = Batch(model, [Row(pair.a)] * len(part), room=length)
+            texts += decode(batch, batch.run(), finished=finished, sampling=Sampling(1.0), seeds=part)
+    return Output(arrays={"texts": np.array([texts], np.int32)})
+
+
+def _gamma(arm: Arm, prompt: list[int], model: Model, texts: Sequence[np.ndarray]) -> Output:
+    return Output(arrays={"gamma": passes.fit_gamma(arm.model(model), prompt, texts[0][:2].tolist())})
+
+
+def _controls(model: Model, settings: ForgettingSettings, length: int, notes: list[str]) -> list[str]:
+    if settings.untrained and model.edits:
+        raise InterpError(
+            "Edits belong to the trained model, so the untrained twin takes none. Drop one of the two."
+        )
+    controls: Sequence[str] | None = settings.controls
+    if controls is None:
+        controls = ["untrained"] if model.parameters < _TWIN_PARAMETERS else []
+        if not controls and not settings.untrained:
+            notes.append(
+                "The untrained twin needs a second copy of the weights. Ask for it with controls, or "
+                "measure it alone with untrained."
+            )
+    if "per-head" in controls and len(Windows.of(length).ends) < MIN_WINDOWS:
+        raise InterpError(
+            f"The per-head bias is fitted to attention's decay, which needs a length of {3 * WINDOW} or more."
+        )
+    return [name for name in dict.fromkeys(controls) if not (name == "untrained" and settings.untrained)]
+
+
+def plan(model: Model, settings: ForgettingSettings) -> Plan:
+    notes: list[str] = []
+    pairs = material.read_pairs(model, settings, notes)
+    length = material.continuation_length(model, settings, pairs)
+    controls = _controls(model, settings, length, notes)
+    # One more set of continuations than there are pairs: the per-head bias is fitted on the last.
+    read = (
+        [] if settings.sample else material.read_continuations(model, settings, length, len(pairs) + 1, notes)
+    )
+    count = len(read[0]) if read else settings.continuations
+    source = (
+        "the model's samples"
+        if settings.sample
+        else "bundled prose"
+        if settings.text is None
+        else "the given text"
+    )
+    settings, main = settings.without_sources(), Arm(settings.seed if settings.untrained else None)
+    kl_at = np.unique(np.geomspace(1, length, settings.kl_tokens).round().astype(int)) - 1
+    kl_at = np.arange(length) if settings.kl_tokens >= length else kl_at
+    biased = any(name != "untrained" for name in controls)
+
+    def texts(earlier: Mapping[str, Output]) -> Sequence[np.ndarray]:
+        if not read and FAILED in earlier["samples"].tables:
+            raise InterpError("Sampling the continuations ran out of memory. Lower length, or give a text.")
+        return read or list(earlier["samples"].arrays["texts"])
+
+    def units(name: str, earlier: Mapping[str, Output]) -> list[Unit]:
+        arm = Arm(settings.seed) if name == "untrained" else main
+        if name == "uniform":
+            arm = replace(main, gamma=np.ones((model.info.n_layers, model.info.n_heads)))
+        elif name == "per-head":
+            arm = replace(main, gamma=earlier["gamma"].arrays["gamma"])
+        loss = biased and name != "untrained"
+        return [
+            Unit(partial(_measure, arm, kl_at, loss, pair is pairs[-1]), [(pair, own)])
+            for pair, own in zip(pairs, texts(earlier), strict=False)
+        ]
+
+    stages, longest = [], length + max(len(ids) for pair in pairs for ids in (pair.a, pair.b))
+    if settings.sample:
+        sampled = pairs + [replace(pairs[0], id=len(pairs))] * ("per-head" in controls)
+        stages.append(
+            Stage(
+                "samples",
+                [
+                    Unit(partial(_sample, settings, length), [pair], count * longest, longest)
+                    for pair in sampled
+                ],
+            )
+        )
+    estimate = [Unit(partial(_sample, settings, length), [], 2 * count * longest, longest)] * len(pairs)
+    for name in ("model", *controls):
+        if name == "per-head":
+            stages.append(
+                Stage(
+                    "gamma",
+                    lambda earlier: [Unit(partial(_gamma, main, pairs[0].a), texts(earlier)[-1:])],
+                    estimate[:1],
+                )
+            )
+        stages.append(Stage(name, partial(units, name), estimate))
+    facts = {
+        "length": length,
+        "continuations": count,
+        "source": source,
+        "controls": controls,
+        "kl_at": (kl_at + 1).tolist(),
+    }
+    inputs = {
+        "pairs": digest([[p.kind, p.a, p.b] for p in pairs]),
+        "text": digest([digest(own.tolist()) for own in read]),
+    }
+    return Plan(stages, inputs, facts, notes)
+
+
+@takes(ForgettingSettings)
+def measure_forgetting(
+    model: Model,
+    prompt_a: str | None = None,
+    prompt_b: str | None = None,
+    *,
+    out: Folder = None,
+    overwrite: bool = False,
+    progress: bool | None = None,
+    **options: Any,
+) -> Forgetting:
+    """How fast the difference between two prompts fades from each block's state along a shared continuation."""
+    settings = ForgettingSettings.build({"prompt_a": prompt_a, "prompt_b": prompt_b, **options})
+    return run_study(
+        require_model(model), plan, settings, Forgetting, out=out, overwrite=overwrite, progress=progress
+    )

@@ -1,0 +1,142 @@
+"""Run two prompts with the same continuation, and reduce each block's states as it is computed."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+
+from interp.analysis.shares import attention_on
+from interp.forgetting.estimator import WINDOW, Windows
+from interp.model.batch import Batch, Row, Watch, require_finite
+from interp.model.core import Model
+from interp.model.decoding import token_logprobs
+from interp.model.edits import Edit, bias_attention
+from interp.model.layout import Layout
+from interp.model.sites import Site, every
+from interp.stats.fits import slope
+
+_BIAS_ROUNDS = 3
+
+
+def prompted(prompt: list[int], gamma: Float[np.ndarray, "layer head"] | None) -> tuple[Edit, ...]:
+    """b = γ ln((P + t) / P), from the continuation's queries to every key of the prompt but the first."""
+    if gamma is None or not gamma.any():
+        return ()
+    return (bias_attention(gamma, keys=(1, len(prompt)), start=len(prompt), growing=True),)
+
+
+def distances(a: Float[Tensor, "t d_model"], b: Float[Tensor, "t d_model"]) -> Float[Tensor, "3 t"]:
+    """‖Δ‖, ‖Δ‖ / ‖h‖ and 1 − cosine, the last as ½ ‖â − b̂‖², which does not cancel to zero in float32."""
+    size_a, size_b, l2 = a.norm(dim=-1), b.norm(dim=-1), (a - b).norm(dim=-1)
+    cosine = (a / size_a[:, None] - b / size_b[:, None]).square().sum(-1) / 2
+    return torch.stack([l2, 2 * l2 / (size_a + size_b), cosine])
+
+
+def divergence(log_p: Float[Tensor, "t vocab"], log_q: Float[Tensor, "t vocab"]) -> Float[Tensor, " t"]:
+    """KL(p ‖ q) as Σ p (e^d − 1 − d) with d = ln q − ln p, whose terms are never negative."""
+    p, d = log_p.exp(), log_q - log_p
+    return torch.where(d < 1, p * (d.clamp(max=1).expm1() - d), log_q.exp() - p * (1 + d)).sum(-1)
+
+
+class Pass:
+    """One continuation after one or two prompts. A long one goes through the cache in chunks."""
+
+    def __init__(
+        self, model: Model, prompts: Sequence[list[int]], continuation: list[int], gamma: np.ndarray | None
+    ) -> None:
+        self.model, self.prompts, self.continuation = model, prompts, continuation
+        self.windows, chunk = Windows.of(len(continuation)), max(WINDOW, model.token_budget() // len(prompts))
+        self.chunks = [
+            range(start, min(start + chunk, len(continuation)))
+            for start in range(0, len(continuation), chunk)
+        ]
+        rows = [Row(ids + continuation[:chunk], prompted(ids, gamma), len(ids)) for ids in prompts]
+        self.batch = Batch(model, rows, room=max(0, len(continuation) - chunk) or None)
+        self.part = self.chunks[0]
+        self.means: dict[int, Float[Tensor, "prompt window d_model"]] = {}
+        self.distances: dict[int, list[Tensor]] = {}
+        self.attention: dict[int, Float[Tensor, "head window key"]] = {}
+
+    def _in_windows(self, x: Tensor) -> tuple[Int[np.ndarray, " token"], Float[Tensor, "window token"]]:
+        """This chunk's tokens that lie in a window, and the matrix that averages them."""
+        index = self.windows.index
+        window, place = np.nonzero((index >= self.part.start) & (index < self.part.stop))
+        weights = np.eye(len(index), dtype=np.float32)[:, window] / WINDOW
+        return index[window, place], torch.as_tensor(weights).to(x.device, non_blocking=True)
+
+    def _take(self, x: Tensor, layout: Layout, row: int, t: np.ndarray) -> Tensor:
+        where = torch.as_tensor(layout.packed(row, (len(self.prompts[row]) + t).tolist()))
+        return x.index_select(0, where.to(x.device, non_blocking=True)).float()
+
+    def _states(self, site: Site, x: Tensor, layout: Layout) -> None:
+        t, average = self._in_windows(x)
+        means = torch.stack([average @ self._take(x, layout, row, t) for row in (0, 1)])
+        self.means[site.layer] = self.means.get(site.layer, 0) + means
+        a, b = (self._take(x, layout, row, np.array(self.part)) for row in (0, 1))
+        self.distances.setdefault(site.layer, []).append(distances(a, b))
+
+    def _queries(self, site: Site, q: Tensor, layout: Layout) -> None:
+        (t, average), size = self._in_windows(q), len(self.prompts[0])
+        if len(t):
+            alpha = attention_on(
+                self.batch, site.layer, 0, self._take(q, layout, 0, t), (size + t).tolist(), range(size)
+            )
+            self.attention[site.layer] = self.attention.get(site.layer, 0) + average @ alpha
+
+    def run(self, *, attention: bool, read: Sequence[np.ndarray] = ()) -> Iterator[tuple[np.ndarray, Tensor]]:
+        """For each chunk and each prompt's t − 1 in `read`: those in the chunk, and the last block's states there."""
+        watch: dict[Site, Watch] = dict.fromkeys(
+            every("rot_q", self.model.info) if attention else (), self._queries
+        )
+        if len(self.prompts) == 2:
+            watch |= dict.fromkeys(every("resid_post", self.model.info), self._states)
+        for part in self.chunks:
+            self.part = part
+            for row in range(len(self.prompts) if self.part.start else 0):
+                self.batch.append(row, self.continuation[self.part.start : self.part.stop])
+            here = [t[(t >= self.part.start) & (t < self.part.stop)] for t in read]
+            reading = self.batch.run(
+                {row: (len(self.prompts[row]) + t).tolist() for row, t in enumerate(here)}, watch=watch
+            )
+            yield from ((t, reading.resid[reading.rows[row]]) for row, t in enumerate(here))
+
+    def prompt_attention(self) -> Float[np.ndarray, "block head window key"]:
+        return torch.stack([alpha.cpu() for alpha in self.attention.values()]).numpy()
+
+
+@torch.no_grad()
+def compare(run: Pass, kl_at: np.ndarray, *, attention: bool, loss: bool) -> dict[str, np.ndarray]:
+    """The window means, per-token distances and KL, and if asked, the first prompt's attention and mean loss."""
+    logits, tokens = run.model.anatomy.logits, np.array(run.continuation)
+    kl, losses = [torch.empty(0)], [torch.empty(0)]
+    chunks = run.run(attention=attention, read=[np.arange(len(tokens)) if loss else kl_at, kl_at])
+    for (t, a), (_, b) in zip(chunks, chunks, strict=True):
+        if loss and (predicting := int((t < len(tokens) - 1).sum())):
+            losses.append(
+                -token_logprobs(run.batch, a[:predicting], tokens[t[:predicting] + 1].tolist()).cpu()
+            )
+        for both in torch.stack([a[np.isin(t, kl_at)], b]).split(64, dim=1):
+            kl.append(divergence(*logits(both).log_softmax(-1)).cpu())
+    found = {
+        "means": torch.stack([means.cpu() for means in run.means.values()]),
+        "distances": torch.stack([torch.cat(parts, 1).cpu() for parts in run.distances.values()], 1),
+        "kl": torch.cat(kl),
+    }
+    require_finite(found["distances"], "activations")
+    return {name: x.numpy() for name, x in found.items()} | {"loss": torch.cat(losses).mean().numpy()}
+
+
+def fit_gamma(model: Model, prompt: list[int], texts: Sequence[list[int]]) -> Float[np.ndarray, "layer head"]:
+    """Rounds of γ ← clip(γ − slope, 0, 3). The slope of ln attention on ln t is a median over keys."""
+    gamma = np.zeros((model.info.n_layers, model.info.n_heads))
+    for _ in range(_BIAS_ROUNDS):
+        slopes = []
+        for text in texts:
+            run = Pass(model, [prompt], text, gamma)
+            list(run.run(attention=True))
+            logs = np.log(np.maximum(run.prompt_attention()[..., 1:], 1e-30)).swapaxes(-1, -2)
+            slopes.append(np.median(slope(np.log(run.windows.centres), logs), -1))
+        gamma = np.clip(gamma - np.mean(slopes, 0), 0, 3)
+    return gamma

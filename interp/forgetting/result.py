@@ -1,0 +1,323 @@
+"""The result of `measure_forgetting`."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import plotly.graph_objects as go
+
+from interp.analysis.figures import band, colour, finish, head_map
+from interp.errors import InterpError, did_you_mean
+from interp.forgetting import figures
+from interp.forgetting.estimator import Windows, exponent, rounding_level
+from interp.forgetting.tables import REASONS, arm_tables, dilution_exponent, perplexities
+from interp.runs.output import Output
+from interp.runs.record import Record
+from interp.runs.result import Result
+
+_METRICS = {"l2": "‖Δ‖", "relative": "‖Δ‖ / ‖h‖", "cosine": "1 − cosine"}
+
+
+def _explain(record: Record, summary: pd.DataFrame, pairs: pd.DataFrame) -> None:
+    for reason, part in summary[summary.no_alpha != ""].groupby("no_alpha", sort=False):
+        where = "; ".join(
+            f"{arm}, blocks {', '.join(map(str, rows.block))}"
+            for arm, rows in part.groupby("arm", sort=False)
+        )
+        record.notes.append(
+            f"No α{'' if len(part) == len(summary) else f' for {where}'}: {REASONS[str(reason)]}"
+        )
+    fitted = summary[summary.no_alpha == ""]
+    if flagged := int((fitted.flagged > 0).sum()):
+        record.notes.append(
+            f"{flagged} of the {len(fitted)} fits include windows under the noise floor. alpha_clear "
+            "stops before those."
+        )
+    if len(fitted) and (len(pairs) < 10 or record.facts["continuations"] < 4):
+        interval = (
+            "One pair gives no interval"
+            if len(pairs) == 1
+            else f"Intervals over {len(pairs)} pairs are rough"
+        )
+        record.notes.append(f"{interval}. The paper uses 100 pairs of each kind and 8 continuations.")
+    if 0 < (window := pairs.sliding_window[0]) < record.facts["prompt_tokens"] + record.facts["length"]:
+        record.notes.append(
+            f"Some blocks see only the last {window} tokens. That is outside the theorem, and the "
+            "curve need not be a power law: "
+            "if all blocks do, the distance is exactly 0 beyond blocks × (window − 1) tokens."
+        )
+
+
+class Forgetting(Result):
+    """`table` has α for each arm and block, and `tables["curves"]` the windows behind it.
+
+    The arrays are means over pairs, with a first axis that follows `arms`: `l2`, `relative` and `cosine`
+    [arm, block, t − 1], and `prompt_share` and `first_token_share` [arm, block, head, window].
+    """
+
+    kind = "forget"
+    title = "Prompt forgetting"
+    main_stages = ("model",)
+
+    @classmethod
+    def reduce(cls, record: Record, outputs: Mapping[str, Output]) -> Output:
+        facts, pairs = record.facts, outputs["model"].tables["pairs"]
+        names = {
+            "model": "untrained" if record.settings["untrained"] else "trained",
+            "uniform": "uniform bias",
+            "per-head": "per-head bias",
+        }
+        arms = {
+            names.get(stage, stage): outputs[stage]
+            for stage in ("model", *facts["controls"])
+            if outputs.get(stage, Output()).arrays
+        }
+        windows, prompt = (
+            Windows.of(facts["length"]),
+            float(pairs[["tokens_a", "tokens_b"]].to_numpy().mean()),
+        )
+        rounding = rounding_level(record.placement["compute_dtype"], record.model["n_layers"])
+        facts |= {
+            "prompt_tokens": prompt,
+            "alpha_dilution": dilution_exponent(prompt, windows),
+            "arms": list(arms),
+        }
+        parts: dict[str, list[pd.DataFrame]] = {"summary": [], "curves": [], "kl": [], "kinds": []}
+        for arm, output in arms.items():
+            summary, curves = arm_tables(
+                output.arrays, prompt, windows, rounding, with_relay="bias" not in arm
+            )
+            found = {
+                "summary": summary,
+                "curves": curves,
+                "kl": pd.DataFrame({"t": facts["kl_at"], "kl": output.arrays["kl"].mean(0)}),
+            }
+            if (kinds := output.tables["pairs"].kind).nunique() > 1:
+                subsets = {
+                    kind: {name: x[(kinds == kind).to_numpy()] for name, x in output.arrays.items()}
+                    for kind in kinds.unique()
+                }
+                found["kinds"] = pd.concat(
+                    arm_tables(x, prompt, windows, rounding, with_relay=False)[0].assign(kind=kind)
+                    for kind, x in subsets.items()
+                )
+            for name, table in found.items():
+                table.insert(0, "arm", arm)
+                parts[name].append(table)
+        content = Output(
+            {name: pd.concat(tables, ignore_index=True) for name, tables in parts.items() if tables}
+            | {"pairs": pairs}
+        )
+        for name, keys in (("distances", list(_METRICS)), ("shares", ["prompt_share", "first_token_share"])):
+            if name in outputs["model"].arrays:
+                content.arrays |= zip(
+                    keys, np.stack([output.arrays[name].mean(0) for output in arms.values()], 1), strict=True
+                )
+        content.arrays |= {"pair_signal": outputs["model"].arrays["statistics"][:, 0]} | outputs.get(
+            "gamma", Output()
+        ).arrays
+        losses = {
+            arm: pd.Series(output.arrays["loss"], output.tables["pairs"].pair).dropna()
+            for arm, output in arms.items()
+        }
+        if losses := {arm: loss for arm, loss in losses.items() if len(loss)}:
+            content.tables["perplexity"] = perplexities(losses)
+        _explain(record, content.tables["summary"], pairs)
+        return content
+
+    @property
+    def arms(self) -> list[str]:
+        """The measured model, then its controls."""
+        return self.record.facts["arms"]
+
+    @property
+    def alpha(self) -> np.ndarray:
+        """The measured model's exponent after each block; NaN where the table's `no_alpha` gives a reason."""
+        return self.table.alpha[self.table.arm == self.arms[0]].to_numpy()
+
+    def _kl_exponent(self) -> float:
+        kl = self.tables["kl"].query("arm == @self.arms[0] and t >= 8")
+        trusted = np.isfinite(self.table.alpha_l2[len(self.alpha) - 1])
+        return float(exponent(kl.t.to_numpy(float), kl.kl.to_numpy(float))) if trusted else np.nan
+
+    @property
+    def detail(self) -> str:
+        facts = self.record.facts
+        return (
+            f"{self.caption} · {len(self.tables['pairs'])} pairs of {facts['prompt_tokens']:.0f} tokens × "
+            f"{facts['continuations']} continuations from {facts['source']}"
+        )
+
+    @property
+    def headline(self) -> str:
+        facts, last = self.record.facts, self.table[self.table.block == self.table.block.max()]
+        text = f"Over {facts['length']:,} tokens from {facts['source']}, "
+        column, name = ("alpha", "α") if last.alpha.notna().any() else ("alpha_l2", "the exponent of ‖Δ‖")
+        if last[column].isna().all():
+            return text + "the last block has no exponent; the notes say why."
+        values = ", ".join(
+            f"{value:.2f} {arm}"
+            for arm, value in zip(last.arm, last[column], strict=True)
+            if np.isfinite(value)
+        )
+        text += (
+            f"{name} in the last block is {values}. Pure dilution would give {facts['alpha_dilution']:.2f}."
+        )
+        if "perplexity" in self.tables:
+            text += (
+                " Perplexity: "
+                f"{', '.join(f'{row.perplexity:,.1f} {row.arm}' for row in self.tables['perplexity'].itertuples())}."
+            )
+        return text
+
+    def brief(self) -> pd.DataFrame:
+        main = self.table[self.table.arm == self.arms[0]].set_index("block")
+        controls = {arm: self.table.alpha[self.table.arm == arm].to_numpy() for arm in self.arms[1:]}
+        return (
+            main[["alpha", "alpha_low", "alpha_high", "flagged", "alpha_l2"]]
+            .assign(**controls)
+            .dropna(axis=1, how="all")
+            .reset_index()
+        )
+
+    def data(self) -> dict[str, Any]:
+        facts = {
+            name: self.record.facts[name]
+            for name in ("alpha_dilution", "prompt_tokens", "length", "continuations", "source")
+        }
+        more = {
+            "alpha_kl": self._kl_exponent(),
+            "rows": self.table,
+            "perplexity": self.tables.get("perplexity"),
+        }
+        return {"alpha": self.alpha} | facts | more
+
+    def options(self) -> dict[str, Sequence[Any]]:
+        return {"block": list(range(len(self.alpha)))[::-1], "arm": self.arms, "metric": list(_METRICS)}
+
+    def figures(self) -> dict[str, Callable[..., go.Figure]]:
+        found: dict[str, Callable[..., go.Figure]] = {}
+        if (self.tables["curves"].signal > 0).any():
+            found |= {"curves": self._curves, "all_blocks": self._all_blocks, "local_exponent": self._local}
+        if self.table.alpha.notna().any():
+            found["alpha"] = lambda: figures.alphas(
+                self.table, self.detail, self.record.facts["alpha_dilution"]
+            )
+        found["per_token"] = self._per_token
+        if len(self.tables["kl"]):
+            found["next_token_kl"] = self._kl
+        if "prompt_share" in self.arrays:
+            found |= {"prompt_share": self._share, "share_by_head": self._share_map}
+        return found
+
+    def _arm(self, arm: str | None) -> int:
+        if arm and arm not in self.arms:
+            raise InterpError(f"There is no arm {arm!r}. {did_you_mean(arm, self.arms)}")
+        return self.arms.index(arm) if arm else 0
+
+    @property
+    def _t(self) -> np.ndarray:
+        return Windows.of(self.record.facts["length"]).centres
+
+    def _curves(self, block: int = -1) -> go.Figure:
+        return figures.curves(
+            self.table, self.tables["curves"], self.detail, block, self.record.facts["prompt_tokens"]
+        )
+
+    def _all_blocks(self, arm: str | None = None) -> go.Figure:
+        lines = figures.root(self.tables["curves"].signal).reshape(len(self.arms), len(self.alpha), -1)[
+            self._arm(arm)
+        ]
+        return figures.by_depth(
+            self._t,
+            lines,
+            f"The prompt's trace in every block: {arm or self.arms[0]}",
+            self.detail,
+            figures.DISTANCE,
+        )
+
+    def _local(self, block: int = -1) -> go.Figure:
+        block, figure, t = figures.pick_block(block, len(self.alpha)), go.Figure(), self._t
+        between = np.sqrt(t[1:] * t[:-1])
+        for number, (arm, part) in enumerate(
+            self.tables["curves"].query("block == @block").groupby("arm", sort=False)
+        ):
+            band(
+                figure,
+                between,
+                part.local_exponent[1:],
+                between * np.nan,
+                between * np.nan,
+                str(arm),
+                colour(number),
+            )
+        figures.thin(
+            figure,
+            between,
+            between / (self.record.facts["prompt_tokens"] + between),
+            "pure dilution",
+            dash="longdash",
+        )
+        figure.update_xaxes(type="log", dtick="D2", minorloglabels="complete")
+        return finish(
+            figure,
+            f"The local exponent after block {block}",
+            self.detail,
+            figures.T_AXIS,
+            "slope between adjacent windows",
+        )
+
+    def _per_token(self, metric: str = "l2", arm: str | None = None) -> go.Figure:
+        if metric not in _METRICS:
+            raise InterpError(f"There is no metric {metric!r}. {did_you_mean(metric, _METRICS)}")
+        values = self.arrays[metric][self._arm(arm)]
+        # Far out, a log axis puts many tokens on one pixel, so neighbours are averaged.
+        edges = np.unique(np.geomspace(1, values.shape[1] + 1, 200).round().astype(int))
+        lines = np.add.reduceat(values, edges[:-1] - 1, axis=1) / np.diff(edges)
+        return figures.by_depth(
+            (edges[:-1] + edges[1:] - 1) / 2,
+            lines,
+            f"Distance at each token: {arm or self.arms[0]}",
+            self.detail,
+            _METRICS[metric],
+        )
+
+    def _kl(self) -> go.Figure:
+        figure = go.Figure()
+        for number, (arm, part) in enumerate(self.tables["kl"].groupby("arm", sort=False)):
+            figure.add_scatter(
+                x=part.t,
+                y=part.kl.where(part.kl > 0),
+                name=arm,
+                mode="lines+markers",
+                line_color=colour(number),
+            )
+        return finish(
+            figures.log_log(figure),
+            "How much the prompt changes the next token",
+            self.detail,
+            figures.T_AXIS,
+            "KL (nats)",
+        )
+
+    def _share(self, block: int = -1, arm: str | None = None) -> go.Figure:
+        block, size = figures.pick_block(block, len(self.alpha)), self.record.facts["prompt_tokens"]
+        title, lines = (
+            f"Attention on the prompt in block {block}: {arm or self.arms[0]}",
+            self.arrays["prompt_share"][self._arm(arm), block],
+        )
+        figure = figures.by_depth(
+            self._t, lines, title, self.detail, "share, without the first token", "head"
+        )
+        figures.thin(figure, self._t, (size - 1) / (size + self._t), "uniform attention", dash="longdash")
+        return figure.update_layout(showlegend=True, legend={"x": 0.02, "y": 0.02})
+
+    def _share_map(self, arm: str | None = None) -> go.Figure:
+        title = f"Attention on the prompt at t = {self._t[-1]:,.0f}: {arm or self.arms[0]}"
+        return head_map(
+            self.arrays["prompt_share"][self._arm(arm), ..., -1],
+            title,
+            self.detail,
+            "share, without the first token",
+        )

@@ -1,0 +1,57 @@
+"""Settings of prompt-forgetting curves."""
+
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import Field, model_validator
+
+from interp.runs.settings import Count, Settings, Several, Source
+
+Text = Annotated[str, Field(min_length=1)]
+
+
+class ForgettingSettings(Settings):
+    presets: ClassVar[dict[str, Any]] = {"paper": {"n_pairs": 100, "length": None}}
+
+    prompt_a: Text | None = None
+    """One of two prompts to compare. Without them or `pairs`, the bundled pairs are used."""
+    prompt_b: Text | None = None
+    """The other prompt."""
+    system_a: Text | None = None
+    """A system prompt before prompt_a."""
+    system_b: Text | None = None
+    """A system prompt before prompt_b."""
+    pairs: Source = None
+    """Or a table with prompt_a and prompt_b, and optionally kind, system_a and system_b."""
+    n_pairs: Count | None = None
+    """How many pairs to use. Default: 4 of the bundled ones, or all of your own."""
+    kinds: Several[str] = []
+    """Only pairs of these kinds. Bundled: word-swap, paraphrase, translation, unrelated."""
+    text: Source = None
+    """Where continuations come from: a file, a folder or hf:DATASET[:CONFIG[:SPLIT]]. Default: bundled prose."""
+    sample: bool = False
+    """Use the model's own seeded samples after prompt_a as continuations."""
+    continuations: Count = 8
+    """Continuations for each pair. The paper's estimator needs at least two."""
+    length: Count | None = 256
+    """Tokens in a continuation. The paper preset takes 1,024, or what the context allows."""
+    prompt_tokens: Annotated[int, Field(ge=2)] | None = None
+    """Cut prompts to this many tokens. Default: 28 for the bundled pairs; your own stay whole."""
+    chat: bool | None = None
+    """Wrap prompts in the chat template. The default is to only if there are system prompts."""
+    untrained: bool = False
+    """Measure the untrained twin in place of the model."""
+    controls: Several[Literal["untrained", "uniform", "per-head"]] | None = None
+    """Also measure the untrained twin, or a dilution-cancelling bias. Default: the twin, below 2B parameters."""
+    kl_tokens: Annotated[int, Field(ge=0)] = 32
+    """Take the next-token KL at this many positions, spaced evenly in ln t."""
+
+    @model_validator(mode="after")
+    def _one_of_each(self) -> Self:
+        typed = (self.prompt_a, self.prompt_b, self.system_a, self.system_b)
+        if any(typed) and not (self.prompt_a and self.prompt_b):
+            raise ValueError("Give both prompt_a and prompt_b; with system prompts they may be the same")
+        if any(typed) and self.pairs is not None:
+            raise ValueError("Give either two prompts or a table of pairs")
+        if self.sample and self.text is not None:
+            raise ValueError("Give either a text or sample")
+        return self
