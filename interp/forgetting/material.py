@@ -63,15 +63,15 @@ def read_pairs(model: Model, settings: ForgettingSettings, notes: list[str]) -> 
         if a[0] != b[0] or (bundled and not chat and not model.tokenizer.bos):
             a, b = newline + a, newline + b
         a, b = a[:limit], b[:limit]
+        unequal += len(a) != len(b)
+        if not model.family.rotary:
+            a, b = (ids[:1] + newline * (max(len(a), len(b)) - len(ids)) + ids[1:] for ids in (a, b))
         if a == b:
             where = f"{row.where}: the" if hasattr(row, "where") else "The"
             cut = f" in their first {limit} tokens" if limit else ""
             raise InterpError(
                 f"{where} two prompts are identical{cut}, so there is no difference to forget. Change one."
             )
-        unequal += len(a) != len(b)
-        if not model.family.rotary:
-            a, b = (ids[:1] + newline * (max(len(a), len(b)) - len(ids)) + ids[1:] for ids in (a, b))
         pairs.append(Pair(number, row.get("kind") or "", a, b))
     if unequal:
         effect = (
@@ -111,7 +111,8 @@ def read_continuations(
     stretches = np.array([ids for ids in found if len(ids) == length], np.int32)
     if not len(stretches):
         raise InterpError(
-            f"The text has {len(found[0]):,} tokens, and a continuation needs {length:,}. Texts are never looped: "
+            f"The text has {sum(map(len, found)):,} tokens, and a continuation needs {length:,}. "
+            "Texts are never looped: "
             "give a longer one, lower length, or use sample."
         )
     count = min(settings.continuations, len(stretches))

@@ -62,13 +62,14 @@ def _measure(
             alpha = run.prompt_attention()
             arrays["shares"] = np.stack([alpha[..., 1:].sum(-1), alpha[..., 0]])
     arrays |= sums | {"statistics": np.stack([statistics(h) for h in np.stack(means, 1)], 1)}
-    sliding = min((form.window for form in run.batch.cache.forms.values() if form.window), default=0)
+    spans = [form.window or 0 for _, form in sorted(run.batch.cache.forms.items())]
     row = {
         "pair": pair.id,
         "kind": pair.kind,
         "tokens_a": len(pair.a),
         "tokens_b": len(pair.b),
-        "sliding_window": sliding,
+        "sliding_window": min(filter(None, spans), default=0),
+        "first_full_block": [*spans, 0].index(0),
     }
     row |= {"prompt_a": model.tokenizer.decode(pair.a), "prompt_b": model.tokenizer.decode(pair.b)}
     if last:
@@ -128,6 +129,15 @@ def plan(model: Model, settings: ForgettingSettings) -> Plan:
         [] if settings.sample else material.read_continuations(model, settings, length, len(pairs) + 1, notes)
     )
     count = len(read[0]) if read else settings.continuations
+    if (
+        read
+        and "per-head" in controls
+        and any((np.concatenate(read[:-1]) == own).all(1).any() for own in read[-1][:2])
+    ):
+        notes.append(
+            "The text is short, so the per-head bias is fitted on continuations that are also measured."
+        )
+    fitted_on = pairs[0].a if len(pairs[0].a) > 1 else pairs[0].b  # the first key takes no bias
     source = (
         "the model's samples"
         if settings.sample
@@ -175,7 +185,7 @@ def plan(model: Model, settings: ForgettingSettings) -> Plan:
             stages.append(
                 Stage(
                     "gamma",
-                    lambda earlier: [Unit(partial(_gamma, main, pairs[0].a), texts(earlier)[-1:])],
+                    lambda earlier: [Unit(partial(_gamma, main, fitted_on), texts(earlier)[-1:])],
                     estimate[:1],
                 )
             )

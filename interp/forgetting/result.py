@@ -10,7 +10,7 @@ import plotly.graph_objects as go
 from interp.analysis.figures import band, colour, finish, head_map
 from interp.errors import InterpError, did_you_mean
 from interp.forgetting import figures
-from interp.forgetting.estimator import Windows, exponent, rounding_level
+from interp.forgetting.estimator import WINDOW, Windows, exponent, rounding_level
 from interp.forgetting.tables import REASONS, arm_tables, dilution_exponent, perplexities
 from interp.runs.output import Output
 from interp.runs.record import Record
@@ -49,6 +49,13 @@ def _explain(record: Record, summary: pd.DataFrame, pairs: pd.DataFrame) -> None
         )
 
 
+def _out_of_reach(pairs: pd.DataFrame, blocks: int, windows: Windows) -> np.ndarray:
+    """By block: whether sliding attention leaves no path from the prompt to the last window."""
+    first, depth = pairs.fillna(0).iloc[0], np.arange(1, blocks + 1)
+    reach = depth * (first.sliding_window - 1)
+    return (depth <= first.get("first_full_block", 0)) & (reach <= windows.ends.max(initial=0) - WINDOW)
+
+
 class Forgetting(Result):
     """`table` has α for each arm and block, and `tables["curves"]` the windows behind it.
 
@@ -78,6 +85,7 @@ class Forgetting(Result):
             float(pairs[["tokens_a", "tokens_b"]].to_numpy().mean()),
         )
         rounding = rounding_level(record.placement["compute_dtype"], record.model["n_layers"])
+        gone = _out_of_reach(pairs, len(rounding), windows)
         facts |= {
             "prompt_tokens": prompt,
             "alpha_dilution": dilution_exponent(prompt, windows),
@@ -86,7 +94,7 @@ class Forgetting(Result):
         parts: dict[str, list[pd.DataFrame]] = {"summary": [], "curves": [], "kl": [], "kinds": []}
         for arm, output in arms.items():
             summary, curves = arm_tables(
-                output.arrays, prompt, windows, rounding, with_relay="bias" not in arm
+                output.arrays, prompt, windows, rounding, with_relay="bias" not in arm, gone=gone
             )
             found = {
                 "summary": summary,
@@ -99,7 +107,7 @@ class Forgetting(Result):
                     for kind in kinds.unique()
                 }
                 found["kinds"] = pd.concat(
-                    arm_tables(x, prompt, windows, rounding, with_relay=False)[0].assign(kind=kind)
+                    arm_tables(x, prompt, windows, rounding, with_relay=False, gone=gone)[0].assign(kind=kind)
                     for kind, x in subsets.items()
                 )
             for name, table in found.items():
@@ -143,10 +151,11 @@ class Forgetting(Result):
 
     @property
     def detail(self) -> str:
-        facts = self.record.facts
+        facts, pairs = self.record.facts, len(self.tables["pairs"])
+        count = facts["continuations"]
         return (
-            f"{self.caption} · {len(self.tables['pairs'])} pairs of {facts['prompt_tokens']:.0f} tokens × "
-            f"{facts['continuations']} continuations from {facts['source']}"
+            f"{self.caption} · {pairs} pair{'s' * (pairs > 1)} of {facts['prompt_tokens']:.0f} tokens × "
+            f"{count} continuation{'s' * (count > 1)} from {facts['source']}"
         )
 
     @property
@@ -154,15 +163,14 @@ class Forgetting(Result):
         facts, last = self.record.facts, self.table[self.table.block == self.table.block.max()]
         text = f"Over {facts['length']:,} tokens from {facts['source']}, "
         column, name = ("alpha", "α") if last.alpha.notna().any() else ("alpha_l2", "the exponent of ‖Δ‖")
-        if last[column].isna().all():
-            return text + "the last block has no exponent; the notes say why."
         values = ", ".join(
-            f"{value:.2f} {arm}"
+            f"{value:.2f} {arm}" if np.isfinite(value) else f"not fitted for {arm}"
             for arm, value in zip(last.arm, last[column], strict=True)
-            if np.isfinite(value)
         )
         text += (
             f"{name} in the last block is {values}. Pure dilution would give {facts['alpha_dilution']:.2f}."
+            if last[column].notna().any()
+            else "the last block has no exponent; the notes say why."
         )
         if "perplexity" in self.tables:
             text += (

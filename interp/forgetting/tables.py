@@ -15,8 +15,8 @@ REASONS = {
         "Raise length."
     ),
     "one continuation": (
-        "the estimator needs two or more continuations. The per-token distances and their exponents need "
-        "only one."
+        "the estimator needs two or more continuations that differ. The per-token distances and their "
+        "exponents need only one."
     ),
     "no difference": (
         "the two runs' states become equal to rounding, so the prompt is gone rather than fading by a "
@@ -55,16 +55,19 @@ def arm_tables(
     rounding: np.ndarray,
     *,
     with_relay: bool,
+    gone: np.ndarray | bool = False,
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """A row for each block, and a row for each block and window. Pairs are averaged before any logarithm."""
+    """A row for each block, and a row for each block and window. Pairs are averaged before any logarithm.
+
+    `gone` marks the blocks whose last window the prompt cannot reach, so that any distance there is rounding.
+    """
     t, by_pair = windows.centres, arrays["statistics"].astype(float)
     signal, noise_term, mean_square, noise = by_pair.mean(0)
     l2, relative, cosine = windows.mean(arrays["distances"].mean(0, dtype=float))
     draws = resampled_means(by_pair[:, 0], range(len(by_pair)))
-    flagged, rounded = signal < FLOOR * noise_term, (relative < rounding[:, None]).any(-1)
-    reasons = np.array(
-        [_reason(*row, rounding[0] > 1e-6) for row in zip(signal, flagged, rounded, strict=True)]
-    )
+    flagged, rounded = signal < FLOOR * noise_term, (relative < rounding[:, None]).any(-1) | gone
+    coarse = np.full(len(signal), rounding[0] > 1e-6) & np.logical_not(gone)
+    reasons = np.array([_reason(*row) for row in zip(signal, flagged, rounded, coarse, strict=True)])
     usable, (low, high) = reasons == "", _alpha_interval(t, draws)
     clear = np.logical_and.accumulate(~flagged & (signal > 0), -1).sum(-1)
     summary = pd.DataFrame(
@@ -85,6 +88,8 @@ def arm_tables(
     fitted = np.full_like(signal, np.nan)
     if with_relay and usable.any():
         gains, fitted = fit_relay(np.sqrt(np.where(usable[:, None], signal, np.nan)), prompt, windows)
+        # The first block's shape does not depend on its gain, which only the later blocks reveal.
+        gains = np.where(usable & usable[1:].any(), gains, np.nan)
         summary = summary.assign(relay_gain=gains, alpha_relay=exponent(t, fitted**2))
     columns = percentiles(signal, draws).columns("signal") | {
         "floor": FLOOR * noise_term,
