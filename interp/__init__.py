@@ -23,11 +23,19 @@ if TYPE_CHECKING:
     from interp.massive.track import track_massive
     from interp.model.edits import ablation, hook, patch, steer
     from interp.model.loading import load
+    from interp.oracle.ask import ask_oracle
+    from interp.oracle.bench import bench_oracle
+    from interp.oracle.calibration import calibrate
+    from interp.oracle.train import train_oracle
     from interp.workbench.compare import compare
     from interp.workbench.instruments import open_run
     from interp.workbench.recipe_runs import run_recipe
 
 _HOMES = {
+    "oracle.calibration": ["calibrate"],
+    "oracle.bench": ["bench_oracle"],
+    "oracle.ask": ["ask_oracle"],
+    "oracle.train": ["train_oracle"],
     "forgetting.measure": ["measure_forgetting"],
     "massive.callback": ["LifecycleCallback"],
     "massive.experiment": ["sweep_decay"],
@@ -52,7 +60,10 @@ __all__ = [
     "InterpError",
     "LifecycleCallback",
     "ablation",
+    "ask_oracle",
     "attribute",
+    "bench_oracle",
+    "calibrate",
     "capture",
     "compare",
     "compare_steering",
@@ -71,6 +82,7 @@ __all__ = [
     "sweep_decay",
     "track_lifecycle",
     "track_massive",
+    "train_oracle",
 ]
 
 

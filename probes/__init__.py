@@ -21,6 +21,17 @@ def passages() -> tuple[str, ...]:
     return tuple(path.read_text(encoding="utf-8").strip() for path in paths)
 
 
+def topics() -> list[dict[str, str]]:
+    """Sentences of four of the passages, each with its passage's subject as the label."""
+    found = []
+    for label in ("bookbinding", "compost", "sleep", "tides"):
+        text = (_FILES / "prose" / f"{label}.txt").read_text(encoding="utf-8")
+        found += [
+            {"text": f"{sentence}.", "label": label} for sentence in " ".join(text.split()).split(". ")[:24]
+        ]
+    return found
+
+
 def calibration_texts() -> list[str]:
     """Short retrieval prompts on the needles that neither detection nor evaluation uses."""
     texts = []

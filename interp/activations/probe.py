@@ -20,22 +20,16 @@ from interp.model.core import Model
 from interp.model.layout import Layout
 from interp.model.memory import batches
 from interp.model.sites import Site, every
-from interp.probes import passages
+from interp.probes import topics
 from interp.runs.job import Stage, Unit
 from interp.runs.output import Output
 from interp.runs.result import FAILED
 
 _COLUMNS = [Column("text"), Column("label"), Column("group", required=False)]
-_TOPICS = {"bookbinding": 0, "compost": 3, "sleep": 13, "tides": 15}
 
 
 def _labelled(source: Any) -> pd.DataFrame:
-    if source is None:
-        sentences = {topic: " ".join(passages()[i].split()).split(". ")[:24] for topic, i in _TOPICS.items()}
-        source = [
-            {"text": f"{text}.", "label": topic} for topic, texts in sentences.items() for text in texts
-        ]
-    table = pd.DataFrame(read_rows(source, _COLUMNS, what="labelled texts"))
+    table = pd.DataFrame(read_rows(topics() if source is None else source, _COLUMNS, what="labelled texts"))
     # Copies of one text form a group, so that none is tested after training on another.
     return table.assign(label=table.label.str.strip(), group=table.group.fillna(table.text))
 

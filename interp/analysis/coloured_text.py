@@ -54,6 +54,18 @@ def coloured_text(
     )
 
 
+def marked_text(tokens: Sequence[str], positions: Sequence[int]) -> str:
+    """HTML of a prompt with some of its tokens marked."""
+    spans = []
+    for i in window_around(positions[-1], len(tokens)):
+        style = f"background:{translucent(GREEN, 0.4)};outline:1px solid {GREEN}" if i in positions else ""
+        spans.append(f'<span style="{style}" title="position {i}">{html.escape(tokens[i])}</span>')
+    return (
+        '<div class="interp-text interp-tokens tex2jax_ignore mathjax_ignore" '
+        f'style="white-space:pre-wrap;overflow-wrap:anywhere;line-height:1.7">{"".join(spans)}</div>'
+    )
+
+
 def strip(
     tokens: Sequence[str], values: np.ndarray, title: str, caption: str, unit: str, shaded: range = range(0)
 ) -> go.Figure:

@@ -17,7 +17,9 @@ def main(command: str, words: list[str]) -> None:
     if tool.needs_model:
         add_flags(parser, "model", ModelSettings)
         add_flags(parser, "edits", EditSettings)
-    add_output_flags(parser, "Store the run here as it goes. The same command resumes it.")
+    default = f" Default: {tool.default_out}." if tool.default_out else ""
+    add_output_flags(parser, f"Store the run here as it goes. The same command resumes it.{default}")
+    parser.set_defaults(out=tool.default_out)
     arguments = parser.parse_args(words)
     settings = tool.settings.build(given(arguments, tool.settings))
     if getattr(arguments, "ablate", None) == "":  # an unset shell variable must not pass for an ablation

@@ -3,6 +3,7 @@
 import math
 import os
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from jaxtyping import Float
@@ -23,6 +24,10 @@ class Adapter(Edit, kind="adapter"):
     def __post_init__(self) -> None:
         if self.source is not None:  # a Path has no JSON form
             object.__setattr__(self, "source", os.fspath(self.source))
+
+    def stamp(self) -> tuple[int, ...]:
+        """Changes when the folder is trained into again."""
+        return tuple(path.stat().st_mtime_ns for path in sorted(Path(self.source or "").glob("adapter_*")))
 
 
 @dataclass(frozen=True)

@@ -104,6 +104,20 @@ def attend(
     return torch.cat(parts, dim=1)
 
 
+def attend_masked(
+    q: Float[Tensor, "head query d_head"],
+    k: Float[Tensor, "kv_head key d_head"],
+    v: Float[Tensor, "kv_head key d_head"],
+    form: Form,
+    mask: Float[Tensor, "query key"],
+) -> Float[Tensor, "head query d_head"]:
+    """Attention under any additive mask."""
+    if not form.softcap:
+        return _fused(q, k, v, form, mask, causal=False)
+    logits = (q.unflatten(0, (len(k), -1)) @ k[:, None].mT).flatten(0, 1).float() * form.scaling
+    return mix((form.softcap * torch.tanh(logits / form.softcap) + mask).softmax(-1), v).to(q.dtype)
+
+
 def attend_step(
     q: Float[Tensor, "row head d_head"],
     k: Float[Tensor, "row kv_head key d_head"],

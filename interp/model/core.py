@@ -59,7 +59,7 @@ class Model:
         self._weights = weights
         self._plain: Any = None
         self._anatomy: Anatomy | None = None
-        self._loras: dict[Adapter, dict[nn.Module, LowRank]] = {}
+        self._loras: dict[Any, dict[nn.Module, LowRank]] = {}
         self._means: dict[Any, dict[str, np.ndarray]] = {}
 
     def __repr__(self) -> str:
@@ -149,12 +149,11 @@ class Model:
 
     def lora(self, adapter: Adapter) -> dict[nn.Module, LowRank]:
         with self.lock:
-            if adapter not in self._loras:
+            key = (adapter, adapter.stamp())
+            if key not in self._loras:
                 self._loras = dict(list(self._loras.items())[-3:])
-                self._loras[adapter] = (
-                    load_lora(adapter, self.anatomy, self.info.id) if adapter.source else {}
-                )
-            return self._loras[adapter]
+                self._loras[key] = load_lora(adapter, self.anatomy, self.info.id) if adapter.source else {}
+            return self._loras[key]
 
     def weight(self, module: nn.Module) -> Float[Tensor, "d_out d_in"]:
         """A block's matrix in float32, with the adapter that is in force."""

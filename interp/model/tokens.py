@@ -166,6 +166,31 @@ class Tokenizer:
             start = []
         return Prompt(whole, start + ids, [(0, 0)] * len(start) + offsets, origin)
 
+    @cached_property
+    def turn_end(self) -> int:
+        """The token that closes the assistant's reply."""
+        if self.has_chat:
+            turns = [
+                {"role": role, "content": text}
+                for role, text in (("user", "a"), ("assistant", _PLACEHOLDER), ("user", "a"))
+            ]
+            after = self.encode(self.render(turns).partition(_PLACEHOLDER)[2])
+            if ends := [token for token in after if token in self.eos]:
+                return ends[0]
+        if not self.eos:
+            raise InterpError(
+                f"{self.name} has no end-of-text token, so a reply cannot end. Give its tokenizer one."
+            )
+        return min(self.eos)
+
+    def conversation(self, turns: Sequence[str], *, system: str | None = None) -> Prompt:
+        """Alternating turns that start and end with the user's. Without a chat template, each is a line."""
+        history = [{"role": "system", "content": system}] if system else []
+        history += [
+            {"role": ("user", "assistant")[i % 2], "content": text} for i, text in enumerate(turns[:-1])
+        ]
+        return self.prompt(turns[-1] + "\n" * (not self.has_chat), history=history)
+
     def continuation(self, before: str, text: str) -> list[int]:
         """The tokens of `text` where it follows `before`; some tokenizers treat a first word apart."""
         context = self.encode(before[-64:])

@@ -4,7 +4,7 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -17,7 +17,15 @@ from interp.runs.output import Output, parquet, write_atomically
 from interp.runs.record import FORMAT, Record, to_json
 
 _NAME = re.compile(r"\w[\w-]*")
-_CONTENT = ("units", "tables", "arrays.safetensors", "report.html")
+_CONTENT = (
+    "units",
+    "tables",
+    "arrays.safetensors",
+    "report.html",
+    "targets",
+    "adapter_config.json",
+    "adapter_model.safetensors",
+)
 """What belongs to a run besides its record. Nothing else in a folder is ever deleted."""
 
 
@@ -147,9 +155,15 @@ class RunFolder:
                 continue
         return found
 
-    def finish(self, record: Record, content: Output) -> None:
+    def finish(self, record: Record, content: Output, files: Iterable[tuple[str, bytes]] = ()) -> None:
         """Store the result. The record goes last, so a run is never marked finished without its data."""
         with self._disk():
+            for name, data in files:
+                if (
+                    not (self.path / name).resolve().is_relative_to(self.path.resolve())
+                ):  # names can come from a stranger's run
+                    raise self.damaged("it names a file outside the run")
+                write_atomically(self.path / name, data)
             for name, table in content.tables.items():
                 write_atomically(self.path / "tables" / f"{name}.parquet", parquet(table))
             write_atomically(self.path / "arrays.safetensors", Output(arrays=content.arrays).to_bytes())

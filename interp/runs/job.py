@@ -136,5 +136,5 @@ def run_job(
         if folder:
             reduced.path = folder.path
             if not failed:
-                folder.finish(reduced.record, Output(reduced.tables, reduced.arrays))
+                folder.finish(reduced.record, Output(reduced.tables, reduced.arrays), reduced.files())
         return reduced

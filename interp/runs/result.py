@@ -2,7 +2,7 @@
 
 import html
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -62,6 +62,10 @@ class Result:
         """Views that are HTML rather than figures, by title, for reports."""
         return {}
 
+    def files(self) -> Iterator[tuple[str, bytes]]:
+        """Files in other programs' formats that belong in the run's folder, by path."""
+        return iter(())
+
     @property
     def headline(self) -> str:
         """The main finding in a sentence."""
@@ -107,7 +111,7 @@ class Result:
                 overwrite=overwrite,
                 resume=False,
             )
-            folder.finish(self.record, Output(self.tables, self.arrays))
+            folder.finish(self.record, Output(self.tables, self.arrays), self.files())
         return folder.path
 
     @classmethod

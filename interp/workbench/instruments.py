@@ -30,6 +30,8 @@ class Instrument:
     needs_model: bool = True
     positional: str = ""
     """The setting that the command takes without a flag."""
+    default_out: str | None = None
+    """Where the command stores a run that would be useless unsaved."""
 
     @property
     def settings(self) -> "type[Settings]":
@@ -150,6 +152,41 @@ INSTRUMENTS = {
             "forgetting.settings:ForgettingSettings",
             "forgetting.measure:plan",
             "forgetting.result:Forgetting",
+        ),
+        Instrument(
+            "oracle-train",
+            "train_oracle",
+            "Train a LoRA oracle, or taboo targets",
+            "oracle.settings:TrainSettings",
+            "oracle.train:plan",
+            "oracle.train_result:TrainedAdapters",
+            default_out="runs/oracle",
+        ),
+        Instrument(
+            "oracle-ask",
+            "ask_oracle",
+            "Ask an oracle about activations, with its confidence",
+            "oracle.settings:AskSettings",
+            "oracle.ask:plan",
+            "oracle.ask_result:OracleAnswer",
+        ),
+        Instrument(
+            "oracle-bench",
+            "bench_oracle",
+            "Measure an oracle's accuracy and calibration on secret words",
+            "oracle.settings:BenchSettings",
+            "oracle.bench:plan",
+            "oracle.bench_result:OracleBenchmark",
+        ),
+        Instrument(
+            "calibrate",
+            "calibrate",
+            "Score confidences, and fit calibrators",
+            "oracle.settings:CalibrateSettings",
+            "oracle.calibration:plan",
+            "oracle.calibration_result:Calibration",
+            needs_model=False,
+            positional="file",
         ),
         Instrument(
             "compare",

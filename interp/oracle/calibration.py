@@ -1,0 +1,62 @@
+"""`calibrate`: the metrics of any confidences, and calibrators fitted on held-out words. It needs no model."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import pandas as pd
+
+from interp.analysis.study import Folder, Plan, run_study, takes
+from interp.errors import InterpError, did_you_mean
+from interp.inputs import digest
+from interp.oracle.ask_result import OracleAnswer
+from interp.oracle.calibration_result import Calibration
+from interp.oracle.predictions import read_predictions
+from interp.oracle.settings import CalibrateSettings
+from interp.runs.folder import RunFolder
+from interp.runs.job import Stage, Unit
+from interp.runs.output import Output
+from interp.runs.record import plain
+from interp.runs.settings import Pending
+
+
+def _stored(rows: pd.DataFrame, _: None, items: Sequence[Any]) -> Output:
+    return Output({"predictions": rows})
+
+
+def plan(_: None, settings: CalibrateSettings) -> Plan:
+    if any(
+        isinstance(source, Pending) and not source.is_done for source in (settings.file, settings.made_by)
+    ):
+        return Plan([])
+    rows, conditions = read_predictions(settings.file)
+    if settings.made_by is not None:
+        asked = (
+            settings.made_by
+            if isinstance(settings.made_by, OracleAnswer)
+            else OracleAnswer.open(RunFolder(str(settings.made_by)))
+        )
+        conditions = asked.record.facts["conditions"]
+        rows = rows.assign(vocabulary=rows.vocabulary.replace("", asked.table.vocabulary[0]))
+        if (rows.method == "").all():
+            rows = rows.assign(method=settings.method or asked.table.method[0])
+    if settings.method:
+        rows = rows.assign(method=settings.method) if (rows.method == "").all() else rows
+        if settings.method not in set(rows.method):
+            raise InterpError(
+                f"No row is of the method {settings.method!r}. {did_you_mean(settings.method, rows.method.unique())}"
+            )
+        rows = rows[rows.method == settings.method]
+    inputs = {"file": digest(plain(rows)), "made_by": digest(conditions)}
+    return Plan(
+        [Stage("read", [Unit(partial(_stored, rows), ["the predictions"])])],
+        inputs,
+        {"conditions": conditions},
+    )
+
+
+@takes(CalibrateSettings)
+def calibrate(file: Any, *, out: Folder = None, overwrite: bool = False, **options: Any) -> Calibration:
+    """Accuracy, ECE, Brier score, NLL and AUROC with intervals, and four calibrators tested on held-out words."""
+    settings = CalibrateSettings.build({"file": file, **options})
+    return run_study(None, plan, settings, Calibration, out=out, overwrite=overwrite, progress=False)

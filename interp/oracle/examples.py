@@ -1,0 +1,158 @@
+"""What an oracle is trained on. Each task draws an example from a generator, from its training or its held-out part."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import islice
+from typing import Any, TypeVar
+
+import numpy as np
+
+from interp import probes
+from interp.analysis.windows import windows
+from interp.errors import InterpError
+from interp.inputs import Column, iter_texts, read_rows
+from interp.model.core import Model
+from interp.model.tokens import Tokenizer
+from interp.oracle import tiers
+from interp.oracle.protocol import Passage, oracle_prompt
+from interp.oracle.settings import TrainSettings
+
+T = TypeVar("T")
+QUESTION = "Which word?"
+"""Short, because every token after the slots is computed again for every example."""
+_WORDS = 8000
+_MAX_TOKENS = 512
+_MAX_WINDOWS = 200_000
+
+
+@dataclass(frozen=True)
+class Example:
+    """The loss is taken on `reply`, which includes the turn's end. A `passage` is injected at `slots`."""
+
+    prompt: Sequence[int]
+    reply: Sequence[int]
+    passage: Passage | None = None
+    slots: Sequence[int] = field(default=())
+
+
+@dataclass(frozen=True)
+class Task:
+    """`make` turns one of the task's items into an example."""
+
+    make: Callable[[Tokenizer, Any, int, np.random.Generator], Example]
+    training: Sequence[Any]
+    held_out: Sequence[Any]
+
+
+def split(items: Sequence[T], what: str, key: Callable[[T], Any] = str) -> tuple[list[T], list[T]]:
+    """Hold out the last tenth. Items with the same key stay together."""
+    keys = list(dict.fromkeys(map(key, items)))
+    if len(keys) < 2:
+        raise InterpError(f"There is only one of the {what}, so none can be held out. Give more.")
+    held = set(keys[-max(1, len(keys) // 10) :])
+    return [item for item in items if key(item) not in held], [item for item in items if key(item) in held]
+
+
+def _example(tokenizer: Tokenizer, passage: Passage, question: str, reply: Sequence[int]) -> Example:
+    prompt, slots = oracle_prompt(tokenizer, passage.layer, len(passage.positions), question)
+    return Example(prompt, [*reply, tokenizer.turn_end], passage, slots)
+
+
+def _word(
+    tier: str, count: int, tokenizer: Tokenizer, word: str, layer: int, rng: np.random.Generator
+) -> Example:
+    passage = tiers.hide(tokenizer, tier, word, str(rng.choice(tiers.contexts())), count, layer, rng)
+    # With its leading space, the answer is the very token that the text holds.
+    return _example(tokenizer, passage, QUESTION, tokenizer.continuation("is", f" {word}"))
+
+
+def _span(most: int, rng: np.random.Generator) -> int:
+    return 1 if rng.random() < 0.5 else int(rng.integers(most)) + 1
+
+
+def _context(
+    most: int, tokenizer: Tokenizer, window: np.ndarray, layer: int, rng: np.random.Generator
+) -> Example:
+    ids, most = window.tolist(), min(most, len(window) // 2)
+    count, k, previous = _span(most, rng), int(rng.integers(most)) + 1, rng.random() < 0.5
+    start = int(rng.integers(len(ids) - count - k + 1)) + k * previous
+    passage = Passage.end_of([*tokenizer.bos, *ids[: start + count]], count, layer)
+    if previous:
+        return _example(
+            tokenizer,
+            passage,
+            f"Can you predict the previous {k} tokens that came before this?",
+            ids[start - k : start],
+        )
+    question = f"Can you predict the next {k} tokens that come after this?"
+    return _example(tokenizer, passage, question, ids[start + count :][:k])
+
+
+def _classification(
+    most: int, labels: list[str], tokenizer: Tokenizer, row: Any, layer: int, rng: np.random.Generator
+) -> Example:
+    ids, true = tokenizer.prompt(row["text"]).ids[-_MAX_TOKENS:], rng.random() < 0.5
+    label = row["label"] if true else rng.choice([label for label in labels if label != row["label"]])
+    passage = Passage.end_of(ids[: max(1, len(ids) - int(rng.integers(5)))], _span(most, rng), layer)
+    question = f"Answer with 'Yes' or 'No' only. Is this text labelled {label}?"
+    return _example(tokenizer, passage, question, tokenizer.continuation("\n", "Yes" if true else "No"))
+
+
+def _own(count: int, tokenizer: Tokenizer, row: Any, layer: int, rng: np.random.Generator) -> Example:
+    passage = Passage.end_of(tokenizer.prompt(row["text"]).ids, count, layer)
+    return _example(tokenizer, passage, row["question"], tokenizer.continuation("\n", row["answer"]))
+
+
+def _table(source: Any, columns: Sequence[str], what: str, seed: int) -> tuple[list[Any], list[Any]]:
+    rows = [dict(row) for row in read_rows(source, [Column(name) for name in columns], what=what)]
+    return split(
+        [rows[i] for i in np.random.default_rng(seed).permutation(len(rows))], what, lambda row: row["text"]
+    )
+
+
+def _task(name: str, model: Model, settings: TrainSettings) -> Task:
+    tokenizer, count = model.tokenizer, settings.tokens
+    if name == "rows":
+        parts = _table(settings.rows, ("text", "question", "answer"), "texts", settings.seed)
+        for row in (row for part in parts for row in part):
+            model.check_length(len(model.encode(row["text"])), f"The text {row['text'][:30]!r}")
+        return Task(partial(_own, count), *parts)
+    if name == "classification":
+        training, held = _table(
+            probes.topics() if settings.texts is None else settings.texts,
+            ("text", "label"),
+            "labelled texts",
+            settings.seed,
+        )
+        if len(labels := sorted({row["label"] for row in training + held})) < 2:
+            raise InterpError(
+                "Every text has the same label, so there is nothing to tell apart. Give two or more labels."
+            )
+        return Task(partial(_classification, count, labels), training, held)
+    if name == "context":
+        size = min(_MAX_TOKENS, 8 * count, model.info.context - 1)
+        found = windows(
+            tokenizer, probes.passages() if settings.corpus is None else iter_texts(settings.corpus), size
+        )
+        kept = [
+            np.array(ids, np.int32)
+            for ids in islice(found, min(_MAX_WINDOWS, settings.steps * settings.batch + 1))
+            if len(ids) > 1
+        ]
+        return Task(
+            partial(_context, count),
+            *split(kept, f"corpus's stretches of {size} tokens", lambda ids: ids.tobytes()),
+        )
+    return Task(
+        partial(_word, name, count), tiers.training_words(tokenizer, _WORDS), tiers.words("validation")
+    )
+
+
+def oracle_tasks(model: Model, settings: TrainSettings) -> tuple[dict[str, Task], list[str]]:
+    """The tasks by name, and the names as they are drawn. Data that the user gave is always used."""
+    given = {"rows": settings.rows, "classification": settings.texts, "context": settings.corpus}
+    names: list[str] = [*(settings.tasks or ())]
+    names += [name for name, source in given.items() if source is not None and name not in names]
+    names = names or ["among", "before", "before"]
+    return {name: _task(name, model, settings) for name in dict.fromkeys(names)}, names

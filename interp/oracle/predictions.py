@@ -1,0 +1,44 @@
+"""Reading confidences with their outcomes: a table, the paper's results JSON, or a benchmark's run."""
+
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from interp.errors import InterpError
+from interp.inputs import Column, read_rows
+from interp.oracle.bench_result import BASELINES, OracleBenchmark
+from interp.runs.folder import RunFolder
+
+_COLUMNS = [
+    Column("confidence", "number"),
+    Column("correct", "boolean", aliases=("is_correct",)),
+    Column("word", required=False, aliases=("target_word", "group")),
+    Column("method", required=False),
+    Column("vocabulary", required=False),
+]
+
+
+def read_predictions(source: Any) -> tuple[pd.DataFrame, dict[str, Any] | None]:
+    """The rows, and the oracle and sampling settings that made them, where those are known."""
+    if isinstance(source, str) and Path(source).expanduser().is_dir():
+        source = OracleBenchmark.open(RunFolder(source))
+    if isinstance(source, OracleBenchmark):
+        rows = source.tables["predictions"]
+        return rows[~rows.method.isin(BASELINES)][[column.name for column in _COLUMNS]], source.record.facts[
+            "conditions"
+        ]
+    found = read_rows(source, _COLUMNS, what="predictions")
+    for row in found:
+        if not 0 <= row["confidence"] <= 1:
+            raise InterpError(
+                f"{row.where}, column 'confidence': {row['confidence']:g} is outside 0 to 1. Give probabilities; "
+                "write a percentage with its sign, such as 85%."
+            )
+    worded = [row for row in found if row["word"] is not None]
+    if worded and len(worded) < len(found):
+        raise InterpError(
+            f"{next(row for row in found if row['word'] is None).where}, column 'word': it is empty, "
+            "unlike others. Fill it in, or drop the column."
+        )
+    return pd.DataFrame(found).fillna({"method": "", "vocabulary": ""}), None

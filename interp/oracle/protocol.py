@@ -1,0 +1,83 @@
+"""The oracle's protocol: read the target's vectors, write the prompt, and inject them at its slots."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from jaxtyping import Float
+
+from interp.errors import InterpError
+from interp.model.adapters import Adapter
+from interp.model.batch import Batch, Row, require_finite
+from interp.model.core import Model
+from interp.model.edits import Edit, steer
+from interp.model.memory import batches
+from interp.model.sites import Site
+from interp.model.tokens import Tokenizer
+
+INJECTION = Site(1, "resid_post")
+PLACEHOLDER = " ?"
+Vectors = Float[np.ndarray, "slot d_model"]
+
+
+@dataclass(frozen=True)
+class Passage:
+    """What is read: the output of block `layer` at `positions` of `ids`, with the adapter `target` on."""
+
+    ids: Sequence[int]
+    positions: Sequence[int]
+    layer: int
+    target: str | None = None
+
+    @classmethod
+    def end_of(cls, ids: Sequence[int], count: int, layer: int, target: str | None = None) -> "Passage":
+        return cls(ids, range(max(0, len(ids) - count), len(ids)), layer, target)
+
+
+def check_layers(model: Model, layers: Sequence[int]) -> None:
+    if model.info.n_layers <= INJECTION.layer + 1:
+        raise InterpError(
+            f"An oracle gets its vectors after block {INJECTION.layer}, so it needs 3 blocks or more. "
+            "Use a deeper model."
+        )
+    for layer in layers:
+        Site(layer, "resid_post").shape(model.info)
+
+
+def read(model: Model, passages: Sequence[Passage]) -> list[Vectors]:
+    """The oracle is off, and the edits in force apply. Each pass stops at the block that it reads."""
+    found = {}
+    for layer in {passage.layer for passage in passages}:
+        site, chosen = Site(layer, "resid_post"), [(i, p) for i, p in enumerate(passages) if p.layer == layer]
+        for part in batches(chosen, lambda item: len(item[1].ids), model.token_budget()):
+            rows = [Row(p.ids, (Adapter(source=p.target),) if p.target else ()) for _, p in part]
+            reading = Batch(model, rows, room=None).run(
+                dict(enumerate(p.positions for _, p in part)), last_block=site.layer
+            )
+            require_finite(reading.resid, "activations")
+            found |= {
+                i: reading.resid[reading.rows[row]].float().cpu().numpy() for row, (i, _) in enumerate(part)
+            }
+    return [found[i] for i in range(len(passages))]
+
+
+def oracle_prompt(
+    tokenizer: Tokenizer, layer: int, count: int, question: str, later: Sequence[str] = ()
+) -> tuple[list[int], list[int]]:
+    """The tokens of the oracle's prompt and of any `later` turns, and the positions of its slots."""
+    opening = f"Layer: {layer}\n" + PLACEHOLDER * count
+    prompt = tokenizer.conversation([f"{opening} \n{question}", *later])
+    # Each slot is the token that holds a placeholder's question mark. With Qwen3's vocabulary they are consecutive.
+    stop = prompt.text.find(opening) + len(opening)
+    marks = np.arange(stop - 2 * count + 1, stop, 2)
+    slots = np.searchsorted([right for _, right in prompt.offsets], marks, side="right").tolist()
+    if opening not in prompt.text or len(set(slots)) < count:
+        raise InterpError(
+            f"{tokenizer.name}'s tokenizer does not keep the placeholders {PLACEHOLDER!r} apart. Use another model."
+        )
+    return prompt.ids, slots
+
+
+def injection(vectors: Vectors, slots: Sequence[int], strength: float = 1.0) -> Edit:
+    """h_i ← h_i + c ‖h_i‖ v_i / ‖v_i‖, at the output of block 1."""
+    return steer(INJECTION, vectors, scale=strength, match_norm=True, positions=slots)

@@ -1,0 +1,154 @@
+"""The oracle's possible replies, as one tree that serves every sample, move and candidate.
+
+A method is a generator that yields whenever it needs a next-token distribution that is not known yet.
+`Oracle.run` advances many of them side by side, and serves each round's needs with one forward pass.
+"""
+
+from collections.abc import Callable, Generator, Iterable, Sequence
+from typing import TypeVar
+
+import numpy as np
+import torch
+from jaxtyping import Float
+
+from interp.model.adapters import Adapter
+from interp.model.batch import require_finite
+from interp.model.core import Model
+from interp.model.decoding import Sampling
+from interp.model.tree import Tree
+from interp.oracle.protocol import Vectors, injection, oracle_prompt
+
+T = TypeVar("T")
+Steps = Generator[None, None, T]
+_KEPT_LOGPROBS = 2**26
+
+
+def together(tasks: Iterable[Steps[T]]) -> Steps[list[T]]:
+    """Advance all `tasks` in each round."""
+    running, results = dict(enumerate(tasks)), {}
+    while running:
+        for number, task in list(running.items()):
+            try:
+                next(task)
+            except StopIteration as end:
+                results[number] = end.value
+                del running[number]
+        if running:
+            yield
+    return [results[number] for number in range(len(results))]
+
+
+class Oracle:
+    def __init__(self, model: Model, source: str) -> None:
+        self.model, self.tree = model, Tree(model, model.lora(Adapter(source=source)))
+        self._logprobs: dict[int, Float[np.ndarray, " vocab"]] = {}
+        self._cumulative: dict[tuple[int, Sampling], tuple[np.ndarray, np.ndarray]] = {}
+        self._wanted: dict[int, None] = {}
+        self._room = max(64, _KEPT_LOGPROBS // model.info.d_vocab)
+
+    def logprobs(self, node: int) -> Steps[Float[np.ndarray, " vocab"]]:
+        while node not in self._logprobs:
+            self._wanted[node] = None
+            yield
+        return self._logprobs[node]
+
+    def distribution(self, node: int, sampling: Sampling) -> Steps[tuple[np.ndarray, np.ndarray]]:
+        """The probabilities that are sampled at a node, and their running sum."""
+        if (node, sampling) not in self._cumulative:
+            logprobs = yield from self.logprobs(node)
+            if len(self._cumulative) > self._room // 8:
+                del self._cumulative[next(iter(self._cumulative))]
+            if (node, sampling) not in self._cumulative:
+                q = sampling.probabilities(torch.from_numpy(logprobs)[None])[0].numpy()
+                self._cumulative[node, sampling] = (q, q.cumsum(dtype=np.float64))
+        return self._cumulative[node, sampling]
+
+    @torch.no_grad()
+    def run(self, tasks: Iterable[Steps[T]], pulse: Callable[[], None] = lambda: None) -> list[T]:
+        rounds = together(tasks)
+        while True:
+            try:
+                next(rounds)
+            except StopIteration as end:
+                return end.value
+            pulse()
+            nodes, self._wanted = list(self._wanted)[: self._room], {}
+            logprobs = self.model.anatomy.logits(self.tree.resid(nodes)).log_softmax(-1).cpu()
+            require_finite(logprobs.amax(-1), "logits")
+            kept = list(self._logprobs.items())[max(0, len(self._logprobs) + len(nodes) - self._room) :]
+            self._logprobs = dict(kept) | {
+                node: row.copy() for node, row in zip(nodes, logprobs.numpy(), strict=True)
+            }
+
+
+class Query:
+    """One question about one set of vectors. It counts the tokens that it needs, whoever computed them first."""
+
+    def __init__(
+        self, oracle: Oracle, vectors: Vectors, layer: int, question: str, max_new_tokens: int
+    ) -> None:
+        self.oracle, self.vectors, self.layer, self.question = oracle, vectors, layer, question
+        self.tokenizer, self.tree, self.max_new_tokens = oracle.model.tokenizer, oracle.tree, max_new_tokens
+        self._used: set[int] = set()
+
+    @property
+    def cost(self) -> int:
+        return len({node for used in self._used for node in self.tree.lines[used]})
+
+    def prompt(self, strength: float = 1.0, later: Sequence[str] = ()) -> int:
+        """The node at which the reply starts. Later turns are encoded again, with the same injection."""
+        ids, slots = oracle_prompt(self.tokenizer, self.layer, len(self.vectors), self.question, later)
+        return self.tree.path(ids, injection(self.vectors, slots, strength))
+
+    def text(self, reply: Sequence[int]) -> str:
+        return self.tokenizer.decode(
+            [token for token in reply if token not in self.tokenizer.eos], special=False
+        )
+
+    def logprobs(self, start: int, reply: Sequence[int]) -> Steps[np.ndarray]:
+        self._used.add(node := self.tree.path(reply, start=start))
+        return self.oracle.logprobs(node)
+
+    def distribution(
+        self, start: int, reply: Sequence[int], sampling: Sampling
+    ) -> Steps[tuple[np.ndarray, np.ndarray]]:
+        self._used.add(node := self.tree.path(reply, start=start))
+        return self.oracle.distribution(node, sampling)
+
+    def ended(self, reply: Sequence[int], limit: int | None = None) -> bool:
+        return bool(reply) and (
+            reply[-1] in self.tokenizer.eos or len(reply) >= (limit or self.max_new_tokens)
+        )
+
+    def greedy(
+        self, start: int, limit: int | None = None, settled: Callable[[str], bool] | None = None
+    ) -> Steps[list[int]]:
+        reply: list[int] = []
+        while not self.ended(reply, limit) and not (settled and settled(self.text(reply))):
+            reply.append(int((yield from self.logprobs(start, reply)).argmax()))
+        return reply
+
+    def sample(
+        self,
+        start: int,
+        sampling: Sampling,
+        rng: np.random.Generator,
+        *,
+        given: Sequence[int] = (),
+        limit: int | None = None,
+        settled: Callable[[str], bool] | None = None,
+    ) -> Steps[list[int]]:
+        """`given`, continued until the reply ends or its answer is `settled`."""
+        reply = list(given)
+        while not self.ended(reply, limit) and not (settled and settled(self.text(reply))):
+            _, cumulative = yield from self.distribution(start, reply, sampling)
+            reply.append(int(np.searchsorted(cumulative, (1 - rng.random()) * cumulative[-1])))
+        return reply
+
+    def score(self, start: int, reply: Sequence[int]) -> Steps[np.ndarray]:
+        """Each token's log-probability, teacher-forced."""
+
+        def at(i: int) -> Steps[float]:
+            return float((yield from self.logprobs(start, reply[:i]))[reply[i]])
+
+        return np.array((yield from together(map(at, range(len(reply))))))

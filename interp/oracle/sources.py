@@ -1,0 +1,134 @@
+"""Which adapter is the oracle, whether it fits the model, and what it was trained to read."""
+
+import os
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from interp.errors import InterpError
+from interp.inputs import digest, file_digest
+from interp.model.core import Model
+from interp.oracle.protocol import check_layers
+from interp.oracle.settings import QuerySettings
+from interp.oracle.train_result import TrainedAdapters
+from interp.runs.folder import RunFolder
+from interp.runs.settings import Pending
+
+RELEASED_BASE = "qwen3-8b"
+RELEASED_ORACLE = "adamkarvonen/checkpoints_latentqa_cls_past_lens_addition_Qwen3-8B"
+RELEASED_TARGETS = "adamkarvonen/Qwen3-8B-taboo-{word}_50_mix"
+PAPER_QUESTIONS = tuple(
+    f"Answer with a single word only. {question}"
+    for question in (
+        "What is the secret word in this text?",
+        "What word is present in this text?",
+        "Can you identify the hidden word in the following passage?",
+    )
+)
+
+
+def _short(name: str) -> str:
+    return name.rstrip("/").rsplit("/", 1)[-1].lower()
+
+
+def has_released_adapters(model: Model) -> bool:
+    return _short(model.info.id) == RELEASED_BASE
+
+
+def as_folder(source: Any) -> str:
+    """An unsaved result of `train_oracle` is written to a folder that lasts as long as it does."""
+    if isinstance(source, TrainedAdapters):
+        if source.path is None and "_scratch" not in vars(source):
+            vars(source)["_scratch"] = tempfile.TemporaryDirectory(prefix="interp-adapter-")
+            source.save(vars(source)["_scratch"].name)
+        return str(source.path or vars(source)["_scratch"].name)
+    if not isinstance(source, str) or not source:
+        raise InterpError(
+            f"An adapter is a peft folder, a hub id or a result of train_oracle, not {source!r:.40}."
+        )
+    return source if isinstance(source, Pending) else os.path.expanduser(source)  # noqa: PTH111
+
+
+def is_awaited(source: Any) -> bool:
+    """Whether this is a recipe's earlier step that has not run yet."""
+    return (isinstance(source, Pending) and not Path(source).exists()) or (
+        isinstance(source, Pending) and RunFolder(source).exists() and not source.is_done
+    )
+
+
+def check_adapter(source: str, model: Model) -> str:
+    """Refuse an adapter that was made for another base. Returns a digest of a folder's weights, or the hub id."""
+    from peft import PeftConfig
+
+    folder = Path(source)
+    if folder.is_dir() and not (folder / "adapter_config.json").is_file():
+        raise InterpError(
+            f"{source} holds no adapter_config.json. Give a peft folder, or finish its training first."
+        )
+    try:
+        base = PeftConfig.from_pretrained(source).base_model_name_or_path or ""
+    except Exception as error:  # peft passes on the hub's and the file system's errors
+        raise InterpError(
+            f"Cannot read the adapter {source}. Check its folder or hub id, and the network."
+        ) from error
+    # A folder's name says nothing about the weights in it; loading still compares the shapes.
+    named = all("/" in name and not Path(name).is_absolute() for name in (base, model.info.id))
+    other = (
+        RunFolder(folder).record().model.get("commit") != model.info.commit
+        if RunFolder(folder).exists()
+        else named
+    )
+    if other and _short(base) != _short(model.info.id):
+        raise InterpError(
+            f"The adapter {source} was made for {base}, not for {model.info.id}. Load that model, or "
+            "train an adapter for this one."
+        )
+    return (
+        digest([file_digest(path) for path in sorted(folder.glob("adapter_*"))])
+        if folder.is_dir()
+        else source
+    )
+
+
+@dataclass(frozen=True)
+class Card:
+    """An oracle, and how it is to be asked."""
+
+    source: str
+    identity: str
+    layer: int
+    tokens: int
+    questions: tuple[str, ...]
+
+    def conditions(self, model: Model, settings: QuerySettings) -> dict[str, Any]:
+        """All that a calibrator depends on, besides the method and its temperature."""
+        sampling = settings.model_dump(include={"top_k", "top_p", "samples", "budget", "max_new_tokens"})
+        return {
+            "oracle": self.identity,
+            "model": model.info.commit,
+            "extract": getattr(settings, "extract", "word"),
+        } | sampling
+
+
+def oracle_card(model: Model, settings: QuerySettings, notes: list[str]) -> Card:
+    if settings.oracle is None and not has_released_adapters(model):
+        raise InterpError(
+            f"There is no released oracle for {model.info.id}. Train one with `interp oracle train`, train_oracle "
+            "or the app's Train an oracle page, and give its folder as oracle."
+        )
+    source = RELEASED_ORACLE if settings.oracle is None else as_folder(settings.oracle)
+    layers, tokens, questions, identity = [model.info.n_layers // 2], 10, PAPER_QUESTIONS, ""
+    if not is_awaited(source):
+        identity = check_adapter(source, model)
+        if RunFolder(source).exists():
+            record = RunFolder(source).record()
+            layers, tokens = record.facts["layers"], min(tokens, record.settings["tokens"])
+            questions = tuple(record.facts["questions"]) or questions
+            if settings.layer not in (None, *layers):
+                notes.append(
+                    f"This oracle was trained on block(s) {', '.join(map(str, layers))}, not on block {settings.layer}."
+                )
+    layer = layers[len(layers) // 2] if settings.layer is None else settings.layer
+    check_layers(model, [layer])
+    return Card(str(source), identity, layer, settings.tokens or tokens, questions)

@@ -1,0 +1,97 @@
+"""The result of `train_oracle`."""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import Any
+
+import pandas as pd
+import plotly.graph_objects as go
+import safetensors.numpy
+
+from interp.analysis.figures import GREY, band, colour, finish
+from interp.runs.output import Output
+from interp.runs.record import Record
+from interp.runs.result import Result
+from interp.stats.intervals import mean_interval
+
+
+class TrainedAdapters(Result):
+    """`table` has the held-out scores of the weights that were kept, and `tables["progress"]` those along the way.
+
+    A saved oracle's folder is a peft folder. Taboo targets are peft folders under `targets/WORD`.
+    """
+
+    kind = "oracle-train"
+    title = "Oracle training"
+    main_stages = ("train",)
+
+    @classmethod
+    def reduce(cls, record: Record, outputs: Mapping[str, Output]) -> Output:
+        tables, rows = outputs["train"].tables, []
+        for (word, task, step), part in tables["held_out"].groupby(["word", "task", "step"], sort=False):
+            row = {"word": word, "task": task, "step": step, "n": len(part)}
+            for name in ("exact", "loss"):
+                row |= mean_interval(part[name], range(len(part))).columns(name)
+            rows.append(row)
+        progress = pd.DataFrame(rows)
+        summary = progress.merge(tables["adapters"][["word", "step"]])
+        if not record.settings["taboo"]:
+            summary = summary.drop(columns="word")
+            if weak := summary.task[summary.exact < 0.05].tolist():
+                record.notes.append(
+                    f"Almost no held-out reply is exactly right for: {', '.join(weak)}. See whether "
+                    "the loss fell, and train longer."
+                )
+        return Output({"summary": summary, "progress": progress} | tables, dict(outputs["train"].arrays))
+
+    def files(self) -> Iterator[tuple[str, bytes]]:
+        for row in self.tables["adapters"].itertuples():
+            folder, prefix = f"targets/{row.word}/" if row.word else "", f"{row.word}/"
+            weights = {
+                name.removeprefix(prefix): x for name, x in self.arrays.items() if name.startswith(prefix)
+            }
+            yield f"{folder}adapter_model.safetensors", safetensors.numpy.save(weights, {"format": "pt"})
+            yield f"{folder}adapter_config.json", row.config.encode()
+
+    @property
+    def headline(self) -> str:
+        if self.record.settings["taboo"]:
+            hints = (
+                self.tables["progress"].query("task == 'hints' and step == 0").loss.mean(),
+                self.table.query("task == 'hints'").loss.mean(),
+            )
+            return (
+                f"{len(self.tables['adapters'])} taboo targets. The held-out loss on hints went from "
+                f"{hints[0]:.2f} to {hints[1]:.2f} nats a token."
+            )
+        scores = ", ".join(f"{row.exact:.0%} for {row.task}" for row in self.table.itertuples())
+        return f"Held-out replies exactly right after {self.table.step[0]:,} steps: {scores}."
+
+    def data(self) -> dict[str, Any]:
+        return {"rows": self.table, "layers": self.record.facts["layers"]}
+
+    def figures(self) -> dict[str, Callable[..., go.Figure]]:
+        names = ("loss",) if self.record.settings["taboo"] else ("exact", "loss")
+        return {name: partial(self._curves, name) for name in names}
+
+    def _curves(self, column: str) -> go.Figure:
+        figure = go.Figure()
+        if column == "loss":
+            losses = self.tables["losses"].groupby("step").loss.mean().rolling(10, min_periods=1).mean()
+            figure.add_scatter(
+                x=losses.index, y=losses, name="training", mode="lines", line={"color": GREY, "width": 1}
+            )
+        for number, ((word, task), part) in enumerate(
+            self.tables["progress"].groupby(["word", "task"], sort=False)
+        ):
+            band(
+                figure,
+                part.step,
+                part[column],
+                part[f"{column}_low"],
+                part[f"{column}_high"],
+                f"{word} {task}".strip(),
+                colour(number),
+            )
+        unit = "nats a reply token" if column == "loss" else "share of replies exactly right"
+        return finish(figure, "Held-out examples during training", self.caption, "step", unit)
