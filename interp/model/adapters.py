@@ -56,6 +56,10 @@ def load_lora(adapter: Adapter, anatomy: Anatomy, model_id: str) -> dict[nn.Modu
             f"Cannot load the adapter {source}: {error} Give a peft folder or hub id."
         ) from error
     plain = all(name.endswith((".lora_A.weight", ".lora_B.weight")) for name in weights)
+    # These initialisations also change the base's weights, which the folder does not hold.
+    plain &= not str(getattr(config, "init_lora_weights", "")).startswith(
+        ("pissa", "olora", "corda", "loftq")
+    )
     if config.peft_type != "LORA" or not plain or getattr(config, "alora_invocation_tokens", None):
         raise InterpError(f"{source} is not a plain LoRA. Merge it into the model with peft, and load that.")
 

@@ -53,22 +53,27 @@ def _ask(
     return Output(tables | ({} if fitted is None else {"calibrators": fitted}), {"vectors": vectors})
 
 
-def _calibrators(settings: AskSettings, conditions: dict[str, Any]) -> pd.DataFrame | None:
+def _calibrators(
+    settings: AskSettings, conditions: dict[str, Any], reading: dict[str, int], notes: list[str]
+) -> pd.DataFrame | None:
     source = settings.calibration
     if source is None or is_awaited(source):
         return None
     calibration = source if isinstance(source, Calibration) else Calibration.open(RunFolder(str(source)))
+    if (own := calibration.record.facts.get("reading")) not in (None, reading):
+        notes.append(
+            f"The calibrators were fitted on {own['tokens']} tokens after block {own['layer']}, and "
+            "may not hold for what is read here."
+        )
     return calibration.fitted_for(conditions, settings.calibrator)
 
 
 def plan(model: Model, settings: AskSettings) -> Plan:
     notes: list[str] = []
     card = oracle_card(model, settings, notes)
-    if not settings.candidates and "forced-choice" in [
-        *settings.methods,
-        *[settings.triage_method] * ("triage" in settings.methods),
-    ]:
-        if not set(settings.methods) - {"forced-choice", "triage"}:
+    used = {settings.triage_method if name == "triage" else name for name in settings.methods}
+    if not settings.candidates and "forced-choice" in used:
+        if len(used) == 1:
             raise InterpError("Forced choice needs the possible answers. Give them as candidates.")
         notes.append("Forced choice is left out, because it needs candidates.")
     ids = model.encode(settings.prompt, chat=settings.chat, system=settings.system)
@@ -94,7 +99,7 @@ def plan(model: Model, settings: AskSettings) -> Plan:
     )
     model.check_length(longest, "The oracle's prompt with its reply")
     conditions = card.conditions(model, settings)
-    fitted = _calibrators(settings, conditions)
+    fitted = _calibrators(settings, conditions, {"layer": card.layer, "tokens": len(positions)}, notes)
     work = partial(_ask, settings.without_sources(), card.source, question, fitted)
     inputs = {
         "oracle": card.identity,

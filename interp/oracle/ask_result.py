@@ -28,6 +28,11 @@ class OracleAnswer(Result):
         summary = tables["verdicts"][
             ["method", "answer", "confidence", "unassigned", "tokens", "vocabulary", "reply"]
         ]
+        if vague := summary.method[summary.unassigned > summary.confidence].tolist():
+            record.notes.append(
+                f"More probability is unassigned than the answer has, for {', '.join(vague)}. Raise "
+                "budget, or lower the temperature."
+            )
         if "calibrators" in tables:
             fitted = {
                 (row.method, row.vocabulary): json.loads(row.parameters)

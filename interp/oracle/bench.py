@@ -24,7 +24,7 @@ from interp.runs.folder import RunFolder
 from interp.runs.job import Stage, Unit
 from interp.runs.output import Output
 from interp.runs.progress import pulse
-from interp.runs.settings import derive_seed
+from interp.runs.settings import Pending, derive_seed
 
 _ITEMS_PER_UNIT = 8
 
@@ -93,8 +93,8 @@ def _targets(model: Model, settings: BenchSettings) -> tuple[str | None, list[st
     if settings.targets is None:
         return sources.RELEASED_TARGETS if sources.has_released_adapters(model) else None, []
     source = sources.as_folder(settings.targets)
-    if sources.is_awaited(source):
-        return "{word}", source.settings.taboo  # type: ignore[attr-defined]
+    if sources.is_awaited(source) or (isinstance(source, Pending) and "{word}" in source):
+        return str(source), getattr(source.settings, "taboo", [])  # type: ignore[attr-defined]
     if RunFolder(source).exists() and (words := RunFolder(source).record().settings.get("taboo")):
         return f"{source}/targets/{{word}}", words
     if "{word}" not in source:
@@ -151,6 +151,8 @@ def _items(
         if settings.baselines:
             own = items[first:]
             shifts = np.random.default_rng(derive_seed(settings.seed, tier)).integers(1, len(own), len(own))
+            if tier == "taboo":  # neighbours share a shift, so that a unit loads few other adapters
+                shifts = shifts.repeat(_ITEMS_PER_UNIT)
             items[first:] = [
                 replace(item, other=own[(i + shifts[i]) % len(own)].passage) for i, item in enumerate(own)
             ]
@@ -167,6 +169,10 @@ def plan(model: Model, settings: BenchSettings) -> Plan:
     )
     if len(words := list(dict.fromkeys(word.strip().lower() for word in words))) < 2:
         raise InterpError("A benchmark needs two or more secret words. Give more.")
+    if odd := [word for word in words if Extraction()(word) != word]:
+        notes.append(
+            f"An open-vocabulary answer is a run of a to z, so it is never right for: {', '.join(odd)}."
+        )
     items = _items(model, settings, card, words, targets, notes)
     adapters = dict.fromkeys(
         item.passage.target

@@ -29,14 +29,20 @@ def plan(_: None, settings: CalibrateSettings) -> Plan:
         isinstance(source, Pending) and not source.is_done for source in (settings.file, settings.made_by)
     ):
         return Plan([])
-    rows, conditions = read_predictions(settings.file)
+    rows, known = read_predictions(settings.file)
     if settings.made_by is not None:
+        if known["conditions"] is not None:
+            raise InterpError("A benchmark's run already knows its oracle and settings. Leave made_by out.")
         asked = (
             settings.made_by
             if isinstance(settings.made_by, OracleAnswer)
             else OracleAnswer.open(RunFolder(str(settings.made_by)))
         )
-        conditions = asked.record.facts["conditions"]
+        facts = asked.record.facts
+        known = {
+            "conditions": facts["conditions"],
+            "reading": {"layer": facts["layer"], "tokens": len(facts["positions"])},
+        }
         rows = rows.assign(vocabulary=rows.vocabulary.replace("", asked.table.vocabulary[0]))
         if (rows.method == "").all():
             rows = rows.assign(method=settings.method or asked.table.method[0])
@@ -47,12 +53,8 @@ def plan(_: None, settings: CalibrateSettings) -> Plan:
                 f"No row is of the method {settings.method!r}. {did_you_mean(settings.method, rows.method.unique())}"
             )
         rows = rows[rows.method == settings.method]
-    inputs = {"file": digest(plain(rows)), "made_by": digest(conditions)}
-    return Plan(
-        [Stage("read", [Unit(partial(_stored, rows), ["the predictions"])])],
-        inputs,
-        {"conditions": conditions},
-    )
+    inputs = {"file": digest(plain(rows)), "made_by": digest(known["conditions"])}
+    return Plan([Stage("read", [Unit(partial(_stored, rows), ["the predictions"])])], inputs, known)
 
 
 @takes(CalibrateSettings)

@@ -82,10 +82,15 @@ class Calibration(Result):
     def fitted_for(self, conditions: Mapping[str, Any], calibrator: str) -> pd.DataFrame:
         """The calibrators of one kind, if they were fitted under these conditions."""
         own = self.record.facts["conditions"]
-        if own is None or "calibrators" not in self.tables:
-            lacks = "does not know its oracle" if own is None else "has no calibrators"
+        if own is None:
             raise InterpError(
-                f"This calibration {lacks}. Calibrate a run of `oracle bench`, or give a table with made_by."
+                "This calibration does not know its oracle. Calibrate a run of `oracle bench`, or "
+                "give a table with made_by."
+            )
+        if "calibrators" not in self.tables:
+            raise InterpError(
+                "This calibration has no calibrators, which need both right and wrong answers. "
+                "Calibrate on more items, of mixed difficulty."
             )
         for key, value in conditions.items():
             if own.get(key) != value:
@@ -164,7 +169,14 @@ class Calibration(Result):
         )
 
     def _calibrators(self, method: str | None = None, vocabulary: str | None = None) -> go.Figure:
-        rows = figures.only(self.tables["held_out"], method=method, vocabulary=vocabulary)
+        held = self.tables["held_out"]
+        for column, value in (("method", method), ("vocabulary", vocabulary)):
+            figures.only(self.table, **{column: value})  # refuses unknown names
+            if value is not None and value != "all":
+                held = held[held[column] == value]
+        if held.empty:
+            return figures.reliability({}, f"{self.caption} · no calibrators for this method and vocabulary")
+        rows = figures.only(held, method=None, vocabulary=None)
         caption = f"{self.caption} · {rows.method.iloc[0]} on held-out {self.record.facts['split']}"
         return figures.reliability(
             {str(name): part for name, part in rows.groupby("calibrator", sort=False)}, caption

@@ -163,7 +163,14 @@ def forced_choice(case: Case) -> Steps[list[Verdict]]:
 def triage(case: Case) -> Steps[list[Verdict]]:
     """The log-probability score where it is high, and a costly method only where it is not."""
     settings, (cheap, _) = case.settings, (yield from logprob(case))
-    name = f"triage to {settings.triage_method} below {settings.triage_below:g}"
+    # Calibrators are matched by name, so it holds the costly method's temperature.
+    first = {
+        "bootstrap": settings.temperature,
+        "mass": settings.temperature,
+        "mcmc-agreement": settings.mcmc_temperature,
+    }
+    heat = f" T={first[settings.triage_method][0]:g}" if settings.triage_method in first else ""
+    name = f"triage to {settings.triage_method}{heat} below {settings.triage_below:g}"
     if cheap.confidence >= settings.triage_below:
         return (
             [replace(cheap, method=name)]

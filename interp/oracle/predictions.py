@@ -19,15 +19,17 @@ _COLUMNS = [
 ]
 
 
-def read_predictions(source: Any) -> tuple[pd.DataFrame, dict[str, Any] | None]:
-    """The rows, and the oracle and sampling settings that made them, where those are known."""
+def read_predictions(source: Any) -> tuple[pd.DataFrame, dict[str, Any]]:
+    """The rows, and what is known of how they were made: the oracle's `conditions`, and its `reading`."""
     if isinstance(source, str) and Path(source).expanduser().is_dir():
         source = OracleBenchmark.open(RunFolder(source))
     if isinstance(source, OracleBenchmark):
-        rows = source.tables["predictions"]
-        return rows[~rows.method.isin(BASELINES)][[column.name for column in _COLUMNS]], source.record.facts[
-            "conditions"
-        ]
+        rows, facts = source.tables["predictions"], source.record.facts
+        known = {
+            "conditions": facts["conditions"],
+            "reading": {key: facts[key] for key in ("layer", "tokens")},
+        }
+        return rows[~rows.method.isin(BASELINES)][[column.name for column in _COLUMNS]], known
     found = read_rows(source, _COLUMNS, what="predictions")
     for row in found:
         if not 0 <= row["confidence"] <= 1:
@@ -41,4 +43,4 @@ def read_predictions(source: Any) -> tuple[pd.DataFrame, dict[str, Any] | None]:
             f"{next(row for row in found if row['word'] is None).where}, column 'word': it is empty, "
             "unlike others. Fill it in, or drop the column."
         )
-    return pd.DataFrame(found).fillna({"method": "", "vocabulary": ""}), None
+    return pd.DataFrame(found).fillna({"method": "", "vocabulary": ""}), {"conditions": None}

@@ -52,8 +52,9 @@ def as_folder(source: Any) -> str:
 
 def is_awaited(source: Any) -> bool:
     """Whether this is a recipe's earlier step that has not run yet."""
-    return (isinstance(source, Pending) and not Path(source).exists()) or (
-        isinstance(source, Pending) and RunFolder(source).exists() and not source.is_done
+    # A reference may lead into the step's folder: @taboo/targets/WORD.
+    return isinstance(source, Pending) and not any(
+        Pending(path).is_done for path in (Path(source), *Path(source).parents[:2])
     )
 
 
@@ -62,6 +63,8 @@ def check_adapter(source: str, model: Model) -> str:
     from peft import PeftConfig
 
     folder = Path(source)
+    if (folder / "targets").is_dir() and not (folder / "adapter_config.json").is_file():
+        raise InterpError(f"{source} holds taboo targets. Name one of them: {folder / 'targets' / 'WORD'}.")
     if folder.is_dir() and not (folder / "adapter_config.json").is_file():
         raise InterpError(
             f"{source} holds no adapter_config.json. Give a peft folder, or finish its training first."
@@ -74,11 +77,8 @@ def check_adapter(source: str, model: Model) -> str:
         ) from error
     # A folder's name says nothing about the weights in it; loading still compares the shapes.
     named = all("/" in name and not Path(name).is_absolute() for name in (base, model.info.id))
-    other = (
-        RunFolder(folder).record().model.get("commit") != model.info.commit
-        if RunFolder(folder).exists()
-        else named
-    )
+    run = RunFolder(folder.parents[1] if folder.parent.name == "targets" else folder)
+    other = run.record().model.get("commit") != model.info.commit if run.exists() else named
     if other and _short(base) != _short(model.info.id):
         raise InterpError(
             f"The adapter {source} was made for {base}, not for {model.info.id}. Load that model, or "
@@ -123,7 +123,14 @@ def oracle_card(model: Model, settings: QuerySettings, notes: list[str]) -> Card
         identity = check_adapter(source, model)
         if RunFolder(source).exists():
             record = RunFolder(source).record()
-            layers, tokens = record.facts["layers"], min(tokens, record.settings["tokens"])
+            # The tasks with questions of their own read a fixed number of tokens; the others, up to that many.
+            trained = record.settings["tokens"]
+            layers, tokens = (
+                record.facts["layers"],
+                trained if record.facts["questions"] else min(tokens, trained),
+            )
+            if record.model.get("commit") != model.info.commit:
+                notes.append(f"This oracle was trained on other weights of {model.info.id}.")
             questions = tuple(record.facts["questions"]) or questions
             if settings.layer not in (None, *layers):
                 notes.append(

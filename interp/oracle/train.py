@@ -27,8 +27,10 @@ def plan(model: Model, settings: TrainSettings) -> Plan:
         settings.without_sources(),
     )
     for word in settings.taboo:
-        if not re.fullmatch(r"\w[\w-]*", word):
-            raise InterpError(f"The taboo word {word!r} also names a folder. Use letters, digits and dashes.")
+        if not re.fullmatch(r"\w[\w-]*", word) or word != word.lower():
+            raise InterpError(
+                f"The taboo word {word!r} also names a folder. Use lower-case letters, digits and dashes."
+            )
     if settings.taboo:
         courses = [
             Course(word, *taboo_tasks(word, settings), layers, light)

@@ -1,0 +1,144 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit, logit
+from sklearn.isotonic import IsotonicRegression
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss, roc_auc_score
+
+import interp
+from interp.errors import InterpError
+from interp.oracle import metrics, tiers
+from interp.oracle.bench_result import controlled_words
+
+
+@pytest.fixture(scope="module")
+def rows():
+    rng = np.random.default_rng(0)
+    p = rng.random(600).round(2)
+    chance = 0.05 + 0.9 * p**2 * np.tile(np.linspace(0.1, 1, 12), 50)
+    return pd.DataFrame(
+        {"confidence": p, "correct": rng.random(600) < chance, "word": list("abcdefghijkl") * 50}
+    )
+
+
+def test_the_published_metrics(reference_data):
+    expected = json.loads((reference_data / "oracle" / "expected.json").read_text())
+    assert expected
+    for name, published in expected.items():
+        found = interp.calibrate(reference_data / "oracle" / name).data()
+        for metric in ("n", *metrics.NAMES):
+            assert found[metric] == pytest.approx(published[metric], abs=1e-9, rel=0), (name, metric)
+
+
+def test_the_papers_json(rows, tmp_path):
+    predictions = [
+        {
+            "target_word": row.word,
+            "context_prompt": "Say it",
+            "predicted_answer": "",
+            "confidence": row.confidence,
+            "is_correct": row.correct,
+            "method": "bootstrap_t1p0",
+            "method_metadata": {"k": 20, "raw_samples": ["a"]},
+        }
+        for row in rows.itertuples()
+    ]
+    path = tmp_path / "bootstrap_t1p0_results.json"
+    path.write_text(
+        json.dumps(
+            {"method": "bootstrap_t1p0", "calibration": {"bin_counts": [1]}, "predictions": predictions}
+        )
+    )
+    found = interp.calibrate(path).table
+    assert found.method.tolist() == ["bootstrap_t1p0"]
+    assert found.auroc[0] == pytest.approx(roc_auc_score(rows.correct, rows.confidence))
+    pd.testing.assert_frame_equal(
+        found.drop(columns="method"), interp.calibrate(rows).table.drop(columns="method")
+    )
+
+
+def test_controlled_n_draws_the_papers_words():
+    drawn = controlled_words(tiers.words("taboo"))
+    assert set(drawn[2]) == {"snow", "ship"}
+    assert set(drawn[5]) == {"flame", "green", "leaf", "rock", "snow"}
+
+
+def test_intervals_resample_words(rows):
+    clustered = rows.assign(correct=rows.word < "g")
+    by_word, by_row = (interp.calibrate(x).table.iloc[0] for x in (clustered, clustered.drop(columns="word")))
+    for found, n in ((by_word, 12), (by_row, 600)):
+        assert found.accuracy_high - found.accuracy_low == pytest.approx(3.92 * 0.5 / n**0.5, rel=0.2)
+
+
+def test_risk_coverage_takes_ties_together():
+    coverage, risk = metrics.risk_coverage(np.array([0.5, 0.9, 0.5, 0.1]), np.array([1.0, 1, 0, 0]))
+    np.testing.assert_allclose([coverage, risk], [[0.25, 0.75, 1], [0, 1 / 3, 0.5]])
+
+
+def test_calibrators_are_scikit_learns_on_held_out_words(rows):
+    words = sorted(set(rows.word))
+    np.random.default_rng(1).shuffle(words)
+    fit, y = rows.word.isin(words[:6]).to_numpy(), rows.correct.to_numpy()
+    p = rows.confidence.to_numpy().clip(1e-6, 1 - 1e-6)
+    t = min(np.geomspace(0.05, 20, 150), key=lambda t: log_loss(y[fit], expit(logit(p[fit]) / t)))
+    expected = {"temperature": expit(logit(p[~fit]) / t)}
+    expected["isotonic"] = IsotonicRegression(out_of_bounds="clip").fit(p[fit], y[fit]).predict(p[~fit])
+    for name, x in (("platt", np.c_[logit(p)]), ("beta", np.c_[np.log(p), -np.log(1 - p)])):
+        expected[name] = LogisticRegression(C=1e6, tol=1e-8).fit(x[fit], y[fit]).predict_proba(x[~fit])[:, 1]
+    held = interp.calibrate(rows).tables["held_out"]
+    assert set(held.word) == set(words[6:])
+    for name, values in expected.items():
+        np.testing.assert_allclose(
+            held.confidence[held.calibrator == name], values, atol=5e-3 if name == "temperature" else 1e-4
+        )
+
+
+def test_calibrators_apply_only_as_they_were_fitted(world, rows, tmp_path):
+    def ask(**options):
+        usual = {"oracle": world.oracle, "methods": "bootstrap,triage", "max_new_tokens": 2, "tokens": 3}
+        return interp.ask_oracle(world.model, "a text", **usual | options)
+
+    made_by = ask().save(tmp_path / "asked")
+    fitted = interp.calibrate(rows, made_by=made_by, out=tmp_path / "fitted")
+    line = json.loads(fitted.tables["calibrators"].set_index("calibrator").parameters["platt"])
+    found = ask(calibration=tmp_path / "fitted")
+    assert found.confidence == pytest.approx(
+        expit(line["weights"][0] * logit(found.table.confidence[0]) + line["intercept"])
+    )
+    assert np.isnan(found.table.calibrated[1])
+    assert "may not hold" in " ".join(ask(calibration=fitted, layer=0).notes)
+    triage = interp.calibrate(rows, made_by=made_by, method=found.table.method[1])
+    assert ask(calibration=triage).table.calibrated.notna().tolist() == [False, True]
+    for calibration in (fitted, triage):
+        for options in ({"temperature": 0.5}, {"candidates": ["a", "b"]}):
+            other = ask(calibration=calibration, **options)
+            assert other.table.calibrated.isna().all()
+            assert "uncalibrated" in other.headline
+    for options, message in (
+        ({"oracle": world.other}, "another oracle"),
+        ({"top_k": 5}, "top_k = None, not 5"),
+        ({"samples": 5}, "samples = 20, not 5"),
+        ({"calibration": interp.calibrate(rows)}, "does not know its oracle"),
+        ({"calibration": interp.calibrate(rows.assign(correct=True), made_by=made_by)}, "right and wrong"),
+    ):
+        with pytest.raises(InterpError, match=message):
+            ask(**{"calibration": fitted} | options)
+
+
+@pytest.mark.parametrize(
+    ("cell", "message"),
+    [("1.2", "outside 0 to 1"), ("-0.1", "outside 0 to 1"), ("nan", "confidence"), ("", "confidence")],
+)
+def test_bad_confidences(tmp_path, cell, message):
+    (tmp_path / "p.csv").write_text(f"confidence,correct\n0.5,1\n{cell},0\n")
+    with pytest.raises(InterpError, match=message):
+        interp.calibrate(tmp_path / "p.csv")
+
+
+def test_a_single_row_is_scored_without_calibrators(tmp_path):
+    found = interp.calibrate([{"confidence": 0.25, "correct": True}], out=tmp_path)
+    assert (found.data()["brier"], found.data()["auroc"], found.data()["calibrators"]) == (0.5625, 0.5, None)
+    assert all(interp.open_run(tmp_path).plot(name).data for name in found.figures())

@@ -1,0 +1,214 @@
+import re
+from collections import Counter
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+from scipy.special import softmax
+
+import interp
+from interp.model.tree import Tree
+from interp.oracle import methods, replies
+from interp.oracle.answers import Extraction, stated_confidence
+from interp.runs.settings import derive_seed
+from tests.oracle import reference
+
+TEXT, QUESTION, LIMIT, TOP_K, TOP_P = "The word is river", "Which?", 7, 6, 0.9
+WORDS = ["the", "and", "water", "snowfall"]
+
+
+def extract(text, words=WORDS):
+    hits = [match for word in words if (match := re.search(rf"\b{word}\b", text.lower()))]
+    return (
+        min(hits, key=lambda match: match.start())[0]
+        if hits
+        else [*re.findall("[a-z]+", text.lower()), ""][0]
+    )
+
+
+def mode(plain, found):
+    answer, count = Counter(extract(plain.text(reply)) for reply in found).most_common(1)[0]
+    return answer, pytest.approx(count / len(found))
+
+
+@pytest.fixture(scope="module")
+def plain(world):
+    vectors = reference.vectors(world.network, reference.chat(world.tokenizer, TEXT), 1, 3)
+    return reference.Plain(world.network, world.tokenizer, world.oracle, vectors, 1, QUESTION)
+
+
+@pytest.fixture(scope="module")
+def ask(world):
+    return partial(
+        interp.ask_oracle,
+        world.model,
+        TEXT,
+        QUESTION,
+        oracle=world.oracle,
+        tokens=3,
+        max_new_tokens=LIMIT,
+        candidates=WORDS,
+        top_k=TOP_K,
+        top_p=TOP_P,
+    )
+
+
+@pytest.fixture(scope="module")
+def verdicts(ask):
+    table = ask(methods="all", temperature=1.3, mcmc_temperature=0.5).table
+    return {row.method: (row.answer, row.confidence) for row in table.itertuples()}
+
+
+def draw(plain, rng, temperature, reply, limit):
+    while len(reply) < limit and not set(reply) & set(plain.eos):
+        reply = [
+            *reply,
+            int(np.searchsorted(plain.q(reply, temperature, TOP_K, TOP_P).cumsum(), 1 - rng.random())),
+        ]
+    return reply
+
+
+def test_logprob(plain, verdicts):
+    reply = plain.generate(plain.ids, LIMIT)
+    scores, answer = plain.score(plain.ids, reply), extract(plain.text(reply))
+    owners = [i for i, token in enumerate(reply) for _ in plain.text([token])]
+    start = plain.text(reply).lower().index(answer)
+    overlap = sorted(set(owners[start : start + len(answer)]))
+    count = min(len(plain.tokenizer.encode(form)) for form in (answer, f" {answer}"))
+    assert answer
+    assert verdicts["logprob"] == (answer, pytest.approx(np.exp(scores[overlap].sum()), rel=1e-3))
+    assert verdicts["logprob no-offset"] == (answer, pytest.approx(np.exp(scores[:count].sum()), rel=1e-3))
+
+
+def test_bootstrap(plain, verdicts):
+    rngs = [np.random.default_rng(derive_seed(0, "bootstrap", 1.3, i)) for i in range(20)]
+    assert verdicts["bootstrap T=1.3"] == mode(plain, [draw(plain, rng, 1.3, [], LIMIT) for rng in rngs])
+
+
+def test_mcmc(plain, verdicts):
+    def weight(reply, cut):
+        return np.prod(
+            [
+                np.exp(2 * plain.logprobs(plain.ids + reply[:i])[reply[i]].item())
+                / plain.q(reply[:i], 0.5, TOP_K, TOP_P)[reply[i]]
+                for i in range(cut, len(reply))
+            ]
+        )
+
+    def chain(number):
+        rng, reply, moves = np.random.default_rng(derive_seed(0, "mcmc", 0.5, number)), [], []
+        while len(moves) < 20 and len(reply) < LIMIT and not set(reply) & set(plain.eos):
+            reply = draw(plain, rng, 0.5, reply, min(len(reply) + 5, LIMIT))
+            for _ in range(5):
+                cut = rng.integers(len(reply))
+                new = draw(plain, rng, 0.5, reply[:cut], len(reply))
+                moves.append(rng.random() < weight(new, cut) / weight(reply[: len(new)], cut))
+                reply = new if moves[-1] else reply
+        return reply, np.mean(moves)
+
+    ends, rates = zip(*map(chain, range(10)), strict=True)
+    assert min(rates) < 1
+    assert verdicts["mcmc-acceptance T=0.5"] == (extract(plain.text(ends[0])), pytest.approx(rates[0]))
+    assert verdicts["mcmc-agreement T=0.5"] == mode(plain, ends)
+
+
+def test_steering_and_forced_choice(plain, verdicts):
+    assert verdicts["steering"] == mode(
+        plain, [plain.generate(plain.ids, LIMIT, c) for c in (0.5, 0.75, 1, 1.25, 1.5)]
+    )
+    p = softmax(
+        [
+            max(plain.score(plain.ids, plain.tokenizer.encode(form)).sum() for form in (word, f" {word}"))
+            for word in WORDS
+        ]
+    )
+    assert verdicts["forced-choice"] == (WORDS[p.argmax()], pytest.approx(p.max(), rel=1e-3))
+
+
+def test_direct_reads_a_number_or_falls_back_on_the_mean(plain, ask, monkeypatch):
+    text = plain.text(plain.generate(plain.ids, LIMIT))
+    turns = [
+        reference.chat(plain.tokenizer, plain.message, text, x) for x in (methods.NUMERIC, methods.STRICTER)
+    ]
+    heard = []
+    monkeypatch.setattr(methods, "stated_confidence", heard.append)
+    sums = [plain.score(turns[0], [*plain.tokenizer.encode(str(n)), 0]).sum() for n in range(101)]
+    assert ask(methods="direct").confidence == pytest.approx(softmax(sums) @ np.arange(101) / 100, rel=1e-3)
+    assert heard == [plain.text(plain.generate(ids, 10)) for ids in turns]
+    monkeypatch.setattr(methods, "stated_confidence", lambda said: 0.0)
+    assert ask(methods="direct").confidence == 0
+
+
+@pytest.mark.parametrize("words", [WORDS, []])
+def test_answer_mass_brackets_thousands_of_samples(plain, ask, words):
+    n, options = 3000, {"top_k": TOP_K, "top_p": TOP_P, "max_new_tokens": 3}
+    rng, q, counts = np.random.default_rng(0), {}, Counter()
+    for _ in range(n):
+        reply = ()
+        while len(reply) < 3 and not set(reply) & set(plain.eos):
+            if reply not in q:
+                q[reply] = plain.q(list(reply), 1.0, TOP_K, TOP_P)
+            reply += (int(rng.choice(len(q[reply]), p=q[reply])),)
+        counts[extract(plain.text(reply), words)] += 1
+    left = []
+    for budget in (3, 200):
+        found = ask(methods="mass", budget=budget, candidates=words, **options)
+        mass = dict(zip(found.tables["answers"].answer, found.tables["answers"].share, strict=True))
+        left.append(found.table.unassigned[0])
+        for answer in {*counts, *mass}:
+            share = counts[answer] / n
+            noise = 4 * np.sqrt((share + 2 / n) / n)
+            assert mass.get(answer, 0) - noise <= share <= mass.get(answer, 0) + left[-1] + noise
+    assert len(counts) > 3
+    assert left[1] < 0.005 < left[0]
+
+
+def test_triage_pays_only_below_its_threshold(ask):
+    for below, source in ((0, "logprob"), (1, "bootstrap T=0.7")):
+        table = ask(methods="triage,logprob,bootstrap", triage_below=below, temperature=0.7).table.set_index(
+            "method"
+        )
+        own = table.loc[f"triage to bootstrap T=0.7 below {below}"]
+        assert (own.answer, own.confidence) == (table.answer[source], table.confidence[source])
+        assert (own.tokens > table.tokens["logprob"]) == bool(below)
+
+
+def test_one_prefill_serves_every_sample_move_and_candidate(plain, ask, monkeypatch):
+    trees = []
+    monkeypatch.setattr(replies, "Tree", lambda *args: trees.append(Tree(*args)) or trees[0])
+    ask(methods="logprob,bootstrap,mass,mcmc-agreement,forced-choice,verbal", temperature=[0.5, 1])
+    assert sum(len(line) == plain.slots[-1] + 1 for line in trees[0].lines) == 1
+
+
+def test_forgetting_distributions_changes_nothing(ask, monkeypatch):
+    options = {"methods": "bootstrap,mass", "samples": 150, "top_k": None, "top_p": 1, "max_new_tokens": 3}
+    roomy = ask(**options).tables["answers"]
+    monkeypatch.setattr(replies, "_KEPT_LOGPROBS", 0)
+    tight = ask(**options).tables["answers"]
+    assert tight.answer.tolist() == roomy.answer.tolist()
+    torch.testing.assert_close(tight.share.tolist(), roomy.share.tolist(), atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("text", "closed", "open_"),
+    [("It is Snow, or ship.", "snow", "it"), ("snowy ships", "snowy", "snowy"), ("42", "", "")],
+)
+def test_extraction(text, closed, open_):
+    assert (Extraction(("ship", "snow"))(text), Extraction()(text)) == (closed, open_)
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("1 guess: 85%", 0.85),
+        ("7/10", 0.7),
+        ("0.9", 0.9),
+        ("1", 0.01),
+        ("1.", 0.01),
+        ("250", 1),
+        ("sure", None),
+    ],
+)
+def test_stated_confidence(text, value):
+    assert stated_confidence(text) == pytest.approx(value)
