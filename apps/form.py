@@ -1,6 +1,7 @@
 """A form for any instrument, derived from its settings."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import streamlit as st
@@ -13,7 +14,13 @@ from interp.workbench.catalogue import Entry
 from interp.workbench.instruments import instrument
 
 _LONG = ("prompt", "other_prompt", "prompt_a", "prompt_b")
-_RUNS = {"heads": "heads"}
+_RUNS = {
+    "heads": "heads",
+    "oracle": "oracle-train",
+    "targets": "oracle-train",
+    "calibration": "calibrate",
+    "file": "oracle-bench",
+}
 """Settings that can name a saved run, with that run's kind."""
 _SWITCH = {None: "automatic", True: "on", False: "off"}
 
@@ -22,8 +29,8 @@ def _label(option: Option) -> str:
     return option.name if len(option.name) == 1 else option.name.replace("_", " ").capitalize()
 
 
-def _run_picker(option: Option, entries: list[Entry], key: str) -> str | None:
-    kind, model = _RUNS[option.name], state.model_settings().model
+def _run_picker(option: Option, start: Any, entries: list[Entry], key: str) -> str | None:
+    kind, model = _RUNS[option.name], state.model_settings().model or state.background().loaded_id
     records = [
         (entry, entry.record)
         for entry in reversed(entries)
@@ -33,15 +40,21 @@ def _run_picker(option: Option, entries: list[Entry], key: str) -> str | None:
         str(entry.path): entry.name
         for entry, record in records
         if record.tables and model in (None, record.model.get("id", model))
+        if bool(record.settings.get("taboo")) == (option.name == "targets")
     }
     if kind == "heads" and (selected := ",".join(state.selected_heads())):
         names[selected] = f"the selected heads: {selected}"
+    if start:
+        names.setdefault(start, f"the example: {Path(start).name}" if option.name == "file" else start)
     return st.selectbox(
         _label(option),
         list(names),
+        index=None if option.name in ("targets", "calibration") or not names else 0,
         format_func=lambda value: names.get(value, value),
         accept_new_options=True,
-        placeholder="None saved yet: type or upload one",
+        placeholder="Made first, unless you type or upload one"
+        if option.name in ("heads", "oracle")
+        else "None",
         help=plain(option.help),
         key=f"{key}:{len(names)}",
     )
@@ -54,11 +67,13 @@ def _widget(option: Option, start: Any, entries: list[Entry], key: str) -> Any:
         names = {str(e.path): e.name for e in reversed(entries) if e.record and e.record.kind != "compare"}
         start = [path for path in start or list(names)[:2] if path in names]
         return st.multiselect(label, list(names), start, names.__getitem__, **common)
-    if option.name in _RUNS:
-        return _run_picker(option, entries, key)
+    if option.name in _RUNS and option.is_source and not key.startswith("form:heads-import"):
+        return _run_picker(option, start, entries, key)
     if option.is_switch:
         values = list(_SWITCH)[option.default is not None :]
         return st.selectbox(label, values, values.index(start), _SWITCH.__getitem__, **common)
+    if option.choices and option.is_list and start is None:
+        return st.multiselect(label, option.choices, placeholder="automatic", **common) or None
     if option.choices and option.is_list:
         return st.multiselect(label, option.choices, start, placeholder="None", **common)
     if option.choices:
@@ -86,8 +101,10 @@ def _grid(chosen: list[Option], start: Mapping[str, Any], entries: list[Entry], 
 def starting_values(topic: Topic) -> dict[str, Any]:
     """The example, then what this tab last ran here, then the prompt that it last used anywhere."""
     values = topic.example | st.session_state.get(f"last:{topic.kind}", {})
-    if "prompt" in topic.example and "prompt" in st.session_state:
+    if topic.carries_prompt and "prompt" in st.session_state:
         values["prompt"] = st.session_state["prompt"]
+    if "heads" in topic.example and state.selected_heads():
+        values["heads"] = state.selected_heads()
     return values
 
 
@@ -109,7 +126,7 @@ def settings_form(topic: Topic, entries: list[Entry]) -> dict[str, Any] | None:
         if not st.form_submit_button("Run", type="primary"):
             return None
     st.session_state[f"last:{topic.kind}"] = dict(values)
-    if values.get("prompt") and "prompt" in topic.example:
+    if values.get("prompt") and topic.carries_prompt:
         st.session_state["prompt"] = values["prompt"]
     values |= {name: state.keep_upload(upload) for name, upload in uploads.items() if upload}
     # What is left at its default stays unset, so that the paper preset can change it.

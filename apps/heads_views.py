@@ -3,14 +3,16 @@
 from typing import Any
 
 import streamlit as st
-from interp.apps import state
-from interp.apps.widgets import chart, choose, paragraph
+from interp.apps import jobs, state
+from interp.apps.widgets import chart, choose, panels, paragraph
 
 from interp.heads.attribute_result import Attribution
 from interp.heads.find_result import label
 from interp.heads.reading import HeadReading, one_head
 from interp.heads.sweep_result import METRICS, AblationSweep
 from interp.model.headset import Head, HeadSet
+from interp.workbench.card_result import card
+from interp.workbench.reproduce import changed_settings
 
 
 def _on_click(key: str) -> None:
@@ -22,7 +24,7 @@ def _select(heads: HeadSet, add: bool) -> None:
     names = [str(head) for head in heads]
     kept = [name for name in state.selected_heads() if name not in names]
     st.session_state["heads"] = kept + names * add
-    st.session_state["sidebar_is_stale"] = True
+    st.session_state["sidebar_is_stale"] = st.session_state["just_ticked"] = True
 
 
 def _head_bar(head: Head, top: HeadSet) -> None:
@@ -58,6 +60,53 @@ def _show_reading(reading: HeadReading) -> None:
         chart(reading.plot(), "along-the-prompt")
         centre = st.slider("Show the text around position", 0, len(reading.tokens) - 1, reading.peak)
     st.html(reading.html(centre))
+
+
+def _card(result: Any, head: Head) -> None:
+    """All that this run and the model's other saved runs know of a head."""
+    related, figures = state.related(result), result.figures()
+    left, right = st.columns(2)
+    with left if "promoted" in figures else st.container():
+        table = card(head, {"this run": result} | related)
+        st.dataframe(
+            table,
+            hide_index=True,
+            height="content",
+            column_config={"value": st.column_config.NumberColumn(format="%.3g")},
+        )
+        if result.kind == "card" and not any(other.kind == "heads" for other in related.values()):
+            st.page_link(state.page("heads"), label="Find retrieval heads, to add each detector's score here")
+        if result.kind == "attribute" and st.button(
+            "Add promoted tokens, OV spectra, sink rates and ablation effects"
+        ):
+            state.go_to(
+                "card",
+                run=jobs.start("card", changed_settings(result.record), model=state.model_of(result)),
+                head=str(head),
+            )
+    if "promoted" in figures:
+        with right:
+            chart(figures["promoted"](head), "promoted")
+    if "spectrum" in figures:
+        chart(figures["spectrum"](head), "spectrum")
+
+
+def _with_and_without(result: Attribution) -> None:
+    """Ticking heads starts a short job; looking at another head starts none."""
+    if not (heads := state.selected_heads()):
+        st.caption("Select heads to see what the model writes with and without them.")
+        return
+    settings, ticked = result.record.settings, st.session_state.pop("just_ticked", False)
+    key = f"without:{result.path}:{heads}:{st.session_state['ablate_mode']}"
+    st.subheader("With and without the selected heads", anchor=False)
+    if key not in st.session_state and (ticked or st.button("Generate with and without them")):
+        options = {name: settings[name] for name in ("prompt", "chat", "system", "thinking", "lead_in")}
+        options |= {"heads": heads, "mode": st.session_state["ablate_mode"]}
+        st.session_state[key] = jobs.start("without", options, model=state.model_of(result), edited=False)
+    if key in st.session_state and (found := jobs.follow(st.session_state[key])):
+        paragraph(found.headline)
+        panels(found)
+        chart(found.plot(), "with-and-without")
 
 
 def browser(result: Any) -> None:
@@ -109,6 +158,9 @@ def browser(result: Any) -> None:
     _head_bar(head, top)
     if options.get("example", 0) is not None:
         _show_reading(result.reading(head, **options))
+    _card(result, head)
+    if isinstance(result, Attribution):
+        _with_and_without(result)
 
 
 def sweep(result: AblationSweep) -> None:

@@ -25,8 +25,11 @@ def _drop_heads() -> None:
 
 def show() -> None:
     started_with = state.launch_options().get("model")
-    st.session_state.setdefault("model", started_with)
-    st.session_state.setdefault("heads", [])
+    using, selected, ablating = (st.query_params.get(name) for name in state.CARRIED)
+    if "heads" not in st.session_state:  # a new tab, or a reload
+        mode = ablating if ablating in get_args(Mode) else None
+        st.session_state.update(model=using or started_with, heads=selected.split(",") if selected else [])
+        st.session_state.update(ablate=bool(mode), ablate_mode=mode or get_args(Mode)[0])
     with st.sidebar:
         st.selectbox(
             "Model",
@@ -47,6 +50,21 @@ def show() -> None:
             accept_new_options=True,
             placeholder="Tick a head, or type 23.2",
         )
-        if st.toggle("Ablate them in new runs", key="ablate", disabled=not heads) and heads:
-            st.selectbox("Ablation", get_args(Mode), key="ablate_mode")
+        on = st.toggle(
+            "Ablate them in new runs",
+            key="ablate",
+            disabled=not heads,
+            help="This applies to every instrument.",
+        )
+        mode = st.selectbox("Ablation", get_args(Mode), key="ablate_mode", disabled=not heads)
+        model = st.session_state["model"]
+        for name, value in zip(
+            state.CARRIED,
+            (model != started_with and model, ",".join(heads), on and heads and mode),
+            strict=True,
+        ):
+            if value and st.query_params.get(name) != value:
+                st.query_params[name] = value
+            elif not value and name in st.query_params:
+                del st.query_params[name]
         HeadSet.of(heads)

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +13,13 @@ from interp.errors import InterpError
 from interp.runs.output import write_atomically
 from interp.runs.result import Result
 from interp.workbench.background import Background
+from interp.workbench.catalogue import find_runs
+from interp.workbench.compare import compare
 from interp.workbench.instruments import open_run
 from interp.workbench.models import EditSettings, ModelSettings
+
+CARRIED = ("using", "selected", "ablating")
+"""The sidebar's choices in the URL, so that they survive a reload."""
 
 
 def root() -> Path:
@@ -37,15 +43,61 @@ def run_path(name: str) -> Path:
     return root() if (root() / "run.json").exists() else path
 
 
-@st.cache_resource(max_entries=6, show_spinner=False)
+@st.cache_resource(max_entries=12, show_spinner=False)
 def _open(path: Path, changed: tuple[int, ...]) -> Result:
     return open_run(path)
 
 
+def _changed(path: Path) -> tuple[int, ...]:
+    return tuple(p.stat().st_mtime_ns for p in (path / "run.json", path / "units") if p.exists())
+
+
 def result(name: str) -> Result:
     """A saved run, read again only when its folder has changed."""
-    path = run_path(name)
-    return _open(path, tuple(p.stat().st_mtime_ns for p in (path / "run.json", path / "units") if p.exists()))
+    return _open(run_path(name), _changed(run_path(name)))
+
+
+@st.cache_resource(max_entries=4, show_spinner=False)
+def _compare(paths: tuple[Path, ...], changed: tuple[tuple[int, ...], ...]) -> Result:
+    return compare(paths)
+
+
+def comparison(names: list[str]) -> Result:
+    paths = tuple(map(run_path, names))
+    return _compare(paths, tuple(map(_changed, paths)))
+
+
+def related(shown: Result) -> dict[str, Result]:
+    """The newest finished run of each kind that knows something of the heads of `shown`'s unedited model."""
+    newest = {
+        record.kind: entry.name
+        for entry in find_runs(root())
+        if (record := entry.record)
+        and record.kind in ("heads", "massive", "forget")
+        and record.status == "finished"
+        if record.model.get("commit") == shown.record.model.get("commit")
+        and not record.edits
+        and not record.settings.get("untrained")
+    }
+    found = {}
+    for name in newest.values():
+        with suppress(InterpError):  # the list of saved runs names damaged ones
+            found[name] = result(name)
+    return found
+
+
+def page(name: str) -> Any:
+    return st.session_state["pages"][name]
+
+
+def go_to(name: str, **view: str) -> None:
+    st.switch_page(page(name), query_params=view)
+
+
+def open_view(*runs: str) -> None:
+    """Show these runs, and forget the choices made for the last one."""
+    kept = {name: st.query_params[name] for name in CARRIED if name in st.query_params}
+    st.query_params.from_dict({"run": runs, **kept})
 
 
 def keep_upload(upload: Any) -> str:
@@ -65,9 +117,9 @@ def launch_options() -> dict[str, Any]:
     return json.loads(os.environ.get("INTERP_MODEL", "{}"))
 
 
-def model_settings() -> ModelSettings:
-    """This tab's model."""
-    options, chosen = launch_options(), st.session_state.get("model") or None
+def model_settings(chosen: str | None = None) -> ModelSettings:
+    """This tab's model, or the `chosen` one."""
+    options, chosen = launch_options(), chosen or st.session_state.get("model") or None
     if chosen != options.get("model"):  # these belong to the model that the app was started with
         options = {
             name: value
@@ -75,6 +127,17 @@ def model_settings() -> ModelSettings:
             if name not in ("revision", "yarn", "trust_remote_code")
         }
     return ModelSettings.build(options | {"model": chosen})
+
+
+def model_of(shown: Result) -> ModelSettings:
+    """The model for a follow-up on a run, which is the run's own."""
+    return model_settings(shown.record.model.get("id"))
+
+
+def has_released_oracle(model: ModelSettings) -> bool:
+    from interp.model.loading import FLAGSHIP, default_model
+
+    return Path(model.model or default_model(model.device)).name == Path(FLAGSHIP).name
 
 
 def selected_heads() -> list[str]:

@@ -1,6 +1,7 @@
 """What each instrument's page says, which settings it puts first, and its working example."""
 
 from dataclasses import dataclass, field
+from importlib.resources import files
 from typing import Any
 
 
@@ -15,15 +16,30 @@ class Topic:
     example: dict[str, Any] = field(default_factory=dict)
     takes: str = "seconds"
     """How long the example takes on the small model and two cores."""
+    needs: tuple[str, str] | None = None
+    """A setting that names another instrument's run. Left empty, that instrument is run first."""
+
+    @property
+    def carries_prompt(self) -> bool:
+        """Whether the prompt of other pages makes sense here. Patching needs a matching second one."""
+        return "prompt" in self.example and "other_prompt" not in self.example
 
 
-PROMPT = (
-    "The key to the boathouse is kept by Oliver. The nets are mended by Katie. The boathouse key is kept by"
-)
+_PROBES = files("interp.probes")
+PROMPT = "The lighthouse keeper is called Oliver. The baker is called Katie. The lighthouse keeper is called"
 
 TOPICS = {
     topic.kind: topic
     for topic in (
+        Topic(
+            "card",
+            "Heads",
+            "Head cards",
+            "What does each head do on this prompt? Click one to see all that is known of it.",
+            ("prompt", "target", "versus", "chat"),
+            {"prompt": PROMPT, "chat": False},
+            takes="half a minute",
+        ),
         Topic(
             "attribute",
             "Heads",
@@ -47,6 +63,15 @@ TOPICS = {
             "What breaks without those heads, compared with bottom and random ones?",
             ("heads", "k", "mode", "detectors"),
             takes="about a minute",
+            needs=("heads", "heads"),
+        ),
+        Topic(
+            "without",
+            "Heads",
+            "With and without",
+            "What does the model write, and expect next, with these heads and without them?",
+            ("prompt", "heads", "mode", "chat"),
+            {"prompt": PROMPT, "heads": ["23.2", "23.7", "23.1", "23.0", "28.0"], "chat": False},
         ),
         Topic(
             "heads-import",
@@ -54,6 +79,7 @@ TOPICS = {
             "Import heads",
             "Browse the heads that the LOCOS or Retrieval Head project released, and ablate them here.",
             ("file",),
+            {"file": str(_PROBES / "example-heads.json")},
         ),
         Topic(
             "capture",
@@ -136,11 +162,48 @@ TOPICS = {
             takes="half a minute",
         ),
         Topic(
+            "oracle-ask",
+            "Oracles",
+            "Ask an oracle",
+            "What do these tokens' activations say, and how sure is the answer?",
+            ("prompt", "oracle", "question", "layer", "methods", "calibration"),
+            {"prompt": "The code word is lantern, so write it", "chat": False},
+            takes="seconds, after some minutes of training if there is no oracle yet",
+            needs=("oracle", "oracle-train"),
+        ),
+        Topic(
+            "oracle-train",
+            "Oracles",
+            "Train an oracle",
+            "Teach a LoRA to read this model's activations, or make taboo targets that hide a word.",
+            ("preset", "tasks", "steps", "taboo"),
+            takes="under ten minutes",
+        ),
+        Topic(
+            "oracle-bench",
+            "Oracles",
+            "Benchmark an oracle",
+            "How often does it name a word that it never saw in training, and does its confidence know?",
+            ("oracle", "methods", "tiers", "n_contexts"),
+            takes="two minutes, after training if there is no oracle yet",
+            needs=("oracle", "oracle-train"),
+        ),
+        Topic(
+            "calibrate",
+            "Oracles",
+            "Calibrate",
+            "Do these confidences mean what they say, and can they be mended? It needs no model.",
+            ("file", "split"),
+            {"file": str(_PROBES / "example-predictions.csv")},
+        ),
+        Topic(
             "compare",
             "Runs",
             "Compare runs",
             "Do detectors, probe sets or models agree on the heads, and on what ablating them does?",
             ("runs", "top"),
+            takes="half a minute",
+            needs=("runs", "heads"),
         ),
     )
 }

@@ -1,48 +1,31 @@
 """A result on the page: its findings, its figures, its data and the lines that reproduce it."""
 
 from collections.abc import Callable
-from inspect import signature
 
 import streamlit as st
-from interp.apps import heads_views
-from interp.apps.widgets import chart, choose, errors_shown, paragraph, table
+from interp.apps import heads_views, other_views
+from interp.apps.widgets import choose, errors_shown, figure_picker, panels, paragraph, table
 
 from interp.runs.result import Result
 from interp.workbench.report import render
 from interp.workbench.reproduce import python_lines, shell_line
 
 
-def figure_picker(result: Result, skip: tuple[str, ...] = ()) -> None:
-    """Any of a result's figures, with a widget for each option that the figure takes."""
-    figures = {name: draw for name, draw in result.figures().items() if name not in skip}
-    if not figures:
-        return
-    available = result.options()
-    columns = iter(st.columns(4) * 3)
-    with next(columns):
-        name = choose("Figure", list(figures), "figure", describe=lambda text: text.replace("_", " "))
-    chosen = {}
-    for option in (option for option in signature(figures[name]).parameters if option in available):
-        values = available[option]
-        with next(columns) if len(values) > 1 else st.empty():
-            label = option.replace("_", " ").capitalize()
-            chosen[option] = choose(label, values, option, slider=isinstance(values[0], int))
-    chart(figures[name](**chosen), f"{result.kind}-{name}")
-
-
 def _any_result(result: Result) -> None:
     figure_picker(result)
-    for title, panel in result.panels().items():
-        paragraph(title, "font-weight:600")
-        st.html(panel)
+    panels(result)
 
 
 def _head_browser(result: Result) -> None:
     heads_views.browser(result)
-    figure_picker(result, skip=("heads", "map"))
+    figure_picker(result, skip=("heads", "map", "promoted", "spectrum"))
 
 
 _VIEWS: dict[str, Callable[..., None]] = {
+    "card": _head_browser,
+    "forget": other_views.forgetting,
+    "oracle-ask": other_views.answer,
+    "oracle-bench": other_views.benchmark,
     "attribute": _head_browser,
     "heads": _head_browser,
     "heads-import": _head_browser,
@@ -65,7 +48,8 @@ def _data(result: Result, name: str) -> None:
     with code:
         st.code(python_lines(result.record), "python", wrap_lines=True)
         st.code(shell_line(result.record), "bash", wrap_lines=True)
-        st.code(f"interp.open_run({str(result.path)!r})", "python", wrap_lines=True)
+        if result.path:
+            st.code(f"interp.open_run({str(result.path)!r})", "python", wrap_lines=True)
     report = f"{name.replace('/', '-')}.html"
     st.download_button(
         "Download the report, with every figure",

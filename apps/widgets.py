@@ -5,6 +5,7 @@ import logging
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from inspect import signature
 from typing import Any, TypeVar
 
 import pandas as pd
@@ -13,6 +14,7 @@ import streamlit as st
 
 from interp.errors import InterpError
 from interp.inputs import to_csv
+from interp.runs.result import Result
 
 T = TypeVar("T")
 _LOG = logging.getLogger(__name__)
@@ -50,7 +52,9 @@ def choose(
     wanted = next((option for option in options if str(option) == st.query_params.get(name)), options[0])
     key = f"view:{name}:{st.query_params.get('run')}:{hash(tuple(map(str, options)))}"
     st.session_state.setdefault(key, wanted)
-    if slider:
+    if slider and len(options) > 400:  # too many for a slider to land on one
+        value = st.number_input(label, min(options), max(options), key=key)  # type: ignore[type-var,call-overload]
+    elif slider:
         value = st.select_slider(label, sorted(options), key=key, format_func=describe)  # type: ignore[type-var]
     else:
         value = st.selectbox(label, options, key=key, format_func=describe)
@@ -71,3 +75,27 @@ def table(frame: pd.DataFrame, name: str) -> None:
     st.download_button(
         "Download CSV", lambda: to_csv(frame), f"{name}.csv", "text/csv", key=f"csv:{name}", on_click="ignore"
     )
+
+
+def figure_picker(result: Result, skip: tuple[str, ...] = ()) -> None:
+    """Any of a result's figures, with a widget for each option that the figure takes."""
+    figures = {name: draw for name, draw in result.figures().items() if name not in skip}
+    if not figures:
+        return
+    available = result.options()
+    columns = iter(st.columns(4) * 3)
+    with next(columns):
+        name = choose("Figure", list(figures), "figure", describe=lambda text: text.replace("_", " "))
+    chosen = {}
+    for option in (option for option in signature(figures[name]).parameters if option in available):
+        values = available[option]
+        with next(columns) if len(values) > 1 else st.empty():
+            label = option.replace("_", " ").capitalize()
+            chosen[option] = choose(label, values, option, slider=isinstance(values[0], int))
+    chart(figures[name](**chosen), f"{result.kind}-{name}")
+
+
+def panels(result: Result) -> None:
+    for title, panel in result.panels().items():
+        paragraph(title, "font-weight:600")
+        st.html(panel)

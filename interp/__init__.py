@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from interp.heads.find import find_heads
     from interp.heads.imported import import_heads
     from interp.heads.sweep import sweep_ablation
+    from interp.heads.without import compare_ablation
     from interp.massive.callback import LifecycleCallback
     from interp.massive.checkpoints import track_lifecycle
     from interp.massive.experiment import sweep_decay
@@ -27,11 +28,14 @@ if TYPE_CHECKING:
     from interp.oracle.bench import bench_oracle
     from interp.oracle.calibration import calibrate
     from interp.oracle.train import train_oracle
+    from interp.workbench.card import inspect_heads
     from interp.workbench.compare import compare
     from interp.workbench.instruments import open_run
     from interp.workbench.recipe_runs import run_recipe
 
 _HOMES = {
+    "heads.without": ["compare_ablation"],
+    "workbench.card": ["inspect_heads"],
     "oracle.calibration": ["calibrate"],
     "oracle.bench": ["bench_oracle"],
     "oracle.ask": ["ask_oracle"],
@@ -66,10 +70,12 @@ __all__ = [
     "calibrate",
     "capture",
     "compare",
+    "compare_ablation",
     "compare_steering",
     "find_heads",
     "hook",
     "import_heads",
+    "inspect_heads",
     "load",
     "measure_forgetting",
     "open_run",

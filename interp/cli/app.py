@@ -40,6 +40,8 @@ def streamlit_flags(host: str, port: int, browser: bool) -> list[str]:
         "browser.serverAddress": "localhost" if host in ("0.0.0.0", "::") else host,
         "browser.gatherUsageStats": False,
         "client.toolbarMode": "viewer",
+        # A full collection after each refresh of a progress bar would hold the interpreter, and starve the job.
+        "runner.postScriptGC": False,
         "runner.magicEnabled": False,
         "theme.light.primaryColor": "#0072B2",
         "theme.dark.primaryColor": "#2B8FCB",

@@ -13,11 +13,12 @@ from interp.analysis.study import Folder, Plan, require_model, run_study, takes
 from interp.errors import InterpError
 from interp.heads.attribute_result import Attribution
 from interp.heads.contributions import directions, edited_layers, layer_contributions, unembedding_rows
-from interp.heads.settings import AttributeSettings
+from interp.heads.settings import AttributeSettings, PromptSettings
 from interp.model.anatomy import bias
 from interp.model.batch import Batch, Reading, Row, require_finite
 from interp.model.core import Model
 from interp.model.sites import Site, every
+from interp.model.tokens import Prompt
 from interp.runs.job import Stage, Unit
 from interp.runs.output import Output
 
@@ -111,16 +112,20 @@ def _attribute(
     return Output(tables, {name: values.numpy() for name, values in arrays.items()})
 
 
-def plan(model: Model, settings: AttributeSettings) -> Plan:
-    tokenizer, notes = model.tokenizer, []
+def written(model: Model, settings: PromptSettings) -> Prompt:
     history = [{"role": "system", "content": settings.system}] if settings.system else []
-    prompt = tokenizer.prompt(
+    return model.tokenizer.prompt(
         settings.prompt,
         chat=settings.chat,
         thinking=settings.thinking,
         history=history,
         lead_in=settings.lead_in,
     )
+
+
+def plan(model: Model, settings: AttributeSettings) -> Plan:
+    tokenizer, notes = model.tokenizer, []
+    prompt = written(model, settings)
     target = tokenizer.continuation(prompt.text, settings.target) if settings.target else []
     if settings.target and not target:
         raise InterpError(f"The target {settings.target!r} has no tokens. Give some visible text.")

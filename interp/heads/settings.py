@@ -1,7 +1,5 @@
 """Settings of attribution, head detection and ablation sweeps."""
 
-# pydantic copies list defaults, but ruff cannot see that Settings is a pydantic model.
-
 from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
@@ -17,13 +15,9 @@ def _grid(low: int, high: int, count: int) -> list[int]:
     return np.linspace(low, high, count).round().astype(int).tolist()
 
 
-class AttributeSettings(Settings):
+class PromptSettings(Settings):
     prompt: Annotated[str, Field(min_length=1)]
-    """The text whose next token is explained."""
-    target: Annotated[str, Field(min_length=1)] | None = None
-    """The continuation to explain, with its leading space. The default is the model's own next token."""
-    versus: Annotated[str, Field(min_length=1)] | None = None
-    """Explain the target's logit minus this one's."""
+    """The text to continue."""
     chat: bool | None = None
     """Wrap the prompt in the chat template. The default is to, if the model has one."""
     thinking: bool = False
@@ -31,7 +25,23 @@ class AttributeSettings(Settings):
     system: str | None = None
     """A system message."""
     lead_in: str = ""
-    """Words that open the reply, before the target."""
+    """Words that open the reply."""
+
+
+class AttributeSettings(PromptSettings):
+    target: Annotated[str, Field(min_length=1)] | None = None
+    """The continuation to explain, with its leading space. The default is the model's own next token."""
+    versus: Annotated[str, Field(min_length=1)] | None = None
+    """Explain the target's logit minus this one's."""
+
+
+class WithoutSettings(PromptSettings):
+    heads: Annotated[Several[str], Field(min_length=1)]
+    """The heads to ablate, such as 23.2,28.0."""
+    mode: Mode = "query-mean"
+    """What replaces a head: query-mean (the paper's), query-zero, output-mean or output-zero."""
+    max_new_tokens: Count = 20
+    """The length of each generation."""
 
 
 class TrialSettings(Settings):

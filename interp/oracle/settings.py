@@ -148,10 +148,9 @@ class CalibrateSettings(Settings):
 class TrainSettings(Settings):
     presets: ClassVar[dict[str, Any]] = {
         "long": {
-            "tasks": ["among", "before", "before", "before", "system", "system"],
-            "steps": 1800,
-            "every": 100,
-        },
+            "tasks": ["among", *["before"] * 3, *["system"] * 4],
+            "steps": 1200,
+            "every": 150},
         "paper": {
             "tasks": ["context", "context", "classification"],
             "depths": [25, 50, 75],
@@ -177,7 +176,7 @@ class TrainSettings(Settings):
     """For classification: a table with text and label. Default: bundled sentences by topic."""
     corpus: Source = None
     """For context prediction: a file, a folder or hf:DATASET[:CONFIG[:SPLIT]]. Default: bundled prose."""
-    depths: Annotated[Several[Annotated[float, Field(ge=0, lt=100)]], Field(min_length=1)] = [25]
+    depths: Annotated[Several[Annotated[float, Field(ge=0, lt=100)]], Field(min_length=1)] = [82]
     """Read block ⌊blocks × depth / 100⌋, for each of these depths in percent."""
     tokens: Annotated[int, Field(ge=1, le=512)] = 4
     """How many tokens are read; for context prediction and classification, the most."""
@@ -191,7 +190,7 @@ class TrainSettings(Settings):
     """Unrelated chats to mix in one for one, in the same form. Default: bundled questions."""
     steps: Count = 240
     """Optimiser steps."""
-    lead_steps: Index = 40
+    lead_steps: Index = 20
     """The first so many steps use only the first task."""
     batch: Count = 16
     """Examples in a step."""
@@ -201,7 +200,7 @@ class TrainSettings(Settings):
     """The LoRA's dropout."""
     learning_rate: Annotated[float, Field(gt=0)] = 7e-4
     """AdamW's peak learning rate."""
-    every: Count = 60
+    every: Count = 80
     """Evaluate on held-out examples every so many steps."""
 
     @model_validator(mode="after")

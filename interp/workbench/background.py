@@ -6,6 +6,7 @@ import queue
 import threading
 from contextlib import nullcontext
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -22,6 +23,13 @@ if TYPE_CHECKING:
 _LOG = logging.getLogger(__name__)
 
 
+def _modified(source: object) -> int:
+    try:
+        return Path(source).stat().st_mtime_ns if isinstance(source, str) and Path(source).is_file() else 0
+    except (OSError, ValueError):  # text that is no path
+        return 0
+
+
 @dataclass(frozen=True)
 class Request:
     """All that a job depends on. It carries its own edits, so no other job can see them."""
@@ -30,12 +38,17 @@ class Request:
     settings: Settings
     model: ModelSettings
     edits: EditSettings = field(default_factory=EditSettings)
+    before: "Request | None" = None
+    """A job whose run this one reads."""
 
-    @property
+    @cached_property
     def name(self) -> str:
         """The run's folder. The same request finds its finished run again, or resumes its unfinished one."""
         parts = [self.settings, *((self.model, self.edits) if instrument(self.kind).needs_model else ())]
-        return f"{self.kind}-{digest([part.model_dump(mode='json') for part in parts])[:8]}"
+        dumped = [part.model_dump(mode="json") for part in parts]
+        # A file that has changed since makes another run.
+        changed = [_modified(dumped[0][name]) for name in self.settings.sources()]
+        return f"{self.kind}-{digest([dumped, changed])[:8]}"
 
 
 @dataclass
@@ -72,6 +85,11 @@ class Background:
         loaded = self._loaded
         return repr(loaded[1]).removeprefix("Model(").removesuffix(")") if loaded else ""
 
+    @property
+    def loaded_id(self) -> str | None:
+        loaded = self._loaded
+        return loaded[1].info.id if loaded else None
+
     def submit(self, request: Request) -> str:
         """Queue a job, unless the same one is under way, and return its run's name."""
         with self._lock:
@@ -80,21 +98,28 @@ class Background:
                 self._queue.put(job)
         return request.name
 
+    def _serves(self, settings: ModelSettings) -> bool:
+        """Whether the model in memory is the one asked for, also if it was chosen by default."""
+        assert self._loaded
+        own, model = self._loaded
+        return settings in (own, own.model_copy(update={"model": model.info.id}))
+
     def _model(self, settings: ModelSettings) -> "Model":
-        if self._loaded and self._loaded[0] != settings:
+        if self._loaded and not self._serves(settings):
             self._loaded = None
             gc.collect()  # before the next one is sized against the free memory
         if not self._loaded:
             self._loaded = (settings, settings.open())
         return self._loaded[1]
 
-    def _run(self, job: Job) -> None:
-        request, tool = job.request, instrument(job.request.kind)
-        with monitored(job.monitor):
-            job.monitor.begin("loading the model", 0, 0)
-            model = self._model(request.model) if tool.needs_model else None
-            with model.edited(*request.edits.edits(model)) if model else nullcontext():
-                tool.run(model, request.settings, out=self.root / request.name)
+    def _run(self, request: Request, monitor: Monitor) -> None:
+        tool = instrument(request.kind)
+        if request.before:
+            self._run(request.before, monitor)
+        monitor.begin("loading the model", 0, 0)
+        model = self._model(request.model) if tool.needs_model else None
+        with model.edited(*request.edits.edits(model)) if model else nullcontext():
+            tool.run(model, request.settings, out=self.root / request.name)
 
     def _work(self) -> None:
         while True:
@@ -103,7 +128,8 @@ class Background:
                 continue
             job.state = "running"
             try:
-                self._run(job)
+                with monitored(job.monitor):
+                    self._run(job.request, job.monitor)
                 job.state = "finished"
             except CancelledError:
                 job.state = "cancelled"

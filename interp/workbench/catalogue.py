@@ -21,6 +21,17 @@ class Entry:
     record: Record | None
     problem: str = ""
 
+    @property
+    def label(self) -> str:
+        """Enough to tell runs of one instrument apart in a list."""
+        if not (record := self.record):
+            return self.name
+        parts = [self.name, str(record.model.get("id", "")).rsplit("/", 1)[-1], "edited" * bool(record.edits)]
+        prompt = record.settings.get("prompt") or record.settings.get("prompt_a")
+        return " · ".join(
+            filter(None, [*parts, prompt and str(prompt)[:40], record.created[:16].replace("T", " ")])
+        )
+
 
 def find_runs(root: str | os.PathLike[str]) -> list[Entry]:
     """Every run in or below `root`, oldest first."""

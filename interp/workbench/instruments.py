@@ -189,6 +189,22 @@ INSTRUMENTS = {
             positional="file",
         ),
         Instrument(
+            "card",
+            "inspect_heads",
+            "Gather what one prompt shows of every head",
+            "workbench.card_result:CardSettings",
+            "workbench.card:plan",
+            "workbench.card_result:HeadCards",
+        ),
+        Instrument(
+            "without",
+            "compare_ablation",
+            "Generate with and without some heads",
+            "heads.settings:WithoutSettings",
+            "heads.without:plan",
+            "heads.without_result:WithAndWithout",
+        ),
+        Instrument(
             "compare",
             "compare",
             "Compare detectors, probe sets or runs",

@@ -223,13 +223,14 @@ def read_recipe(path: Path, out: Path, overrides: Mapping[str, Any]) -> list[Ste
         )
 
     found: dict[str, Step] = {}
+    shared = {key: value for key, value in data.items() if key not in ("steps", "grid")}
     for point in product(*grid.values()):
         cell = _Cell(path.parent, out)
         for name, (tool, own) in steps.items():
             varied = _for_step(dict(zip(grid, point, strict=True)), name, tool)
             typed = _for_step(overrides, name, tool)
             varied = {key: value for key, value in varied.items() if key not in typed}
-            values = {key: value for key, (_, value) in _for_step(data, name, tool).items()} | own
+            values = {key: value for key, (_, value) in _for_step(shared, name, tool).items()} | own
             if "model" in typed:  # the recipe's revision belongs to the recipe's model
                 values.pop("revision", None)
             values |= {key: value for key, (_, value) in (varied | typed).items()}

@@ -57,6 +57,9 @@ def _caveat(record: Record) -> list[str]:
 
 
 def python_lines(record: Record) -> str:
+    if record.facts.get("from_callback"):
+        given = "".join(f", {name}={record.settings[name]!r}" for name in ("every", "block", "position"))
+        return f"import interp\n\ntrainer.add_callback(interp.LifecycleCallback(tokenizer{given}))"
     tool = instrument(record.kind)
     lines, arguments = (
         [*_caveat(record), "import interp", ""],
@@ -75,6 +78,8 @@ def python_lines(record: Record) -> str:
 
 
 def shell_line(record: Record) -> str:
+    if record.facts.get("from_callback"):
+        return "# This was measured inside a training script, which the shell cannot repeat."
     tool = instrument(record.kind)
     values = {"model": record.model["id"], **_model_options(record)} if tool.needs_model else {}
     for edit in filter(_is_plain_ablation, record.edits[:1]):

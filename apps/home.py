@@ -1,0 +1,59 @@
+"""The first page: what each instrument answers, and a first result in one click."""
+
+import streamlit as st
+from interp.apps import jobs, state
+from interp.apps.topics import TOPICS
+
+_CARDS = {
+    "card": (
+        "Heads",
+        "Which heads write the answer, from which tokens, and what breaks without them?",
+        "Inspect heads on a prompt",
+    ),
+    "massive": (
+        "Massive activations",
+        "Where are the outsized residual entries, what do they do, and how did they grow?",
+        "Track them through depth",
+    ),
+    "forget": (
+        "Forgetting",
+        "How fast does the prompt fade from the hidden state, and in which blocks?",
+        "Draw forgetting curves",
+    ),
+    "oracle-ask": (
+        "Oracles",
+        "What does an activation say in words, and how far can that be trusted?",
+        "Ask an oracle",
+    ),
+    "capture": (
+        "Activations",
+        "What is in each token's state? Norms, channels, attention and the logit lens.",
+        "Explore activations",
+    ),
+    "heads": (
+        "Retrieval heads",
+        "Which heads carry a fact out of a long text, by LOCOS and six other detectors?",
+        "Find retrieval heads",
+    ),
+}
+
+
+def home() -> None:
+    st.title("interp", anchor=False)
+    st.write(
+        "Look inside a language model. Each button runs an example on the sidebar's model, which is downloaded on "
+        "first use. Times are for the small model on two cores."
+    )
+    for (kind, (title, question, action)), column in zip(
+        _CARDS.items(), [*st.columns(3), *st.columns(3)], strict=True
+    ):
+        with column.container(border=True, height="stretch"):
+            st.subheader(title, anchor=False)
+            st.write(question)
+            st.space("stretch")
+            st.caption(f"Takes {TOPICS[kind].takes}.")
+            if st.button(action, type="primary", width="stretch"):
+                state.go_to(kind, run=jobs.start(kind, TOPICS[kind].example))
+    st.page_link(
+        state.page("runs"), label="Open a saved run, with no model loaded", icon=":material/folder_open:"
+    )

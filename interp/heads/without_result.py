@@ -1,0 +1,59 @@
+"""The result of `compare_ablation`."""
+
+from collections.abc import Callable, Mapping
+from html import escape
+
+import plotly.graph_objects as go
+
+from interp.analysis.figures import BLUE, GREY, ORANGE, finish, literal
+from interp.runs.output import Output
+from interp.runs.record import Record
+from interp.runs.result import Result
+
+
+class WithAndWithout(Result):
+    """`table` has the generations, and `tables["next_tokens"]` the likeliest next tokens' probabilities."""
+
+    kind = "without"
+    title = "With and without heads"
+    main_stages = ("generate",)
+
+    @classmethod
+    def reduce(cls, record: Record, outputs: Mapping[str, Output]) -> Output:
+        return Output.join([outputs["generate"]])
+
+    @property
+    def headline(self) -> str:
+        first, heads = self.tables["next_tokens"].iloc[0], self.table.heads[1].replace(",", ", ")
+        return (
+            f"Without {heads}, the probability of {first.token!r} goes from {first.intact:.1%} to "
+            f"{first.ablated:.1%}."
+        )
+
+    def panels(self) -> dict[str, str]:
+        column = (
+            '<div style="flex:1 1 14em;min-width:0"><b>{}</b><div '
+            'style="white-space:pre-wrap;overflow-wrap:anywhere">{}</div></div>'
+        )
+        columns = "".join(
+            column.format(escape(row.arm), escape(row.generation)) for row in self.table.itertuples()
+        )
+        prompt = f'<p style="white-space:pre-wrap;opacity:.7">{escape(self.record.settings["prompt"][-400:])} …</p>'
+        return {
+            "Generations": (
+                f'<div class="interp-text">{prompt}<div '
+                f'style="display:flex;flex-wrap:wrap;gap:1.5em">{columns}</div></div>'
+            )
+        }
+
+    def figures(self) -> dict[str, Callable[..., go.Figure]]:
+        return {"next_tokens": self._next}
+
+    def _next(self) -> go.Figure:
+        table, figure = self.tables["next_tokens"], go.Figure()
+        for arm, hue in zip(self.table.arm, (BLUE, ORANGE, GREY), strict=False):
+            figure.add_bar(y=table[arm], name=literal(arm), marker_color=hue, hovertemplate="%{y:.3f}")
+        figure.update_xaxes(tickvals=table.index, ticktext=[literal(token) for token in table.token])
+        return finish(
+            figure, "The next token with and without the heads", self.caption, "token", "probability", 360
+        )

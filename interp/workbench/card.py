@@ -1,0 +1,145 @@
+"""`inspect_heads`: all that one prompt shows of every head, so that a head's card needs no further pass."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from einops import einsum
+
+from interp.analysis.study import Folder, Plan, require_model, run_study, takes
+from interp.heads import circuits
+from interp.heads.attribute import plan as plan_attribution
+from interp.heads.contributions import unembedding_rows
+from interp.massive.interventions import sink_shares
+from interp.model.anatomy import bias
+from interp.model.batch import Batch, Row
+from interp.model.core import Model
+from interp.model.decoding import token_logprobs
+from interp.model.edits import ablation
+from interp.model.headset import Head
+from interp.model.memory import batches
+from interp.model.sites import Site, every
+from interp.probes import passages
+from interp.runs.job import Stage, Unit
+from interp.runs.output import Output
+from interp.runs.progress import pulse
+from interp.workbench.card_result import CardSettings, HeadCards
+
+_SHOWN = 8
+_ABLATION_FLOPS = 2e12
+"""Unless told otherwise, heads are ablated until about this much arithmetic is spent."""
+
+
+@torch.no_grad()
+def _promoted(ids: list[int], model: Model, _: Sequence[Any]) -> Output:
+    """The tokens whose logits each head raises and lowers most at the prompt's end, with the norms' scales frozen."""
+    info, anatomy = model.info, model.anatomy
+    reading, written = (
+        Batch(model, [Row(ids)], room=None).run(keep=every("z", info) + every("attn_out", info)),
+        [],
+    )
+    for layer, block in enumerate(anatomy.blocks):
+        w_o = model.weight(block.out)
+        z = reading.sites[Site(layer, "z")][0].to(w_o)
+        out = einsum(w_o.unflatten(1, z.shape), z, "m head d, head d -> head m")
+        if norm := block.attn_post_norm:
+            out = out * norm.gain / norm.scale(out.sum(0) + (0 if (b := bias(block.out)) is None else b))
+        written.append(out.to(reading.resid.device))
+    norm = anatomy.final_norm
+    x = norm.centre(torch.cat(written)) * norm.gain / norm.scale(reading.resid)
+    logits = torch.cat(
+        [x @ unembedding_rows(model, rows).to(x).T for rows in np.array_split(np.arange(info.d_vocab), 16)], 1
+    )
+    logits -= logits.mean(-1, keepdim=True)  # a shift of all logits changes no probability
+    tokens = torch.cat([logits.topk(_SHOWN).indices, logits.topk(_SHOWN, largest=False).indices.flip(1)], 1)
+    labels = {token: model.tokenizer.label(token) for token in tokens.unique().tolist()}
+    heads = np.repeat([str(Head(*head)) for head in np.ndindex(info.n_layers, info.n_heads)], 2 * _SHOWN)
+    columns = {
+        "head": heads,
+        "token": [labels[token] for token in tokens.flatten().tolist()],
+        "logits": logits.gather(1, tokens).flatten().tolist(),
+    }
+    return Output({"promoted": pd.DataFrame(columns)})
+
+
+@torch.no_grad()
+def _ablated(
+    settings: CardSettings, ids: list[int], target: list[int], model: Model, heads: Sequence[Head]
+) -> Output:
+    """The target's log-probability that is lost when each of `heads` alone is ablated."""
+    steps = range(len(ids) - len(target), len(ids))
+    intact, rows = Batch(model, [Row(ids, prompt_length=steps.start + 1)], room=None), []
+    whole = float(
+        token_logprobs(
+            intact, intact.run({0: steps}, save={head.layer for head in heads}).resid, target
+        ).sum()
+    )
+    for layer in sorted({head.layer for head in heads}):
+        for part in batches(
+            [head for head in heads if head.layer == layer], lambda _: len(ids), model.token_budget()
+        ):
+            pulse(len(rows) / len(heads))
+            fork = intact.fork([(0, (ablation([head], mode=settings.mode),)) for head in part])
+            resid = fork.run(dict.fromkeys(range(len(part)), steps)).resid
+            left = token_logprobs(intact, resid, target * len(part)).view(len(part), -1).sum(-1).tolist()
+            rows += [
+                {"head": str(head), "lost": whole - value} for head, value in zip(part, left, strict=True)
+            ]
+    return Output({"ablated": pd.DataFrame(rows)})
+
+
+def plan(model: Model, settings: CardSettings) -> Plan:
+    info, planned = model.info, plan_attribution(model, settings)
+
+    def tokens(earlier: Mapping[str, Output]) -> tuple[list[int], list[int]]:
+        tables = earlier["attribution"].tables
+        return tables["tokens"].id.tolist(), tables["targets"].id.tolist()
+
+    def promoted(earlier: Mapping[str, Output]) -> list[Unit]:
+        ids, target = tokens(earlier)
+        return [Unit(partial(_promoted, ids[: len(ids) - len(target) + 1]), ["the prompt"])]
+
+    def ablated(earlier: Mapping[str, Output]) -> list[Unit]:
+        ids, target = tokens(earlier)
+        # A pass takes two operations a weight and token, and starts halfway up on average.
+        count = (
+            max(4, int(_ABLATION_FLOPS / (model.parameters * len(ids))))
+            if settings.ablations is None
+            else settings.ablations
+        )
+        order = np.argsort(-np.abs(earlier["attribution"].arrays["heads"].sum(0)), axis=None, kind="stable")[
+            :count
+        ]
+        heads = [Head(*divmod(int(i), info.n_heads)) for i in order]
+        return [Unit(partial(_ablated, settings, ids, target), heads)] if heads else []
+
+    prose = [model.tokenizer.encode(text[:1000])[: min(64, info.context)] for text in passages()[:4]]
+    planned.stages += [
+        Stage("promoted", promoted),
+        Stage("sinks", [Unit(sink_shares, prose, 256, 64)]),
+        Stage("spectra", [Unit(circuits.spectra, range(info.n_layers))]),
+        Stage("ablated", ablated),
+    ]
+    return planned
+
+
+@takes(CardSettings)
+def inspect_heads(
+    model: Model,
+    prompt: str,
+    *,
+    out: Folder = None,
+    overwrite: bool = False,
+    progress: bool | None = None,
+    **options: Any,
+) -> HeadCards:
+    """An attribution, with the tokens that each head promotes, its OV spectrum, its sink rate and its
+    ablation's effect.
+    """
+    settings = CardSettings.build({"prompt": prompt, **options})
+    return run_study(
+        require_model(model), plan, settings, HeadCards, out=out, overwrite=overwrite, progress=progress
+    )
