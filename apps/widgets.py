@@ -91,7 +91,8 @@ def figure_picker(result: Result, skip: tuple[str, ...] = ()) -> None:
         values = available[option]
         with next(columns) if len(values) > 1 else st.empty():
             label = option.replace("_", " ").capitalize()
-            chosen[option] = choose(label, values, option, slider=isinstance(values[0], int))
+            in_url = "line" if option == "run" else option  # there, run is the saved run's name
+            chosen[option] = choose(label, values, in_url, slider=isinstance(values[0], int))
     chart(figures[name](**chosen), f"{result.kind}-{name}")
 
 
