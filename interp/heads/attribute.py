@@ -72,7 +72,7 @@ def _attribute(
         Site(0, "resid_pre"),
         *(s for kind in ("rot_q", "z", "mlp_out", "resid_post") for s in every(kind, info)),
     ]
-    reading = batch.run({0: positions}, keep=keep)
+    reading = batch.run({0: positions}, keep=keep, watch=batch.keeping_patterns({0: positions}))
     logits = anatomy.logits(reading.resid, cap=False)
     require_finite(logits, "logits")
     targets = target[-len(positions) :] or [int(logits[0].argmax())]

@@ -17,14 +17,18 @@ from torch import Tensor
 
 from interp.errors import InterpError
 from interp.model import attention
+from interp.model.adapters import Adapter
 from interp.model.cache import Cache
-from interp.model.edits import AttentionBias, Edit
+from interp.model.edits import AttentionBias, Edit, Hook
 from interp.model.hooks import Hooks
 from interp.model.layout import Layout, bind, differing
-from interp.model.sites import Site
+from interp.model.sites import Site, every
 
 if TYPE_CHECKING:
     from interp.model.core import Model
+
+_MLP_TOKENS = 512
+"""Tokens whose MLP activations fit a processor's cache."""
 
 Watch = Callable[[Site, Tensor, Layout], None]
 """Reduces a site's packed activations, [token, ...], while the pass runs."""
@@ -79,6 +83,7 @@ class Batch:
         self.done = [0] * len(rows)
         self.cache = Cache(len(rows), max(map(len, self.tokens)) + min(room, 256))
         self._saved: dict[int, Tensor] = {}
+        self._patterns: dict[tuple[int, int, tuple[int, ...]], Tensor] = {}
         self._layout: Layout | None = None
         self._origin: tuple[int, Tensor, list[np.ndarray]] | None = None
 
@@ -126,14 +131,29 @@ class Batch:
         self, layer: int, row: int, q: Float[Tensor, "query head d_head"], positions: Sequence[int]
     ) -> Float[Tensor, "head query key"]:
         """The attention weights of a row's queries `q`, read at `rot_q`, over keys up to the last of them."""
+        if (key := (layer, row, tuple(positions))) in self._patterns:
+            return self._patterns[key]
         k = self.cache.layers[layer][0, row, :, : max(positions) + 1]
-        queries = torch.as_tensor(np.array(positions), device=k.device)
+        queries = torch.as_tensor(np.array(positions)).to(k.device, non_blocking=True)
         return attention.pattern(
             q.transpose(0, 1), k, queries, self.cache.forms[layer], self._bias(layer, row)
         )
 
     def values(self, layer: int, row: int, length: int) -> Float[Tensor, "kv_head key d_head"]:
-        return self.cache.layers[layer][1, row, :, :length].float()
+        return self.cache.layers[layer][-1, row, :, :length].float()
+
+    def keeping_patterns(self, read: Mapping[int, Sequence[int]]) -> dict[Site, Watch]:
+        """Watchers for a last run that take `pattern` at `read` as each block runs, and then free its keys."""
+
+        def take(site: Site, q: Tensor, layout: Layout) -> None:
+            for row, positions in read.items():
+                index = torch.as_tensor(layout.packed(row, positions)).to(q.device, non_blocking=True)
+                self._patterns[site.layer, row, tuple(positions)] = self.pattern(
+                    site.layer, row, q[index], positions
+                )
+            self.cache.layers[site.layer] = self.cache.layers[site.layer][1:].clone()
+
+        return dict.fromkeys(every("rot_q", self.model.info), take)
 
     @torch.no_grad()
     def run(
@@ -183,13 +203,23 @@ class Batch:
             if site == last:
                 raise _DoneError
 
+        # What follows the last block's attention matters only where it is read.
+        late = {Site(last.layer, kind) for kind in ("mlp_out", "resid_post")}
+        hooked = any(isinstance(edit, Hook) for edits in self.edits for edit, _ in edits)
+        needed = {} if hooked or late & (saving | set(watch)) else {last.layer: index}
         with model.lock, suppress(_DoneError):
-            self._forward(layout, keeping | saving | set(watch), observe)
+            self._forward(layout, keeping | saving | set(watch), observe, needed)
         self.done = [len(tokens) for tokens in self.tokens]
         rows = {row: slice(*bounds[i : i + 2]) for i, row in enumerate(read)}
         return Reading(rows, kept[last], {site: kept[site] for site in keep})
 
-    def _forward(self, layout: Layout, observed: set[Site], observe: Callable[[Site, Tensor], None]) -> None:
+    def _forward(
+        self,
+        layout: Layout,
+        observed: set[Site],
+        observe: Callable[[Site, Tensor], None],
+        needed: Mapping[int, Tensor],
+    ) -> None:
         anatomy, device = self.model.anatomy, self.model.anatomy.input_device
         (start, saved, packed), self._origin = self._origin or (0, None, []), None
         if any(site.layer < start and site != (start - 1, "resid_post") for site in observed):
@@ -204,7 +234,17 @@ class Batch:
             return z
 
         with Hooks(anatomy, self.model.info) as hooks:
-            hooks.edit(layout.reaches(device), self.model.lora, observed, observe, start)
+            hooks.edit(reaches := layout.reaches(device), self.model.lora, observed, observe, start)
+            if not any(isinstance(reach.edit, Adapter) and reach.tokens is not None for reach in reaches):
+                tapped = observed | {site for reach in reaches for site in reach.edit.sites}
+                chunk = (
+                    _MLP_TOKENS
+                    if device.type == "cpu" and self.model.placement.dtype == "float32"
+                    else 8 * _MLP_TOKENS
+                )
+                for layer in range(start, self.model.info.n_layers):
+                    if (layout.size > chunk or layer in needed) and Site(layer, "neurons") not in tapped:
+                        hooks.lean_mlp(layer, chunk, needed.get(layer))
             if saved is not None:
                 index = np.concatenate([packed[span.row][span.start :] for span in layout.spans])
                 hooks.skip_blocks(start, saved[torch.as_tensor(index, device=saved.device)])

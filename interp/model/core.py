@@ -20,7 +20,7 @@ from interp.model.decoding import Sampling, decode
 from interp.model.edits import Ablation, Edit
 from interp.model.families import Family
 from interp.model.means import head_means
-from interp.model.precision import set_precision
+from interp.model.precision import set_precision, speed_up_decoding
 from interp.model.proof import prove
 from interp.model.spec import ModelInfo, ModelSpec, Placement
 from interp.model.tokens import Tokenizer
@@ -74,6 +74,7 @@ class Model:
         with self.lock:
             if self._anatomy is None:
                 self._anatomy = Anatomy(self.twin(), self.family)
+                speed_up_decoding(self._anatomy.network)
                 try:
                     prove(self)
                 except BaseException:

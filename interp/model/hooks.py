@@ -5,6 +5,7 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from interp.errors import InterpError
@@ -134,6 +135,24 @@ class Hooks(ExitStack):
 
         self.before(block.module, hold)
         self.after(block.attn_end, change)
+
+    def lean_mlp(self, layer: int, chunk: int, tokens: Tensor | None) -> None:
+        """Run a block's MLP on `chunk` tokens at a time, and only on `tokens` if given; the others get zeros.
+
+        Its wide activations then stay small. Hooks inside the MLP would see those pieces, so there must be none.
+        """
+        mlp: Any = self.anatomy.blocks[layer].module.mlp
+        whole = mlp.forward
+
+        def forward(x: Tensor) -> Tensor:
+            index = None if tokens is None else tokens.to(x.device, non_blocking=True)
+            chosen = x if index is None else x[:, index]
+            result = (
+                torch.cat([whole(part) for part in chosen.split(chunk, 1)], 1) if chosen.numel() else chosen
+            )
+            return result if index is None else torch.zeros_like(x).index_copy_(1, index, result.to(x))
+
+        self.enter_context(_replaced_forward(mlp, forward))
 
     def skip_blocks(self, count: int, resid: Tensor) -> None:
         """Let the first `count` blocks return `resid`.

@@ -18,6 +18,9 @@ from transformers.pytorch_utils import Conv1D
 SLAB = 4 * 2**20
 """Weights widened at a time: few enough to stay in the processor's cache."""
 
+FEW_ROWS = range(4, 129)
+"""With this many rows of x, a CPU's BLAS is faster with the weight on the left."""
+
 
 def _slabs(weight: Tensor) -> Iterator[tuple[slice, Tensor]]:
     rows = max(1, SLAB // weight.shape[1])
@@ -35,8 +38,10 @@ class _WideProduct(torch.autograd.Function):
         ctx.save_for_backward(weight)
         result = x.new_empty(len(x), len(weight))
         for rows, slab in _slabs(weight):
-            # With a few rows of x, BLAS is faster with the weight on the left.
-            result[:, rows] = (slab @ x.T).T if 4 <= len(x) <= 64 else x @ slab.T
+            if len(x) in FEW_ROWS:
+                result[:, rows] = (slab @ x.T).T
+            else:
+                torch.mm(x, slab.T, out=result[:, rows])
         return result
 
     @staticmethod
@@ -51,6 +56,23 @@ class _WideProduct(torch.autograd.Function):
 def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     result = _WideProduct.apply(x.reshape(-1, x.shape[-1]).float(), weight).view(*x.shape[:-1], len(weight))
     return result if bias is None else result + bias
+
+
+class _CpuLinear(nn.Linear):
+    def forward(self, input: Tensor) -> Tensor:
+        if input.shape[:-1].numel() not in FEW_ROWS:
+            return super().forward(input)
+        result = (
+            (self.weight @ input.reshape(-1, input.shape[-1]).T).T.contiguous().view(*input.shape[:-1], -1)
+        )
+        return result if self.bias is None else result + self.bias
+
+
+def speed_up_decoding(network: Any) -> None:
+    """Order the products of a twin's plain linear layers for a few rows."""
+    for module in network.modules():
+        if type(module) is nn.Linear and module.weight.is_cpu:
+            module.__class__ = _CpuLinear
 
 
 class _WideLinear(nn.Linear):

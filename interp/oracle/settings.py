@@ -188,7 +188,7 @@ class TrainSettings(Settings):
     """
     other_chats: Source = None
     """Unrelated chats to mix in one for one, in the same form. Default: bundled questions."""
-    steps: Count = 240
+    steps: Count = 160
     """Optimiser steps."""
     lead_steps: Index = 20
     """The first so many steps use only the first task."""

@@ -1,0 +1,144 @@
+"""The app's response times in Chromium, on a made-up run of Qwen3-8B's shape with 16,000 tokens."""
+
+import shutil
+import socket
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from interp.experiments.benchmark.harness import Bench
+
+from interp import probes
+from interp.errors import InterpError
+from interp.model.spec import ModelInfo
+from interp.runs.output import Output
+from interp.runs.record import Record
+from interp.workbench.card_result import CardSettings, HeadCards
+
+LAYERS, HEADS, TOKENS = 36, 32, 16_000
+
+
+def made_up_run(folder: Path) -> None:
+    """Random numbers in the layout of `inspect_heads`. They only give the page its size."""
+    rng = np.random.default_rng(0)
+    words = [f" {word}" for word in " ".join(probes.passages() * 2).split()[:TOKENS]]
+    sources = rng.standard_normal((1, LAYERS, HEADS, TOKENS), np.float32) ** 5 / 1e4
+    arrays = {
+        "sources": sources,
+        "sources_raw": sources,
+        "attention": np.abs(sources),
+        "mlps": rng.normal(size=(1, LAYERS)),
+    }
+    arrays |= {
+        "heads": sources.sum(-1),
+        "heads_raw": sources.sum(-1),
+        "rest": np.zeros(1),
+        "logit": np.ones(1),
+    }
+    arrays |= {
+        "singular_values": rng.random((LAYERS, HEADS, 128)),
+        "eigenvalues": rng.normal(size=(LAYERS, HEADS, 128, 2)),
+    }
+    arrays["copying"], names = (
+        rng.random((LAYERS, HEADS)),
+        np.repeat([f"{a}.{b}" for a, b in np.ndindex(LAYERS, HEADS)], 16),
+    )
+    tables = {
+        "tokens": pd.DataFrame({"position": range(TOKENS), "id": 0, "token": words}),
+        "targets": pd.DataFrame({"id": [0], "token": " word", "versus": ""}),
+        "promoted": pd.DataFrame(
+            {"head": names, "token": rng.choice(words, len(names)), "logits": rng.normal(size=len(names))}
+        ),
+    }
+    shape = dict[str, Any](
+        n_layers=LAYERS,
+        n_heads=HEADS,
+        n_kv_heads=8,
+        d_head=128,
+        d_model=4096,
+        d_mlp=12_288,
+        d_vocab=151_936,
+        context=40_960,
+    )
+    info = ModelInfo(id="random numbers", commit="none", family="Qwen3", **shape)
+    record = Record(
+        kind=HeadCards.kind,
+        status="finished",
+        settings=CardSettings(prompt="".join(words)).model_dump(),
+        model=asdict(info),
+    )
+    HeadCards.from_outputs(record, {"attribution": Output(tables, arrays)}).save(folder)
+
+
+def _visit(browser: Any, url: str, number: int) -> tuple[float, float]:
+    """Seconds until the map and a head's text are drawn, and from a click until the new head's text is."""
+    page = browser.new_page()
+    start = time.perf_counter()
+    page.goto(url)
+    page.locator(".interp-tokens").first.wait_for(timeout=120_000)
+    plot = page.locator(".js-plotly-plot .nsewdrag").first
+    plot.wait_for()
+    opened = time.perf_counter() - start
+    plot.scroll_into_view_if_needed()
+    page.wait_for_timeout(2000)
+    box, before = plot.bounding_box(), page.locator(".interp-tokens").first.inner_html()
+    page.mouse.move(
+        box["x"] + box["width"] * (number % LAYERS + 0.5) / LAYERS, box["y"] + box["height"] * 20.5 / HEADS
+    )
+    page.wait_for_timeout(300)
+    start = time.perf_counter()
+    page.mouse.down()
+    page.mouse.up()
+    page.wait_for_function(
+        "old => (document.querySelector('.interp-tokens')?.innerHTML ?? old) !== old", arg=before
+    )
+    clicked = time.perf_counter() - start
+    page.close()
+    return opened, clicked
+
+
+def app(bench: Bench) -> None:
+    """The first visit warms the server and the browser's cache, and is not counted."""
+    from playwright.sync_api import sync_playwright
+
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
+        made_up_run(Path(folder, "full-size"))
+        command = [
+            sys.executable,
+            "-m",
+            "interp",
+            "app",
+            "--no-browser",
+            "--port",
+            str(port),
+            "--runs",
+            folder,
+        ]
+        with subprocess.Popen(
+            command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
+        ) as server:
+            try:
+                if not any("URL" in line for line in server.stdout or ()):
+                    raise InterpError("The app did not start. Run `interp app` to see why.")
+                browser = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_context(
+                    viewport={"width": 1400, "height": 1000}
+                )
+                visits = [
+                    _visit(browser, f"http://127.0.0.1:{port}/card?run=full-size", 3 * i)
+                    for i in range(bench.repeats + 1)
+                ]
+            finally:
+                server.kill()
+    for work, times in zip(
+        ("app: a saved run's page", "app: a click on a head"), zip(*visits[1:], strict=True), strict=True
+    ):
+        bench.note(work=work, seconds=statistics.median(times))
