@@ -10,6 +10,7 @@ from interp.apps.topics import Topic
 from interp.apps.widgets import plain
 
 from interp.runs.fields import Option, as_text, options
+from interp.runs.record import Record
 from interp.workbench.catalogue import Entry
 from interp.workbench.instruments import instrument
 
@@ -29,6 +30,12 @@ def _label(option: Option) -> str:
     return option.name if len(option.name) == 1 else option.name.replace("_", " ").capitalize()
 
 
+def _is_of(record: Record, model: str) -> bool:
+    """Whether a run may be of `model`. Imported heads name theirs in their file, if at all."""
+    own = record.model.get("id") or (record.facts.get("meta") or {}).get("model") or model
+    return Path(str(own)).name == Path(model).name
+
+
 def _run_picker(option: Option, start: Any, entries: list[Entry], key: str) -> str | None:
     kind, model = _RUNS[option.name], state.model_settings().model or state.background().loaded_id
     records = [
@@ -39,17 +46,18 @@ def _run_picker(option: Option, start: Any, entries: list[Entry], key: str) -> s
     names = {
         str(entry.path): entry.name
         for entry, record in records
-        if record.tables and model in (None, record.model.get("id", model))
+        if record.tables and (not model or _is_of(record, model))
         if bool(record.settings.get("taboo")) == (option.name == "targets")
     }
     if kind == "heads" and (selected := ",".join(state.selected_heads())):
         names[selected] = f"the selected heads: {selected}"
     if start:
-        names.setdefault(start, f"the example: {Path(start).name}" if option.name == "file" else start)
+        names.setdefault(start, Path(start).name if option.name == "file" else start)
+    first = None if option.name in ("targets", "calibration") or not names else 0
     return st.selectbox(
         _label(option),
         list(names),
-        index=None if option.name in ("targets", "calibration") or not names else 0,
+        index=list(names).index(start) if start else first,
         format_func=lambda value: names.get(value, value),
         accept_new_options=True,
         placeholder="Made first, unless you type or upload one"
@@ -64,7 +72,7 @@ def _widget(option: Option, start: Any, entries: list[Entry], key: str) -> Any:
     """The option's value, or None where the user left it empty."""
     label, common = _label(option), {"help": plain(option.help), "key": key}
     if option.name == "runs":
-        names = {str(e.path): e.name for e in reversed(entries) if e.record and e.record.kind != "compare"}
+        names = {str(e.path): e.label for e in reversed(entries) if e.record and e.record.kind != "compare"}
         start = [path for path in start or list(names)[:2] if path in names]
         return st.multiselect(label, list(names), start, names.__getitem__, **common)
     if option.name in _RUNS and option.is_source and not key.startswith("form:heads-import"):

@@ -102,15 +102,18 @@ def _with_and_without(result: Attribution) -> None:
     if key not in st.session_state and (ticked or st.button("Generate with and without them")):
         options = {name: settings[name] for name in ("prompt", "chat", "system", "thinking", "lead_in")}
         options |= {"heads": heads, "mode": st.session_state["ablate_mode"]}
-        st.session_state[key] = jobs.start("without", options, model=state.model_of(result), edited=False)
+        st.session_state[key] = jobs.start("without", options, model=state.model_of(result))
     if key in st.session_state and (found := jobs.follow(st.session_state[key])):
         paragraph(found.headline)
         panels(found)
         chart(found.plot(), "with-and-without")
 
 
-def browser(result: Any) -> None:
-    """The map of an attribution or a heads run. A click on a head shows the prompt as that head saw it."""
+def browser(result: Any) -> dict[str, Any]:
+    """The map of an attribution or a heads run. A click on a head shows the prompt as that head saw it.
+
+    It returns the map's options, for the page's other figures.
+    """
     left, middle, _ = st.columns(3)
     count = min(10, len(result.table))
     if isinstance(result, Attribution):
@@ -153,6 +156,7 @@ def browser(result: Any) -> None:
         paragraph(str(error))
         head = top[0]
     figure = result.plot(marked=[head], **view)
+    figure.update_layout(hovermode="closest", hoverdistance=-1)  # all of a wide cell takes the click
     chart(figure, "head-map", on_select=lambda: _on_click("chart:head-map"), selection_mode="points")
     st.caption("Click a cell to see what that head read and wrote.")
     _head_bar(head, top)
@@ -161,6 +165,7 @@ def browser(result: Any) -> None:
     _card(result, head)
     if isinstance(result, Attribution):
         _with_and_without(result)
+    return view
 
 
 def sweep(result: AblationSweep) -> None:

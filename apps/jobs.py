@@ -14,9 +14,7 @@ from interp.workbench.instruments import instrument
 from interp.workbench.models import EditSettings, ModelSettings
 
 
-def start(
-    kind: str, options: Mapping[str, Any], *, model: ModelSettings | None = None, edited: bool = True
-) -> str:
+def start(kind: str, options: Mapping[str, Any], *, model: ModelSettings | None = None) -> str:
     """Queue a job, after the one that makes its input if none is given, and return its run's name."""
     model, before, options = model or state.model_settings(), None, dict(options)
     setting, maker = TOPICS[kind].needs or ("", "")
@@ -27,7 +25,8 @@ def start(
     ):
         before = Request(maker, instrument(maker).settings.build({}), model)
         options[setting] = str(state.root() / before.name)
-    edits = state.edit_settings() if edited and kind != "oracle-train" else EditSettings()
+    # With the tab's ablation on, the intact arm of "with and without" would lack the heads too.
+    edits = EditSettings() if kind in ("oracle-train", "without") else state.edit_settings()
     return state.background().submit(
         Request(kind, instrument(kind).settings.build(options), model, edits, before)
     )

@@ -54,7 +54,7 @@ def show() -> None:
             "Ablate them in new runs",
             key="ablate",
             disabled=not heads,
-            help="This applies to every instrument.",
+            help="This applies to every instrument but oracle training and With and without.",
         )
         mode = st.selectbox("Ablation", get_args(Mode), key="ablate_mode", disabled=not heads)
         model = st.session_state["model"]

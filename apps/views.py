@@ -17,8 +17,8 @@ def _any_result(result: Result) -> None:
 
 
 def _head_browser(result: Result) -> None:
-    heads_views.browser(result)
-    figure_picker(result, skip=("heads", "map", "promoted", "spectrum"))
+    view = heads_views.browser(result)
+    figure_picker(result, skip=("heads", "map", "promoted", "spectrum"), **view)
 
 
 _VIEWS: dict[str, Callable[..., None]] = {

@@ -77,8 +77,8 @@ def table(frame: pd.DataFrame, name: str) -> None:
     )
 
 
-def figure_picker(result: Result, skip: tuple[str, ...] = ()) -> None:
-    """Any of a result's figures, with a widget for each option that the figure takes."""
+def figure_picker(result: Result, skip: tuple[str, ...] = (), **settled: Any) -> None:
+    """Any of a result's figures, with a widget for each of its options that the page has not `settled`."""
     figures = {name: draw for name, draw in result.figures().items() if name not in skip}
     if not figures:
         return
@@ -86,8 +86,9 @@ def figure_picker(result: Result, skip: tuple[str, ...] = ()) -> None:
     columns = iter(st.columns(4) * 3)
     with next(columns):
         name = choose("Figure", list(figures), "figure", describe=lambda text: text.replace("_", " "))
-    chosen = {}
-    for option in (option for option in signature(figures[name]).parameters if option in available):
+    taken = signature(figures[name]).parameters
+    chosen = {option: value for option, value in settled.items() if option in taken}
+    for option in (option for option in taken if option in available and option not in settled):
         values = available[option]
         with next(columns) if len(values) > 1 else st.empty():
             label = option.replace("_", " ").capitalize()

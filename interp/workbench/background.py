@@ -3,6 +3,7 @@
 import gc
 import logging
 import queue
+import sys
 import threading
 from contextlib import nullcontext
 from dataclasses import dataclass, field
@@ -24,9 +25,18 @@ _LOG = logging.getLogger(__name__)
 
 
 def _modified(source: object) -> int:
+    """When a file, or a folder's content, last changed. A run does not count, since it may be yet to be made."""
+    if isinstance(source, list):
+        return max(map(_modified, source), default=0)
     try:
-        return Path(source).stat().st_mtime_ns if isinstance(source, str) and Path(source).is_file() else 0
-    except (OSError, ValueError):  # text that is no path
+        if (
+            not source
+            or not isinstance(source, str)
+            or ((path := Path(source).expanduser()) / "run.json").exists()
+        ):
+            return 0
+        return max((p.stat().st_mtime_ns for p in (path.iterdir() if path.is_dir() else [path])), default=0)
+    except (OSError, ValueError, RuntimeError):  # text that is no path
         return 0
 
 
@@ -46,8 +56,9 @@ class Request:
         """The run's folder. The same request finds its finished run again, or resumes its unfinished one."""
         parts = [self.settings, *((self.model, self.edits) if instrument(self.kind).needs_model else ())]
         dumped = [part.model_dump(mode="json") for part in parts]
-        # A file that has changed since makes another run.
+        # A file or a model's folder that has changed since makes another run.
         changed = [_modified(dumped[0][name]) for name in self.settings.sources()]
+        changed += [_modified(self.model.model)] if self.model in parts else []
         return f"{self.kind}-{digest([dumped, changed])[:8]}"
 
 
@@ -77,6 +88,7 @@ class Background:
         self._queue: queue.SimpleQueue[Job] = queue.SimpleQueue()
         self._lock = threading.Lock()
         self._loaded: tuple[ModelSettings, Model] | None = None
+        self._loaded_version = 0
         threading.Thread(target=self._work, name="interp-jobs", daemon=True).start()
 
     @property
@@ -102,13 +114,17 @@ class Background:
         """Whether the model in memory is the one asked for, also if it was chosen by default."""
         assert self._loaded
         own, model = self._loaded
-        return settings in (own, own.model_copy(update={"model": model.info.id}))
+        same = settings in (own, own.model_copy(update={"model": model.info.id}))
+        return same and _modified(own.model) == self._loaded_version
 
     def _model(self, settings: ModelSettings) -> "Model":
         if self._loaded and not self._serves(settings):
             self._loaded = None
             gc.collect()  # before the next one is sized against the free memory
+            if torch := sys.modules.get("torch"):
+                torch.cuda.empty_cache()
         if not self._loaded:
+            self._loaded_version = _modified(settings.model)
             self._loaded = (settings, settings.open())
         return self._loaded[1]
 

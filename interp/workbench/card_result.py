@@ -142,6 +142,7 @@ def card(head: Head, results: Mapping[str, Result]) -> pd.DataFrame:
     for name, result in results.items():
         for measure, values in _measures(result) if result.record.model.get("commit") == commit else ():
             if measure not in rows and np.isfinite(values[head]):
-                rank = f"{(values > values[head]).sum() + 1} of {np.isfinite(values).sum()}"
+                first, last = (values > values[head]).sum() + 1, (values >= values[head]).sum()
+                rank = f"{first}{f'–{last}' * int(last > first)} of {np.isfinite(values).sum()}"
                 rows[measure] = {"measure": measure, "value": float(values[head]), "rank": rank, "from": name}
     return pd.DataFrame(rows.values())

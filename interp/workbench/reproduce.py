@@ -2,8 +2,10 @@
 
 import re
 import shlex
+from contextlib import suppress
 from typing import Any
 
+from interp.errors import InterpError
 from interp.runs.fields import as_text, options
 from interp.runs.record import Record
 from interp.workbench.instruments import instrument
@@ -14,11 +16,12 @@ def changed_settings(record: Record) -> dict[str, Any]:
     settings = instrument(record.kind).settings
     preset = settings.presets.get(record.settings.get("preset", ""), {})
     defaults = {option.name: preset.get(option.name, option.default) for option in options(settings)}
-    return {
-        name: record.settings[name]
-        for name in defaults
-        if record.settings.get(name, defaults[name]) != defaults[name]
-    }
+    stored = {name: record.settings[name] for name in defaults if name in record.settings}
+    changed = {name: value for name, value in stored.items() if value != defaults[name]}
+    with suppress(InterpError):  # one setting can move others' defaults, as `taboo` does
+        implied = settings.build(changed).model_dump(mode="json")
+        changed |= {name: value for name, value in stored.items() if value != implied[name]}
+    return changed
 
 
 def _model_options(record: Record) -> dict[str, Any]:

@@ -1,0 +1,55 @@
+"""A small run of every instrument on a tiny model, with the settings as a user would type them."""
+
+from functools import cache
+
+from interp.apps.topics import TOPICS
+
+import interp
+from interp.workbench.instruments import instrument
+from tests import tiny
+from tests.runs import study
+
+PIECES = ["<think>", "<!--", "<script>", "$x$ and $y$", "**bold**", "🦙 你好", "the the the"]
+AWKWARD = " ".join(PIECES)
+
+
+def typed(home):
+    """What is changed in each page's example. Later instruments read the runs of earlier ones."""
+    trials = {"trials": f"{home}/trials.jsonl", "chat": False, "max_new_tokens": "6"}
+    oracle = {"oracle": f"{home}/runs/oracle-train", "max_new_tokens": "2", "samples": "3"}
+    small = {"layers": "2", "width": "8", "length": "8", "batch": "2"}
+    return {
+        "card": {"prompt": AWKWARD},
+        "attribute": {"prompt": AWKWARD, "target": " <think>"},
+        "heads": trials,
+        "ablate": trials | {"heads": f"{home}/runs/heads", "k": "2"},
+        "without": {"prompt": AWKWARD, "heads": "0.1,2.3", "max_new_tokens": "4"},
+        "heads-import": {},
+        "capture": {"prompt": AWKWARD},
+        "patch": {"prompt": "It is a <b>", "other_prompt": "It is a <q>"},
+        "steer": {"prompt": AWKWARD, "max_new_tokens": "3"},
+        "probe": {"folds": "2"},
+        "massive": {"prompt": AWKWARD},
+        "lifecycle": {"model": f"{home}/checkpoints"},
+        "lifecycle-train": small | {"steps": "6", "every": "2"},
+        "forget": {"prompt_a": AWKWARD, "length": "24", "continuations": "2"},
+        "oracle-train": {"steps": "1", "batch": "2", "rank": "2"},
+        "oracle-ask": oracle | {"prompt": AWKWARD},
+        "oracle-bench": oracle | {"words": "ship,snow,moon,gold", "n_contexts": "1"},
+        "calibrate": {},
+        "compare": {"runs": [f"{home}/runs/heads", f"{home}/runs/ablate"]},
+    }
+
+
+@cache
+def prepare(base):
+    """A folder with the model, its trials, checkpoints and `runs/KIND`. It is made once; do not change it."""
+    home = study.prepare(base / "examples")
+    for step in (5, 20, 100):
+        tiny.save(home / "checkpoints" / f"checkpoint-{step}", seed=step)
+    model = interp.load(home / "model")
+    for kind, options in typed(home).items():
+        tool = instrument(kind)
+        settings = tool.settings.build(TOPICS[kind].example | options)
+        tool.run(model if tool.needs_model else None, settings, out=home / "runs" / kind)
+    return home

@@ -1,0 +1,131 @@
+"""A browser tab, driven by the labels that a user sees."""
+
+import os
+import re
+import time
+from urllib.parse import parse_qs, urlsplit
+
+from interp.apps.topics import TOPICS
+from playwright.sync_api import expect
+
+import interp
+
+PATIENCE = float(os.environ.get("INTERP_PATIENCE", 120))
+"""Seconds until a wait fails. A busy machine needs many of them for the server's first imports."""
+
+
+class Tab:
+    def __init__(self, page, server):
+        self.page, self.server, self.requests = page, server, []
+        page.on("request", lambda request: self.requests.append(request.url))
+
+    def open(self, path):
+        self.page.goto(f"{self.server.url}/{path}")
+        expect(self.page.get_by_text("In memory:")).to_be_visible()
+        return self
+
+    def visit(self, kind):
+        topic = TOPICS[kind]
+        self.page.get_by_test_id("stTopNavSection").get_by_text(topic.section, exact=True).last.click()
+        self.page.locator(f'a[href*="/{kind}"]').filter(has_text=topic.title).last.click()
+        self.sees(topic.question)
+        return self
+
+    def until(self, condition):
+        deadline = time.monotonic() + PATIENCE
+        while not (value := condition()):
+            assert time.monotonic() < deadline, self.page.inner_text("body")
+            self.page.wait_for_timeout(150)
+        return value
+
+    def query(self, name):
+        return parse_qs(urlsplit(self.page.url).query).get(name, [""])[0]
+
+    def button(self, name):
+        return self.page.locator(f'button:has(p:text-is("{name}")):visible').first
+
+    def sees(self, text):
+        expect(self.page.get_by_test_id("stMain")).to_contain_text(text)
+
+    def settle(self):
+        """Wait until the page is drawn, and check that it shows no error."""
+        expect(self.page.get_by_test_id("stApp")).to_have_attribute("data-test-script-state", "notRunning")
+        assert not self.errors().all_inner_texts()
+
+    def errors(self):
+        return self.page.locator('[data-testid="stAlertContentError"], [data-testid="stException"]')
+
+    def pick(self, label, option):
+        box = self.page.locator(f'input[aria-label$="{label}"]')
+        box.click()
+        box.fill(option)
+        self.page.locator("[role=option]").filter(has_text=option).first.click()
+        self.page.keyboard.press("Escape")
+
+    def fill(self, options):
+        self.button("Run").wait_for()
+        self.settle()
+        for name, value in options.items():
+            label = name if len(name) == 1 else name.replace("_", " ").capitalize()
+            field = self.page.get_by_test_id("stForm").first.locator(
+                f':is(input, textarea)[aria-label="{label}"]'
+            )
+            if not field.first.is_visible():
+                self.page.get_by_text("More settings and uploads").click()
+            if isinstance(value, bool):
+                self.pick(label, "on" if value else "off")
+            else:
+                field.fill(value)
+
+    def press(self, name="Run"):
+        """Press a button that starts a job, and return the name of its run."""
+        before = self.query("run")
+        self.button(name).click()
+        return self.until(
+            lambda: self.query("run") != before and re.fullmatch(r".*-[0-9a-f]{8}", self.query("run"))
+        )[0]
+
+    def result(self, name):
+        """The run, once it has finished and the page shows it."""
+        record = self.server.runs / name / "run.json"
+        self.until(
+            lambda: (
+                self.errors().count() or (record.exists() and '"status": "finished"' in record.read_text())
+            )
+        )
+        assert not self.errors().all_inner_texts()
+        found = interp.open_run(record.parent)
+        expect(self.page.get_by_test_id("stProgress")).to_have_count(0)
+        self.sees(f"interp.open_run({str(record.parent)!r})")
+        self.sees(found.headline)
+        self.settle()
+        return found
+
+    def chart(self, title):
+        return self.page.locator(".js-plotly-plot").filter(has_text=title).first
+
+    def point_at(self, chart, x, y):
+        """Move the mouse to a figure's coordinates."""
+        chart.scroll_into_view_if_needed()
+        self.page.mouse.move(
+            *chart.evaluate(
+                """(plot, [x, y]) => {
+                    const {xaxis, yaxis} = plot._fullLayout, box = plot.getBoundingClientRect();
+                    return [box.x + xaxis._offset + xaxis.l2p(x), box.y + yaxis._offset + yaxis.l2p(y)];
+                }""",
+                [x, y],
+            ),
+            steps=2,
+        )
+
+    def hover(self, chart, x, y):
+        def label():
+            self.point_at(chart, x, y)
+            return "".join(chart.locator(".hovertext").all_text_contents())
+
+        return self.until(label)
+
+    def download(self, name):
+        with self.page.expect_download() as started:
+            self.button(name).click()
+        return started.value

@@ -1,0 +1,87 @@
+"""Reports, and the lines in them that repeat a run."""
+
+import shlex
+import shutil
+from html.parser import HTMLParser
+
+import pytest
+
+import interp
+from interp.cli.main import main
+from interp.workbench.instruments import INSTRUMENTS
+from interp.workbench.report import render, write_report
+from interp.workbench.reproduce import python_lines, shell_line
+from tests.apps import examples
+from tests.runs.study import assert_same
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    return examples.prepare(tmp_path_factory.getbasetemp())
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.text, self.scripts, self.links, self.comments = "", 0, [], []
+        self.feed(html)
+
+    def handle_starttag(self, tag, attributes):
+        self.scripts += tag == "script"
+        self.links += [value for name, value in attributes if name in ("src", "href")]
+
+    def handle_data(self, data):
+        self.text += "" if self.cdata_elem else data
+
+    def handle_comment(self, data):
+        self.comments.append(data)
+
+
+def check_repeats(found, folder):
+    names = {}
+    exec(python_lines(found.record), names)
+    assert (
+        main([*shlex.split(shell_line(found.record), comments=True)[1:], "--out", str(folder), "--json"]) == 0
+    )
+    for again in (names["result"], interp.open_run(folder)):
+        assert again.record.identity() == found.record.identity()
+        assert_same(again, found)
+
+
+@pytest.mark.parametrize("kind", INSTRUMENTS)
+def test_both_lines_repeat_the_run(home, tmp_path, kind):
+    check_repeats(interp.open_run(home / "runs" / kind), tmp_path)
+
+
+def test_the_lines_repeat_an_ablation_and_a_dtype(home, tmp_path):
+    model = interp.load(home / "model", dtype="bfloat16")
+    with model.edited(interp.ablation("0.1,2.3", mode="output-mean")):
+        check_repeats(interp.attribute(model, "-it's\n# $HOME", target=" the", chat=False), tmp_path)
+
+
+def test_the_lines_keep_a_default_that_another_setting_moves(home, tmp_path):
+    found = interp.train_oracle(interp.load(home / "model"), taboo="ship", steps=1, rank=32, batch=2)
+    check_repeats(found, tmp_path)
+
+
+@pytest.mark.parametrize("kind", INSTRUMENTS)
+def test_a_report_has_every_figure_and_keeps_text_as_typed(home, kind):
+    found = interp.open_run(home / "runs" / kind)
+    page = Page(render({examples.AWKWARD: found}))
+    assert page.scripts == 1 + len(found.figures())
+    assert not page.links and not page.comments
+    for text in (examples.AWKWARD, found.headline, shell_line(found.record), *found.notes):
+        assert text in page.text
+
+
+def test_a_folder_report_names_broken_runs_and_replaces_only_reports(home, tmp_path):
+    for name in ("sound", "broken"):
+        shutil.copytree(home / "runs" / "without", tmp_path / name)
+    (tmp_path / "broken" / "run.json").write_text("[]")
+    assert write_report(tmp_path) == write_report(tmp_path)
+    text = Page((tmp_path / "report.html").read_text()).text
+    assert "broken is damaged" in text and examples.AWKWARD in text
+    (tmp_path / "mine.html").write_text("mine")
+    with pytest.raises(interp.InterpError, match="is not a report"):
+        write_report(tmp_path, tmp_path / "mine.html")
+    assert (tmp_path / "mine.html").read_text() == "mine"
