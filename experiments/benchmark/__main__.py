@@ -55,6 +55,8 @@ def main(words: list[str] | None = None) -> pd.DataFrame:
     bench = Bench(**options)
     print(bench.hardware(), flush=True)
     for name in names:
+        if name not in ("app", "flagship"):
+            bench.load()
         resolve_name(f"interp.experiments.benchmark.{ROWS[name]}")(bench)
     table = pd.DataFrame(bench.rows)
     print(table.to_string(index=False, na_rep="", float_format="{:.3g}".format))

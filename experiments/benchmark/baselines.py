@@ -20,19 +20,14 @@ def stop_tokens(tokenizer: Tokenizer) -> list[int]:
     return [*tokenizer.eos, *tokenizer.encode("\n")[-1:]]
 
 
-def _step_values(network: Any, output: Any, token: int, detector: str) -> Tensor:
-    """[layer, head, key]: φ where the detector needs it, else α."""
-    alpha = torch.stack([layer[0, :, -1] for layer in output.attentions])
-    if detector not in ("locos", "dla"):
-        return alpha
-    u, phi = network.lm_head.weight[token], []
-    for block, cached, weights in zip(
-        network.model.layers, output.past_key_values.layers, alpha, strict=True
-    ):
+def _value_logits(network: Any, cache: Any, tokens: list[int]) -> Tensor:
+    """uᵀ W_O v for each token's u, as [layer × head, step, key]."""
+    u, found = network.lm_head.weight[tokens], []
+    for block, cached in zip(network.model.layers, cache.layers, strict=True):
         v = cached.values[0]
-        g = (u @ block.self_attn.o_proj.weight).view(len(v), -1, v.shape[-1])
-        phi.append(weights * (g @ v.mT).flatten(0, 1))
-    return torch.stack(phi)
+        g = (u @ block.self_attn.o_proj.weight).view(len(u), len(v), -1, v.shape[-1])
+        found.append((g.permute(1, 2, 0, 3) @ v[:, None].mT).flatten(0, 1))
+    return torch.cat(found)
 
 
 @torch.inference_mode()
@@ -51,10 +46,10 @@ def detect(network: Any, tokenizer: Tokenizer, trial: Encoded, detector: str) ->
                 return torch.stack([detectors.headkv(layer[0], trial.needle) for layer in output.attentions])
             new = output.logits[:, -1].argmax(-1, keepdim=True)
             reply.append(int(new))
-            steps.append(_step_values(network, output, reply[-1], detector).flatten(0, 1))
+            steps.append(torch.cat([layer[0, :, -1] for layer in output.attentions]))
     finally:
         network.set_attn_implementation("sdpa")
-    values = torch.stack(
+    alpha = torch.stack(
         [torch.nn.functional.pad(x, (0, steps[-1].shape[-1] - x.shape[-1])) for x in steps], 1
     )
     spoken = [token for token in reply if token not in stops]
@@ -63,18 +58,20 @@ def detect(network: Any, tokenizer: Tokenizer, trial: Encoded, detector: str) ->
     )
     if detector == "wu":
         said = torch.tensor(spoken, dtype=torch.long, device=ids.device)
-        scores = detectors.token_match(
-            values[:, : len(spoken)], trial.needle, torch.cat([ids[0], said]), said
-        )
+        scores = detectors.token_match(alpha[:, : len(spoken)], trial.needle, torch.cat([ids[0], said]), said)
     elif not gold:
         return None
     elif detector == "contrastive":
-        scores = detectors.answer_and_other_sums(detectors.top_key_share(values, trial.needle), gold)[0]
-    elif detector == "dla":
-        scores = detectors.direct_logit_attribution(values[:, gold.start : gold.stop])
+        scores = detectors.answer_and_other_sums(detectors.top_key_share(alpha, trial.needle), gold)[0]
     else:
-        keys = len(trial.ids) + torch.tensor(gold, device=ids.device)
-        scores = detectors.spatial_contrast(values[:, gold.start : gold.stop], trial.needle, keys)
+        x, keys = alpha[:, gold.start : gold.stop], len(trial.ids) + torch.tensor(gold, device=ids.device)
+        if detector != "attention_spatial":  # φ, at the answer steps only
+            x = x * _value_logits(network, cache, reply[gold.start : gold.stop])
+        scores = (
+            detectors.direct_logit_attribution(x)
+            if detector == "dla"
+            else detectors.spatial_contrast(x, trial.needle, keys)
+        )
     return scores.view(len(network.model.layers), -1)
 
 
@@ -104,6 +101,7 @@ def sweep(
         "max_new_tokens": trials[0].trial.max_new_tokens,
         "eos_token_id": stops,
         "pad_token_id": stops[0],
+        "repetition_penalty": 1.0,
     }
     outputs = []
     for heads in conditions:

@@ -40,7 +40,6 @@ def _tenfold(bench: Bench, what: str, run: Callable[[int], Any]) -> None:
 def growth(bench: Bench) -> None:
     """The bare model's time is proportional to the trials and the conditions, so there the limit is 10."""
     model, size, rows = bench.ours, bench.size(256), grid(bench, 64, 20, [50])
-    bench.plain  # noqa: B018 (loaded before anything is timed)
     _tenfold(bench, f"{size} tokens: bare pass", lambda n: bare_logits(bench.plain, bench.ids(n * size)))
     _tenfold(
         bench,

@@ -105,6 +105,10 @@ class Bench:
         network.to(self.where).requires_grad_(False)(torch.ones(1, 8, dtype=torch.long, device=self.where))
         return network
 
+    def load(self) -> tuple[Model, Any]:
+        """Both sides' models, which must be ready before a clock starts."""
+        return self.ours, self.plain
+
     @cached_property
     def prose(self) -> str:
         return read_text(self.text) if self.text else "\n\n".join(probes.passages())

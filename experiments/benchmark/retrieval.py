@@ -71,6 +71,8 @@ def _detection(bench: Bench, work: str, names: tuple[str, ...], stride: int) -> 
         and np.isfinite(own := ours.value.arrays[f"trial.{name}"][place[trial.trial.id]]).all()
         for size in [max(float(found.abs().max()), 1e-6)]
     ]
+    if not pairs:
+        raise InterpError("No trial has a score on both sides, so the timing means nothing. Report this.")
     agreement = agree(
         f"{len(pairs)} trial scores", np.stack([a for a, _ in pairs]), torch.stack([b for _, b in pairs])
     )
@@ -101,13 +103,10 @@ def sweep(bench: Bench) -> None:
         torch.tensor(model.means(None)["q"], device=bench.where),
     )
     trials, last = _encoded(bench, rows, max_new_tokens=12), list[Any]()
+    ks = [k for k in (1, 5, 10, 20, 50) if k <= len(heads.table)]
 
     def run() -> Any:
-        last[:] = [
-            interp.sweep_ablation(
-                model, heads, trials=rows, k=[1, 5, 10, 20, 50], max_new_tokens=12, progress=False
-            )
-        ]
+        last[:] = [interp.sweep_ablation(model, heads, trials=rows, k=ks, max_new_tokens=12, progress=False)]
         return last[0]
 
     def baseline() -> list[list[str]]:

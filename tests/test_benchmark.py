@@ -1,0 +1,98 @@
+"""Every row of the benchmark runs, and stops when the two sides disagree. Nothing here judges a time."""
+
+import re
+from types import SimpleNamespace
+
+import pandas as pd
+import pytest
+from interp.experiments.benchmark import checkpoint, harness, retrieval
+from interp.experiments.benchmark.__main__ import main
+
+import interp
+from interp.errors import InterpError
+from tests import tiny
+
+CHECKS = {
+    "locos": ["3 trial scores to .+"],
+    "detectors": ["15 trial scores to .+"],
+    "sweep": [r"(\d\d+) of \1 outputs"],
+    "scan": ["effects to .+"],
+    "attribution": ["logits to .+", "φ to .+", "φ to .+"],
+    "massive": ["top magnitudes to .+"],
+    "forgetting": ["distances to .+"],
+    "bootstrap": ["votes within .+"],
+}
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tiny.save(tmp_path_factory.mktemp("tiny-llama"), "llama")
+
+
+@pytest.fixture(scope="module")
+def trials(folder):
+    return tiny.answerable_trials(interp.load(folder), 3, chat=True)
+
+
+@pytest.fixture
+def run(folder, monkeypatch):
+    monkeypatch.setattr(harness, "gc", SimpleNamespace(collect=int))  # it takes longer than the tiny work
+    return lambda *words: main(
+        [*words, "--model", folder, "--device", "cpu", "--scale", "0.01", "--repeats", "1"]
+    )
+
+
+@pytest.fixture
+def answerable(monkeypatch, trials):
+    """A random model retrieves nothing, so detection asks it for words that it says anyway."""
+    find, grid = interp.find_heads, retrieval.grid
+    monkeypatch.setattr(
+        retrieval, "grid", lambda bench, size, *more: grid(bench, size, *more) if more else trials
+    )
+    monkeypatch.setattr(
+        interp,
+        "find_heads",
+        lambda model, n_trials=None, **options: find(model, **options | {"trials": trials}),
+    )
+
+
+@pytest.mark.parametrize("row", CHECKS)
+def test_a_row_checks_its_results(run, answerable, row, tmp_path):
+    table = run(row, "--out", str(tmp_path / "table.csv"))
+    for pattern, agreement in zip(CHECKS[row], table.agreement, strict=True):
+        assert re.fullmatch(pattern, agreement)
+    assert pd.read_csv(tmp_path / "table.csv").work.tolist() == table.work.tolist()
+
+
+@pytest.mark.parametrize("row", ["locos", "sweep", "scan", "attribution", "massive", "forgetting"])
+def test_a_wrong_baseline_is_caught(run, answerable, monkeypatch, row):
+    wrong = tiny.network("llama").requires_grad_(False)
+    wrong.model.layers[-1].self_attn.o_proj.weight *= -1 if row == "sweep" else 1.05
+    monkeypatch.setattr(harness.Bench, "plain", wrong)
+    with pytest.raises(InterpError, match="the timing means nothing"):
+        run(row)
+
+
+def test_no_clock_runs_while_a_model_loads(run, monkeypatch):
+    race, loaded = harness.Bench.race, []
+    monkeypatch.setattr(
+        harness.Bench, "race", lambda self, work: loaded.extend(vars(self)) or race(self, work)
+    )
+    run("massive")
+    assert {"ours", "plain"} <= set(loaded)
+
+
+def test_growth(run):
+    assert run("growth").work.str.startswith("ten times").tolist() == [True] * 4 + [False] * 2
+
+
+def test_flagship(run, monkeypatch):
+    shape = {"num_hidden_layers": 4, "hidden_size": 32, "intermediate_size": 48, "vocab_size": 300}
+    shape |= {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 10}
+    monkeypatch.setattr(checkpoint, "SHAPE", checkpoint.SHAPE | shape)
+    assert len(run("flagship").dropna(subset="peak_gib")) == 7
+
+
+def test_an_unknown_row_is_refused(run):
+    with pytest.raises(InterpError, match="locos"):
+        run("locus")
