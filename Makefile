@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo app test lint
+.PHONY: demo app test lint wheel
 
 demo: $(VENV)/.installed
 	$(BIN)/interp run demo --out runs/demo
@@ -22,6 +22,10 @@ lint: $(VENV)/.installed-dev
 	rm -rf build/lint && mkdir -p build/lint && cp -R interp build/lint/ && cp -R apps probes experiments build/lint/interp/
 	cd build/lint && $(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache interp
 	cd build/lint && $(BIN)/lint-imports --config ../../pyproject.toml --no-cache
+
+# Builds the wheel from a clean copy, and uses it from outside the checkout.
+wheel: $(VENV)/.installed-dev
+	OMP_NUM_THREADS=1 $(BIN)/python -m tests.release.check_wheel
 
 $(VENV)/pyvenv.cfg:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "interp needs Python 3.11 or newer: make PYTHON=python3.11")'

@@ -4,6 +4,7 @@ import math
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from pickle import UnpicklingError
 from typing import Any
 
 from jaxtyping import Float
@@ -51,11 +52,19 @@ def load_lora(adapter: Adapter, anatomy: Anatomy, model_id: str) -> dict[nn.Modu
     try:
         config: Any = PeftConfig.from_pretrained(source, revision=adapter.revision)
         weights = load_peft_weights(source, device="cpu", revision=adapter.revision)
+    except (
+        UnpicklingError
+    ):  # peft reads adapter_model.bin with weights_only, and torch's error advises against it
+        raise InterpError(
+            f"The adapter {source} is a pickle that holds more than tensors, so reading it could run code. "
+            "Ask its author for adapter_model.safetensors."
+        ) from None
     except Exception as error:  # peft passes on the hub's, the file system's and safetensors' errors
         raise InterpError(
             f"Cannot load the adapter {source}: {error} Give a peft folder or hub id."
         ) from error
-    plain = all(name.endswith((".lora_A.weight", ".lora_B.weight")) for name in weights)
+    keys = dict.fromkeys(name.rpartition(".lora_")[0] for name in weights)
+    plain = bool(keys) and set(weights) == {f"{key}.lora_{side}.weight" for key in keys for side in "AB"}
     # These initialisations also change the base's weights, which the folder does not hold.
     plain &= not str(getattr(config, "init_lora_weights", "")).startswith(
         ("pissa", "olora", "corda", "loftq")
@@ -66,7 +75,7 @@ def load_lora(adapter: Adapter, anatomy: Anatomy, model_id: str) -> dict[nn.Modu
     in_blocks = {module for block in anatomy.blocks for module in block.module.modules()}
     modules = {name: module for name, module in anatomy.network.named_modules() if module in in_blocks}
     updates = {}
-    for key in (key.removesuffix(".lora_A.weight") for key in weights if key.endswith(".lora_A.weight")):
+    for key in keys:
         a, b = weights[f"{key}.lora_A.weight"], weights[f"{key}.lora_B.weight"]
         name = key.removeprefix("base_model.model.")
         weight = parameter(modules.get(name), "weight")

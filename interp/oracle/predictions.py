@@ -43,4 +43,6 @@ def read_predictions(source: Any) -> tuple[pd.DataFrame, dict[str, Any]]:
             f"{next(row for row in found if row['word'] is None).where}, column 'word': it is empty, "
             "unlike others. Fill it in, or drop the column."
         )
-    return pd.DataFrame(found).fillna({"method": "", "vocabulary": ""}), {"conditions": None}
+    # With a stray space a word would count as another, and fall on both sides of the split.
+    tidy = [{key: x.strip() if isinstance(x, str) else x for key, x in row.items()} for row in found]
+    return pd.DataFrame(tidy).fillna({"method": "", "vocabulary": ""}), {"conditions": None}

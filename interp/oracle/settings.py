@@ -147,10 +147,7 @@ class CalibrateSettings(Settings):
 
 class TrainSettings(Settings):
     presets: ClassVar[dict[str, Any]] = {
-        "long": {
-            "tasks": ["among", *["before"] * 3, *["system"] * 4],
-            "steps": 1200,
-            "every": 150},
+        "long": {"tasks": ["among", *["before"] * 3, *["system"] * 4], "steps": 1200, "every": 150},
         "paper": {
             "tasks": ["context", "context", "classification"],
             "depths": [25, 50, 75],
@@ -188,13 +185,13 @@ class TrainSettings(Settings):
     """
     other_chats: Source = None
     """Unrelated chats to mix in one for one, in the same form. Default: bundled questions."""
-    steps: Count = 160
+    steps: Annotated[int, Field(ge=1, le=10**7)] = 160
     """Optimiser steps."""
     lead_steps: Index = 20
     """The first so many steps use only the first task."""
-    batch: Count = 16
+    batch: Annotated[int, Field(ge=1, le=4096)] = 16
     """Examples in a step."""
-    rank: Count = 32
+    rank: Annotated[int, Field(ge=1, le=4096)] = 32
     """The LoRA's rank. Its α is twice that."""
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0
     """The LoRA's dropout."""

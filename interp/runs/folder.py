@@ -3,9 +3,8 @@
 import json
 import os
 import re
-import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pandas as pd
@@ -26,7 +25,10 @@ _CONTENT = (
     "adapter_config.json",
     "adapter_model.safetensors",
 )
-"""What belongs to a run besides its record. Nothing else in a folder is ever deleted."""
+"""Where a run may write, besides its record."""
+_FILE = re.compile(r"(targets/\w[\w-]*/)?adapter_(config\.json|model\.safetensors)")
+_UNIT = re.compile(r"\.?\w[\w-]*\.\d{6,}\.(safetensors|checkpoint)(\.partial)?")
+_REPORT_MARK = b'<meta name="generator" content="interp">'
 
 
 class RunFolder:
@@ -57,7 +59,9 @@ class RunFolder:
                 f"The run in {self.path} has the newer format {data['format']}; this interp reads up to "
                 f"{FORMAT}. Upgrade interp."
             )
-        if not all(_NAME.fullmatch(name) for name in (*record.tables, *record.stages)):
+        if not all(
+            [*map(_NAME.fullmatch, [*record.tables, *record.stages]), *map(_FILE.fullmatch, record.files)]
+        ):
             raise self.damaged("its run.json names a file outside the run")
         return record
 
@@ -112,18 +116,57 @@ class RunFolder:
             stored = self.record()
             self.require_same(stored, record)
             return stored
-        present = [self.path / name for name in _CONTENT if (self.path / name).exists()]
-        if present and not self.exists():
-            raise InterpError(
-                f"{self.path} is not a run, yet holds {present[0].name}. Choose another folder."
-            )
         with self._disk():
-            if present:  # no crash may leave the old units under the new record
-                self.write_record(Record(kind=record.kind, settings={}))
-            for path in present:
-                shutil.rmtree(path) if path.is_dir() else path.unlink()
+            if self.exists():
+                self._clear(record.kind)
+            elif present := [name for name in _CONTENT if (self.path / name).exists()]:
+                raise InterpError(f"{self.path} is not a run, yet holds {present[0]}. Choose another folder.")
             self.write_record(record)
         return record
+
+    def _is_foreign(self) -> bool:
+        """Whether run.json is another program's, as opposed to a damaged record."""
+        try:
+            data = json.loads((self.path / "run.json").read_bytes())
+        except (ValueError, RecursionError):
+            return False
+        return bool(data) and not (isinstance(data, dict) and data.keys() & {"format", "kind"})
+
+    def _clear(self, kind: str) -> None:
+        """Delete what the stored run wrote, and nothing that its owner has put beside it."""
+        if self._is_foreign():
+            raise InterpError(
+                f"The run.json in {self.path} was not written by interp. Choose another folder."
+            )
+        try:
+            stored = self.record()
+        except InterpError:
+            stored = Record(kind=kind, settings={})
+        # No crash may leave the old units under the new record.
+        self.write_record(Record(kind=kind, settings={}, files=stored.files))
+        names = ["arrays.safetensors", *stored.files, *(f"tables/{name}.parquet" for name in stored.tables)]
+        if (report := self.path / "report.html").is_file():
+            with report.open("rb") as file:
+                names += [report.name] * (_REPORT_MARK in file.read(200))
+        self._delete([*names, *self._unit_files()])
+
+    def _unit_files(self) -> list[str]:
+        return [
+            f"units/{path.name}" for path in (self.path / "units").glob("*") if _UNIT.fullmatch(path.name)
+        ]
+
+    def _inside(self, name: str) -> Path:
+        if not (self.path / name).parent.resolve().is_relative_to(self.path.resolve()):
+            raise self.damaged("it holds links, which interp does not write through")
+        return self.path / name
+
+    def _delete(self, names: Iterable[str]) -> None:
+        """Delete files, and the folders that this leaves empty."""
+        for name in names:
+            self._inside(name).unlink(missing_ok=True)
+            for parent in Path(name).parents[:-1]:
+                with suppress(OSError):
+                    (self.path / parent).rmdir()
 
     def update(self, record: Record) -> None:
         with self._disk():
@@ -157,19 +200,31 @@ class RunFolder:
 
     def finish(self, record: Record, content: Output, files: Iterable[tuple[str, bytes]] = ()) -> None:
         """Store the result. The record goes last, so a run is never marked finished without its data."""
+        named = dict(files)
+        if not all(map(_FILE.fullmatch, named)):  # names can come from a stranger's run
+            raise self.damaged("it names a file outside the run")
         with self._disk():
-            for name, data in files:
-                if (
-                    not (self.path / name).resolve().is_relative_to(self.path.resolve())
-                ):  # names can come from a stranger's run
-                    raise self.damaged("it names a file outside the run")
-                write_atomically(self.path / name, data)
+            if named:
+                stored = self.record()
+                if taken := [
+                    name for name in named if name not in stored.files and self._inside(name).exists()
+                ]:
+                    raise InterpError(
+                        f"{self.path / taken[0]} is not this run's file. Finished units are kept: move it, then "
+                        "run the same command again, without --overwrite."
+                    )
+                self.write_record(stored.model_copy(update={"files": list(named)}))
+            for name, data in named.items():
+                write_atomically(self._inside(name), data)
             for name, table in content.tables.items():
                 write_atomically(self.path / "tables" / f"{name}.parquet", parquet(table))
             write_atomically(self.path / "arrays.safetensors", Output(arrays=content.arrays).to_bytes())
-            self.write_record(record.model_copy(update={"tables": list(content.tables)}))
+            self.write_record(
+                record.model_copy(update={"tables": list(content.tables), "files": list(named)})
+            )
             if record.status == "finished":
-                shutil.rmtree(self.path / "units", ignore_errors=True)
+                with suppress(OSError):
+                    self._delete(self._unit_files())
 
     def content(self, record: Record) -> Output:
         name = "arrays.safetensors"

@@ -42,6 +42,7 @@ class Record(BaseModel):
     facts: dict[str, Any] = {}
     notes: list[str] = []
     tables: list[str] = []
+    files: list[str] = []
 
     def identity(self) -> dict[str, Any]:
         """What must be equal for one run to continue another. A file counts by its content, not its path."""

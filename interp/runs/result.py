@@ -107,7 +107,7 @@ class Result:
             return folder.path
         with folder.writing():
             folder.begin(
-                self.record.model_copy(update={"status": "unfinished", "tables": []}),
+                self.record.model_copy(update={"status": "unfinished", "tables": [], "files": []}),
                 overwrite=overwrite,
                 resume=False,
             )

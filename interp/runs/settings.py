@@ -70,7 +70,7 @@ Stream = Annotated[Any, BeforeValidator(_path), PlainSerializer(_name, when_used
 
 Sources = Annotated[list[Source], BeforeValidator(_several), IsSource]
 Function = Annotated[Any, PlainSerializer(_name, when_used="unless-none"), PythonOnly]
-Count = Annotated[int, Field(ge=1)]
+Count = Annotated[int, Field(ge=1, le=10**9)]
 
 
 class Options(BaseModel):
@@ -116,7 +116,7 @@ class Settings(Options):
 
     preset: Literal["quick", "paper"] = "quick"
     """`quick` suits a small model on a CPU; `paper` follows the paper. Other settings override it."""
-    seed: Annotated[int, Field(ge=0)] = 0
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     """The seed of every random choice."""
 
 

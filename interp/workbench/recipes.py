@@ -88,9 +88,9 @@ def _steps(data: Mapping[str, Any], where: str) -> dict[str, tuple[Instrument, d
             raise InterpError(f"Step {number} of {where} names no instrument. {fix}")
         tool = instrument(str(table["instrument"]).replace(" ", "-"))
         name = str(table.get("name", tool.kind))
-        if not re.fullmatch(r"\w[\w-]*", name) or name in steps:
+        if not re.fullmatch(r"\w[\w-]{0,59}", name) or name in steps:
             raise InterpError(
-                f"Step {number} of {where} needs a name of its own, of letters, digits and dashes."
+                f"Step {number} of {where} needs a name of its own, of up to 60 letters, digits and dashes."
             )
         _check_keys(table, ["instrument", "name", *_keys_of(tool)], f"The step {name!r} of {where}")
         steps[name] = (

@@ -1,0 +1,59 @@
+"""What a release promises: its public surface, and that its runs keep opening."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import interp
+from interp.workbench.instruments import INSTRUMENTS
+from tests.release import surface
+
+RUNS = Path(__file__).with_name("runs")
+EXPECTED = json.loads(RUNS.with_suffix(".json").read_text())
+REPORT = """
+import sys
+from pathlib import Path
+
+import interp
+from interp.workbench.report import render
+
+results = {path.name: interp.open_run(path) for path in Path(sys.argv[1]).iterdir()}
+figures = sum(len(result.figures()) for result in results.values())
+assert render(results).count('class="plotly-graph-div"') >= figures > len(results)
+assert all(repr(result) and result.data() for result in results.values())
+assert "torch" not in sys.modules
+"""
+
+
+def _lacking(ours, theirs):
+    return [
+        f"{key}: {name}" for key, names in ours.items() for name in names if name not in theirs.get(key, ())
+    ]
+
+
+def test_the_public_surface_is_the_pinned_one():
+    pinned, current = surface.pinned(), surface.current()
+    assert not _lacking(pinned, current), "These were released. Keep them working."
+    assert not _lacking(current, pinned), "To promise these, run `python -m tests.release.surface`."
+
+
+def test_every_kind_has_a_stored_run():
+    assert set(EXPECTED) == {path.name for path in RUNS.iterdir()} == {*INSTRUMENTS, "unfinished"}
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_a_stored_run_opens_whole(name):
+    result, expected = interp.open_run(RUNS / name), EXPECTED[name]
+    assert result.record.status == ("unfinished" if name == "unfinished" else "finished")
+    for table, (rows, columns) in expected["tables"].items():
+        assert len(result.tables[table]) == rows
+        assert result.tables[table].shape[1] >= columns
+    assert [len(result.arrays), sum(array.size for array in result.arrays.values())] == expected["arrays"]
+    assert {key: result.table[key].iloc[0] for key in expected["values"]} == pytest.approx(expected["values"])
+
+
+def test_stored_runs_give_their_figures_and_report_without_torch():
+    subprocess.run([sys.executable, "-c", REPORT, RUNS], check=True, timeout=300)
