@@ -80,9 +80,10 @@ def made_up_run(folder: Path) -> None:
 def _visit(browser: Any, url: str, number: int) -> tuple[float, float]:
     """Seconds until the map and a head's text are drawn, and from a click until the new head's text is."""
     page = browser.new_page()
+    page.set_default_timeout(120_000)
     start = time.perf_counter()
     page.goto(url)
-    page.locator(".interp-tokens").first.wait_for(timeout=120_000)
+    page.locator(".interp-tokens").first.wait_for()
     plot = page.locator(".js-plotly-plot .nsewdrag").first
     plot.wait_for()
     opened = time.perf_counter() - start

@@ -20,6 +20,7 @@ from interp.model.batch import Batch, Row, require_finite
 from interp.model.core import Model
 from interp.model.memory import GIB, batches
 from interp.model.sites import NAMES, Site, every
+from interp.model.transfer import download
 from interp.runs.job import Stage, Unit
 from interp.runs.output import Output
 
@@ -63,6 +64,7 @@ def _capture(sites: Sequence[Site], model: Model, texts: Sequence[tuple[int, lis
     read = {row: range(len(ids)) for row, (_, ids) in enumerate(texts)}
     found = batch.run(read, keep=sites, last_block=max(site.layer for site in sites)).sites
     for site in sorted(found):
+        found[site] = found[site].cpu().float()
         require_finite(found[site], f"activations at {site}")
     tokens = [
         pd.DataFrame(
@@ -70,9 +72,7 @@ def _capture(sites: Sequence[Site], model: Model, texts: Sequence[tuple[int, lis
         )
         for number, ids in texts
     ]
-    return Output(
-        {"tokens": pd.concat(tokens)}, {str(site): found[site].float().cpu().numpy() for site in sites}
-    )
+    return Output({"tokens": pd.concat(tokens)}, {str(site): found[site].numpy() for site in sites})
 
 
 def _detail(count: int, model: Model, texts: Sequence[list[int]]) -> Output:
@@ -82,18 +82,22 @@ def _detail(count: int, model: Model, texts: Sequence[list[int]]) -> Output:
     batch = Batch(model, [Row(ids)])
     reading = batch.run({0: positions}, keep=every("rot_q", info) + every("resid_post", info))
     final = logit_lens(model, reading.resid).argmax(-1, keepdim=True)
-    rows, patterns = [], []
+    patterns, tops, probabilities = [], [], []
     for layer in range(info.n_layers):
-        patterns.append(batch.pattern(layer, 0, reading.sites[Site(layer, "rot_q")], positions).half().cpu())
+        patterns.append(batch.pattern(layer, 0, reading.sites[Site(layer, "rot_q")], positions).half())
         logprobs = logit_lens(model, reading.sites[Site(layer, "resid_post")])
         best = logprobs.max(-1)
-        columns = {
-            "top_token": [model.tokenizer.label(token) for token in best.indices.tolist()],
-            "top_probability": best.values.exp().tolist(),
-            "final_token_probability": logprobs.gather(1, final)[:, 0].exp().tolist(),
-        }
-        rows.append(pd.DataFrame({"block": layer, "position": positions} | columns))
-    return Output({"lens": pd.concat(rows)}, {"attention": torch.stack(patterns).numpy()})
+        tops.append(best.indices)
+        probabilities.append(torch.stack([best.values, logprobs.gather(1, final)[:, 0]]).exp())
+    of_top, of_final = download(probabilities, dim=1).flatten(1).tolist()
+    lens = {
+        "block": np.repeat(range(info.n_layers), len(positions)),
+        "position": np.tile(positions, info.n_layers),
+        "top_token": [model.tokenizer.label(token) for token in download(tops).flatten().tolist()],
+        "top_probability": of_top,
+        "final_token_probability": of_final,
+    }
+    return Output({"lens": pd.DataFrame(lens)}, {"attention": download(patterns).numpy()})
 
 
 def plan(model: Model, settings: CaptureSettings) -> Plan:

@@ -53,7 +53,7 @@ def _patch(
     for number, layer in enumerate(layers):
         pulse(number / len(layers))
         site = Site(layer, kind)
-        x = copied.sites[site]
+        x = copied.sites[site].cpu()  # an edit keeps its values on the host
         if kind == "z":
             edits = {
                 h: patch(site, x[first:, h : h + 1], positions=everywhere[first:], index=[h])

@@ -20,6 +20,7 @@ from interp.model.core import Model
 from interp.model.layout import Layout
 from interp.model.memory import batches
 from interp.model.sites import Site, every
+from interp.model.transfer import download, upload
 from interp.probes import topics
 from interp.runs.job import Stage, Unit
 from interp.runs.output import Output
@@ -40,12 +41,12 @@ def _features(settings: ProbeSettings, model: Model, texts: Sequence[list[int]])
     def pool(site: Site, x: Tensor, layout: Layout) -> None:
         read = [layout.packed(row) for row in range(len(texts))]
         read = [where[-1:] if settings.pool == "last" or len(where) == 1 else where[1:] for where in read]
-        pooled.append(torch.stack([x[where].float().mean(0) for where in read]).cpu())
+        pooled.append(torch.stack([x[upload(where, x.device)].float().mean(0) for where in read]))
 
     Batch(model, [Row(ids) for ids in texts], room=None).run(
         watch=dict.fromkeys(every(settings.site, model.info), pool)
     )
-    features = torch.stack(pooled, dim=1)
+    features = download(pooled, dim=1)
     require_finite(features, "activations")
     return Output(arrays={"features": features.numpy()})
 

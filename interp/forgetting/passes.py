@@ -15,6 +15,7 @@ from interp.model.decoding import token_logprobs
 from interp.model.edits import Edit, bias_attention
 from interp.model.layout import Layout
 from interp.model.sites import Site, every
+from interp.model.transfer import download, upload
 from interp.stats.fits import slope
 
 _BIAS_ROUNDS = 3
@@ -64,11 +65,11 @@ class Pass:
         index = self.windows.index
         window, place = np.nonzero((index >= self.part.start) & (index < self.part.stop))
         weights = np.eye(len(index), dtype=np.float32)[:, window] / WINDOW
-        return index[window, place], torch.as_tensor(weights).to(x.device, non_blocking=True)
+        return index[window, place], upload(weights, x.device)
 
     def _take(self, x: Tensor, layout: Layout, row: int, t: np.ndarray) -> Tensor:
-        where = torch.as_tensor(layout.packed(row, (len(self.prompts[row]) + t).tolist()))
-        return x.index_select(0, where.to(x.device, non_blocking=True)).float()
+        where = layout.packed(row, (len(self.prompts[row]) + t).tolist())
+        return x.index_select(0, upload(where, x.device)).float()
 
     def _states(self, site: Site, x: Tensor, layout: Layout) -> None:
         t, average = self._in_windows(x)
@@ -103,7 +104,7 @@ class Pass:
             yield from ((t, reading.resid[reading.rows[row]]) for row, t in enumerate(here))
 
     def prompt_attention(self) -> Float[np.ndarray, "block head window key"]:
-        return torch.stack([alpha.cpu() for alpha in self.attention.values()]).numpy()
+        return download(self.attention.values()).numpy()
 
 
 @torch.no_grad()
@@ -120,8 +121,8 @@ def compare(run: Pass, kl_at: np.ndarray, *, attention: bool, loss: bool) -> dic
         for both in torch.stack([a[np.isin(t, kl_at)], b]).split(64, dim=1):
             kl.append(divergence(*logits(both).log_softmax(-1)).cpu())
     found = {
-        "means": torch.stack([means.cpu() for means in run.means.values()]),
-        "distances": torch.stack([torch.cat(parts, 1).cpu() for parts in run.distances.values()], 1),
+        "means": download(run.means.values()),
+        "distances": download((torch.cat(parts, 1) for parts in run.distances.values()), dim=1),
         "kl": torch.cat(kl),
     }
     require_finite(found["distances"], "activations")

@@ -19,6 +19,7 @@ from interp.model.batch import Batch, Reading, Row, require_finite
 from interp.model.core import Model
 from interp.model.sites import Site, every
 from interp.model.tokens import Prompt
+from interp.model.transfer import download
 from interp.runs.job import Stage, Unit
 from interp.runs.output import Output
 
@@ -33,9 +34,9 @@ def _decompose(batch: Batch, reading: Reading, positions: range, u: Tensor) -> d
     d = norm.pull_back(u, reading.resid)
 
     def along(layer: int, kind: str) -> Tensor:
-        return (sites[Site(layer, kind)].to(d) * d).sum(-1).cpu()
+        return (sites[Site(layer, kind)].to(d) * d).sum(-1)
 
-    rest = along(0, "resid_pre") + (0 if (beta := bias(norm.module)) is None else (u @ beta.to(u)).cpu())
+    rest = along(0, "resid_pre") + (0 if (beta := bias(norm.module)) is None else u @ beta.to(u))
     bypassed = edited_layers(batch, _BYPASSING)
     terms: dict[str, list[Tensor]] = {}
     for layer in range(model.info.n_layers):
@@ -43,21 +44,21 @@ def _decompose(batch: Batch, reading: Reading, positions: range, u: Tensor) -> d
         ((_, phi),) = layer_contributions(batch, layer, reading, {0: positions}, g)
         z = sites[Site(layer, "z")].float()
         found = {
-            "heads": einsum(z, g.exact, "step head d, step head d -> step head").cpu(),
-            "heads_raw": einsum(z, g.raw, "step head d, step head d -> step head").cpu(),
+            "heads": einsum(z, g.exact, "step head d, step head d -> step head").to(d),
+            "heads_raw": einsum(z, g.raw, "step head d, step head d -> step head"),
             "mlps": along(layer, "mlp_out"),
-            "sources": phi.exact.transpose(0, 1).cpu(),
-            "sources_raw": phi.raw.transpose(0, 1).cpu(),
-            "attention": phi.alpha.transpose(0, 1).cpu(),
+            "sources": phi.exact.transpose(0, 1),
+            "sources_raw": phi.raw.transpose(0, 1),
+            "attention": phi.alpha.transpose(0, 1),
         }
         if layer in bypassed:  # the edit's term is the block's change less what its parts wrote
             before = along(layer - 1, "resid_post") if layer else along(0, "resid_pre")
             rest = rest + along(layer, "resid_post") - before - found["heads"].sum(-1) - found["mlps"]
         else:
-            rest = rest + g.from_bias.cpu()
+            rest = rest + g.from_bias.to(d)
         for name, values in found.items():
             terms.setdefault(name, []).append(values)
-    return {name: torch.stack(layers, dim=1) for name, layers in terms.items()} | {"rest": rest}
+    return {name: download(terms.pop(name), dim=1) for name in list(terms)} | {"rest": rest.cpu()}
 
 
 @torch.no_grad()

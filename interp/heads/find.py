@@ -30,6 +30,7 @@ from interp.heads.trials import Encoded, Trial, describe, encode, groups_sharing
 from interp.model.batch import Batch, Row
 from interp.model.core import Model
 from interp.model.memory import batches
+from interp.model.transfer import download, upload
 from interp.runs.job import Stage, Unit
 from interp.runs.output import Output
 from interp.runs.progress import pulse
@@ -78,9 +79,9 @@ def _match(model: Model, encoded: Encoded, given: Answer) -> _Answered:
 def _scores(found: _Answered, phi: Contributions, ids: Tensor, settings: HeadsSettings) -> dict[str, Tensor]:
     """Every detector's score for one block's heads, before any gate. Without answer steps some are NaN."""
     needle, gold, tail = found.encoded.needle, found.gold, len(found.tail)
-    positions = torch.tensor(found.positions, device=ids.device)
+    positions = upload(found.positions, ids.device)
     keys, alpha, spoken = positions[gold] + 1, phi.alpha[:, tail:], len(found.given.steps)
-    generated = torch.tensor(found.reply[:spoken], device=ids.device)
+    generated = upload(found.reply[:spoken], ids.device)
     share = detectors.top_key_share if settings.contrast == "top10" else detectors.on_needle
     sums = detectors.answer_and_other_sums(share(alpha, needle), found.gold_steps)
     return {
@@ -130,13 +131,7 @@ def _measure(
         ):
             layers[row].append(reduce(found[row], phi, ids[row].to(phi.alpha.device), settings))
     return [
-        (
-            item,
-            {
-                name: torch.stack([block[name].to(u.device) for block in blocks]).cpu().numpy()
-                for name in blocks[0]
-            },
-        )
+        (item, {name: download(block[name] for block in blocks).numpy() for name in blocks[0]})
         for item, blocks in zip(found, layers, strict=True)
     ]
 

@@ -18,6 +18,7 @@ from interp.model.edits import Edit, ablation, patch
 from interp.model.gradients import head_gradients
 from interp.model.headset import Head
 from interp.model.sites import Site, every
+from interp.model.transfer import download
 from interp.runs.output import Output
 from interp.runs.progress import pulse
 
@@ -107,16 +108,13 @@ def cri(model: Model, trial: Encoded, settings: HeadsSettings, means: Mapping[st
     clean, steps = _teacher_forced(trial, trial.ids)
     # Before the needle the two runs are equal, so patching from there on is patching everywhere.
     patched = range(trial.needle.start, len(clean.tokens))
-    z = Batch(model, [clean], room=None).run({0: patched}, keep=every("z", info)).sites
+    sites = Batch(model, [clean], room=None).run({0: patched}, keep=every("z", info)).sites
+    z = download(sites.pop(site) for site in every("z", info))
     corrupt = Batch(
         model, [_teacher_forced(trial, corrupted(model, trial, settings.corruption))[0]], room=None
     )
     resid = corrupt.run({0: steps}, save=range(info.n_layers)).resid
-    other = (
-        anatomy.logits(resid[0])
-        .index_fill(0, torch.tensor(trial.gold[0], device=resid.device), -torch.inf)
-        .argmax()
-    )
+    other = next(t for t in anatomy.logits(resid[0]).topk(2).indices.tolist() if t != trial.gold[0])
 
     def metric(resid: Tensor) -> Tensor:
         if settings.cri_metric == "logprob":
@@ -126,7 +124,7 @@ def cri(model: Model, trial: Encoded, settings: HeadsSettings, means: Mapping[st
 
     def edit(head: Head) -> Edit:
         site = Site(head.layer, "z")
-        return patch(site, z[site][:, head.head : head.head + 1], positions=patched, index=[head.head])
+        return patch(site, z[head.layer, :, head.head : head.head + 1], positions=patched, index=[head.head])
 
     return _effects(model, corrupt, steps, resid, edit, metric)
 

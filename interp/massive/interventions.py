@@ -17,6 +17,7 @@ from interp.model.decoding import token_logprobs
 from interp.model.edits import Edit, patch
 from interp.model.memory import batches
 from interp.model.sites import Site, every
+from interp.model.transfer import download
 from interp.runs.output import Output
 
 
@@ -48,7 +49,7 @@ def sink_shares(model: Model, windows: Sequence[list[int]]) -> Output:
                 attention_on(batch, site.layer, row, q[where], read[row], range(1))
                 for site, q in reading.sites.items()
             ]
-            shares.append(torch.stack([alpha.mean((1, 2)).cpu() for alpha in on_first]))
+            shares.append(download(alpha.mean((1, 2)) for alpha in on_first))
     return Output(
         arrays={"sink_share": torch.stack(shares).numpy(), "sink_tokens": np.full(len(shares), length)}
     )

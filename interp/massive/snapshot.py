@@ -16,6 +16,7 @@ from interp.massive.tracker import median
 from interp.model.anatomy import Anatomy, Norm
 from interp.model.families import family_of
 from interp.model.precision import set_precision
+from interp.model.transfer import download
 from interp.model.twin import twin
 from interp.runs.output import Output
 
@@ -85,12 +86,10 @@ def snapshot(network: Any, ids: Int[Tensor, "sequence position"], block: int | N
     x = states[block][0, position].detach()
     carriers = x.abs().topk(CARRIERS).indices
     magnitudes = [h.detach().abs() for h in states]
-    depth = np.array(
-        [[float(m.amax((1, 2)).mean()), np.mean([float(median(one)) for one in m])] for m in magnitudes]
-    )
-    sinks = (
-        torch.stack([alpha.detach()[..., 0].mean(-1).cpu() for alpha in output.attentions]) > SINK_THRESHOLD
-    )
+    tops = download(m.amax((1, 2)).mean() for m in magnitudes)
+    medians = download(torch.stack([median(one) for one in m]) for m in magnitudes)
+    depth = np.c_[tops.double().numpy(), medians.double().mean(1).numpy()]
+    sinks = download(alpha.detach()[..., 0].mean(-1) for alpha in output.attentions) > SINK_THRESHOLD
     row = {
         "block": block,
         "loss": loss.item(),

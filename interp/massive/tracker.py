@@ -13,6 +13,7 @@ from interp.model.batch import Batch, Row
 from interp.model.core import Model
 from interp.model.layout import Layout
 from interp.model.sites import Site, every
+from interp.model.transfer import download, upload
 from interp.runs.output import Output
 
 
@@ -38,13 +39,17 @@ def measure(model: Model, windows: Sequence[list[int]], k: int) -> Float[np.ndar
     found: list[Tensor] = []
 
     def watch(site: Site, x: Tensor, layout: Layout) -> None:
-        rows = [x] if len(windows) == 1 else [x[layout.packed(row)] for row in range(len(windows))]
+        rows = (
+            [x]
+            if len(windows) == 1
+            else [x.index_select(0, upload(layout.packed(row), x.device)) for row in range(len(windows))]
+        )
         found.append(torch.stack([largest(h.float(), k) for h in rows]))
 
     Batch(model, [Row(ids) for ids in windows], room=None).run(
         watch=dict.fromkeys(every("resid_post", model.info), watch)
     )
-    result = torch.stack([block.cpu() for block in found], dim=1).double().numpy()
+    result = download(found, dim=1).double().numpy()
     if broken := np.flatnonzero(~np.isfinite(result).all((0, 2, 3))).tolist():
         raise InterpError(
             f"The activations are not finite from block {broken[0]} on. Massive ones overflow float16: use dtype "

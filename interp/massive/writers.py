@@ -10,6 +10,7 @@ from interp.model.anatomy import Norm, bias
 from interp.model.batch import Batch, Row
 from interp.model.core import Model
 from interp.model.sites import Site, every
+from interp.model.transfer import download
 from interp.runs.output import Output
 
 _SHOWN = 5
@@ -65,7 +66,7 @@ def explain(ids: list[int], model: Model, entries: Sequence[tuple[int, int]]) ->
             entry
             | {"block": range(info.n_layers)}
             | {
-                name: [float(sites[site][i, channel]) for site in every(kind, info)]
+                name: download(sites[site][i, channel] for site in every(kind, info)).tolist()
                 for name, kind in (("attention", "attn_out"), ("mlp", "mlp_out"), ("value", "resid_post"))
             }
         )

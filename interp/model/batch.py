@@ -23,6 +23,7 @@ from interp.model.edits import AttentionBias, Edit, Hook
 from interp.model.hooks import Hooks
 from interp.model.layout import Layout, bind, differing
 from interp.model.sites import Site, every
+from interp.model.transfer import upload
 
 if TYPE_CHECKING:
     from interp.model.core import Model
@@ -134,7 +135,7 @@ class Batch:
         if (key := (layer, row, tuple(positions))) in self._patterns:
             return self._patterns[key]
         k = self.cache.layers[layer][0, row, :, : max(positions) + 1]
-        queries = torch.as_tensor(np.array(positions)).to(k.device, non_blocking=True)
+        queries = upload(positions, k.device)
         return attention.pattern(
             q.transpose(0, 1), k, queries, self.cache.forms[layer], self._bias(layer, row)
         )
@@ -147,7 +148,7 @@ class Batch:
 
         def take(site: Site, q: Tensor, layout: Layout) -> None:
             for row, positions in read.items():
-                index = torch.as_tensor(layout.packed(row, positions)).to(q.device, non_blocking=True)
+                index = upload(layout.packed(row, positions), q.device)
                 self._patterns[site.layer, row, tuple(positions)] = self.pattern(
                     site.layer, row, q[index], positions
                 )

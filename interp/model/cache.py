@@ -8,6 +8,7 @@ from torch import Tensor
 
 from interp.model.attention import Bias, Form, attend, attend_step
 from interp.model.layout import Layout
+from interp.model.transfer import upload
 
 
 class Cache:
@@ -33,7 +34,8 @@ class Cache:
         """Copy the first `blocks` blocks of some `rows` of another cache."""
         self.capacity = other.capacity
         for layer in range(blocks):
-            self.layers[layer] = other.layers[layer][:, list(rows)]
+            store = other.layers[layer]
+            self.layers[layer] = store.index_select(1, upload(rows, store.device))
             self.forms[layer] = other.forms[layer]
 
     def attention(self, layout: Layout, bias: Callable[[int, int], Bias | None]) -> Callable[..., Tensor]:
@@ -53,7 +55,7 @@ class Cache:
             keys, values = self.layers[layer]
             if stepping and not form.softcap:
                 if q.device not in steps:
-                    steps[q.device] = torch.tensor([(s.row, s.start) for s in spans], device=q.device).T
+                    steps[q.device] = upload([(s.row, s.start) for s in spans], q.device).T
                 rows, positions = steps[q.device]
                 keys[rows, :, positions], values[rows, :, positions] = k.transpose(0, 1), v.transpose(0, 1)
                 all_q = q.new_zeros(self.rows, len(q), q.shape[-1]).index_copy_(0, rows, q.transpose(0, 1))

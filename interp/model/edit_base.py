@@ -12,7 +12,6 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
-import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
@@ -20,6 +19,7 @@ from interp.errors import InterpError
 from interp.model.headset import HeadSet
 from interp.model.sites import Site
 from interp.model.spec import ModelInfo
+from interp.model.transfer import upload
 
 
 def frozen_array(values: Any) -> np.ndarray:
@@ -71,7 +71,7 @@ class Edit:
         """An array on `like`'s device, copied there once and not on every decoding step."""
         key = (key, like.device, like.dtype)
         if key not in self._on_device:
-            tensor = torch.tensor(make(), device=like.device)
+            tensor = upload(make(), like.device)
             self._on_device[key] = tensor.to(like.dtype) if tensor.is_floating_point() else tensor
         return self._on_device[key]
 

@@ -51,9 +51,10 @@ class Ablation(Edit, kind="ablation"):
     def apply(self, site: Site, x: Float[Tensor, "token head d_head"], slots: Tensor) -> Tensor:
         here = [i for i, head in enumerate(self.heads) if head.layer == site.layer]
         heads = self._tensor(site, x, lambda: np.array([self.heads[i].head for i in here]))
-        means = self.means
+        if (means := self.means) is None:
+            return x.index_fill(1, heads, 0)
         x = x.clone()
-        x[:, heads] = 0 if means is None else self._tensor((site, "means"), x, lambda: means[here])
+        x[:, heads] = self._tensor((site, "means"), x, lambda: means[here])
         return x
 
 

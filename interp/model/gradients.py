@@ -13,6 +13,7 @@ from interp.model.batch import Batch, Row
 from interp.model.edits import AttentionBias
 from interp.model.hooks import Hooks
 from interp.model.layout import Layout
+from interp.model.transfer import download
 
 if TYPE_CHECKING:
     from interp.model.core import Model
@@ -60,8 +61,6 @@ def head_gradients(model: "Model", row: Row, gold: Sequence[int], kind: str) -> 
     slopes = torch.autograd.grad(logprob, activations)
 
     def by_head(tensors: Sequence[Tensor]) -> Tensor:
-        return torch.stack(
-            [family.by_head(x[0].detach().float().cpu(), kind, model.info.d_head) for x in tensors]
-        )
+        return download(family.by_head(x[0].detach(), kind, model.info.d_head) for x in tensors).float()
 
     return by_head(activations), by_head(slopes)

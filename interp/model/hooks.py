@@ -145,7 +145,7 @@ class Hooks(ExitStack):
         whole = mlp.forward
 
         def forward(x: Tensor) -> Tensor:
-            index = None if tokens is None else tokens.to(x.device, non_blocking=True)
+            index = None if tokens is None else tokens.to(x.device)
             chosen = x if index is None else x[:, index]
             result = (
                 torch.cat([whole(part) for part in chosen.split(chunk, 1)], 1) if chosen.numel() else chosen

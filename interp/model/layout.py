@@ -11,6 +11,7 @@ from torch import Tensor
 from interp.errors import InterpError
 from interp.model.adapters import Adapter
 from interp.model.edits import Edit, Hook
+from interp.model.transfer import upload
 
 
 class Bound(NamedTuple):
@@ -142,8 +143,8 @@ class Layout:
         return [
             Reach(
                 edit,
-                None if tokens == everything else torch.tensor(tokens, device=device),
-                torch.tensor(slots, device=device),
+                None if tokens == everything else upload(tokens, device),
+                upload(slots, device),
             )
             for (_, edit, _), (tokens, slots) in sorted(found.items(), key=lambda item: item[0][0])
             if tokens

@@ -13,6 +13,7 @@ from interp.model.batch import Batch, Row, require_finite
 from interp.model.layout import Layout
 from interp.model.memory import batches
 from interp.model.sites import Site, every
+from interp.model.transfer import download, upload
 
 if TYPE_CHECKING:
     from interp.model.core import Model
@@ -29,15 +30,13 @@ def head_means(model: "Model", texts: Sequence[str]) -> dict[str, Float[np.ndarr
         weights = np.zeros(layout.size, dtype=np.float32)
         for span in layout.spans:
             weights[layout.packed(span.row)] += 1 / span.stop
-        total = torch.tensordot(torch.as_tensor(weights, device=x.device), x.float(), dims=1)
+        total = torch.tensordot(upload(weights, x.device), x.float(), dims=1)
         sums[site] = sums.get(site, 0) + total
 
     rows = [Row(model.tokenizer.prompt(text, chat=False).ids[: info.context]) for text in texts]
     with model.using(()):
         for part in batches(rows, lambda row: len(row.tokens), model.token_budget()):
             Batch(model, part, room=None).run(watch=dict.fromkeys(every("q", info) + every("z", info), add))
-    means = {
-        kind: torch.stack([sums[site].cpu() for site in every(kind, info)]) / len(texts) for kind in "qz"
-    }
+    means = {kind: download(sums[site] for site in every(kind, info)) / len(texts) for kind in "qz"}
     require_finite(means["z"], "activations")
     return {kind: values.numpy() for kind, values in means.items()}

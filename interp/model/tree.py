@@ -18,6 +18,7 @@ from interp.model.edit_base import Edit
 from interp.model.hooks import Hooks
 from interp.model.layout import Reach
 from interp.model.sites import Site
+from interp.model.transfer import upload
 
 if TYPE_CHECKING:
     from interp.model.core import Model
@@ -66,7 +67,7 @@ class Tree:
         for i, (_, edit) in enumerate(self._pending):
             if edit and edit.positions:
                 found.setdefault(edit, []).append((i, edit.positions.index(positions[i])))
-        return [Reach(edit, *torch.tensor(pairs, device=device).T) for edit, pairs in found.items()]
+        return [Reach(edit, *upload(pairs, device).T) for edit, pairs in found.items()]
 
     def _visible(self, window: int | None) -> Bool[Tensor, "new node"]:
         mask = np.zeros((len(self._pending), len(self.lines)), bool)
