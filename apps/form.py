@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 import streamlit as st
+
 from interp.apps import state
 from interp.apps.topics import Topic
 from interp.apps.widgets import plain
-
 from interp.runs.fields import Option, as_text, options
 from interp.runs.record import Record
 from interp.workbench.catalogue import Entry
@@ -70,7 +70,7 @@ def _run_picker(option: Option, start: Any, entries: list[Entry], key: str) -> s
 
 def _widget(option: Option, start: Any, entries: list[Entry], key: str) -> Any:
     """The option's value, or None where the user left it empty."""
-    label, common = _label(option), {"help": plain(option.help), "key": key}
+    label, common = _label(option), dict[str, Any](help=plain(option.help), key=key)
     if option.name == "runs":
         names = {str(e.path): e.label for e in reversed(entries) if e.record and e.record.kind != "compare"}
         start = [path for path in start or list(names)[:2] if path in names]

@@ -3,9 +3,9 @@
 from typing import Any
 
 import streamlit as st
+
 from interp.apps import jobs, state
 from interp.apps.widgets import chart, choose, panels, paragraph
-
 from interp.heads.attribute_result import Attribution
 from interp.heads.find_result import label
 from interp.heads.reading import HeadReading, one_head

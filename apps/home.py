@@ -1,6 +1,7 @@
 """The first page: what each instrument answers, and a first result in one click."""
 
 import streamlit as st
+
 from interp.apps import jobs, state
 from interp.apps.topics import TOPICS
 

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 import streamlit as st
+
 from interp.apps import state
 from interp.apps.topics import TOPICS
 from interp.apps.widgets import plain
-
 from interp.runs.result import Result
 from interp.workbench.background import Job, Request
 from interp.workbench.instruments import instrument
@@ -33,7 +33,7 @@ def start(kind: str, options: Mapping[str, Any], *, model: ModelSettings | None 
 
 
 @st.fragment(run_every=0.5)
-def _progress(job: Job, shown: int) -> None:
+def _progress(job: Job, shown: bool) -> None:
     """A job's bar and its cancel button. The page is drawn again when the job ends, or has a first part to show."""
     if not job.active or (not shown and _has_part(job)):
         st.rerun()
@@ -61,7 +61,9 @@ def follow(name: str) -> Result | None:
         return None
     else:
         st.info("Cancelled. Finished units are kept.")
-        st.button("Resume", on_click=state.background().submit, args=(job.request,), key=f"resume:{name}")
+        if st.button("Resume", key=f"resume:{name}"):
+            state.background().submit(job.request)
+            st.rerun()
     try:
         return state.result(name) if job.state == "cancelled" or _has_part(job) else None
     except ValueError:  # its units so far do not make a result yet

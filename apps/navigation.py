@@ -3,6 +3,7 @@
 from functools import partial
 
 import streamlit as st
+
 from interp.apps import sidebar
 from interp.apps.home import home
 from interp.apps.page import instrument_page

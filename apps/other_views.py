@@ -1,9 +1,9 @@
 """What the forgetting and oracle pages add to their figures."""
 
 import streamlit as st
+
 from interp.apps import jobs, state
 from interp.apps.widgets import chart, choose, figure_picker, panels, paragraph, plain
-
 from interp.forgetting import figures
 from interp.forgetting.result import Forgetting
 from interp.oracle.ask_result import OracleAnswer
@@ -72,7 +72,7 @@ def answer(result: OracleAnswer) -> None:
         if st.form_submit_button("Ask about these tokens"):
             options = changed_settings(result.record) | {
                 "positions": sorted(positions),
-                "layer": layer,
+                "block": layer,
                 "question": question,
             }
             state.go_to(result.kind, run=jobs.start(result.kind, options, model=state.model_of(result)))

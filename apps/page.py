@@ -1,12 +1,12 @@
 """An instrument's page: its form, its job's progress, and one of its runs."""
 
 import streamlit as st
+
 from interp.apps import jobs, state
 from interp.apps.form import settings_form
 from interp.apps.topics import Topic
 from interp.apps.views import show_result
 from interp.apps.widgets import errors_shown
-
 from interp.errors import InterpError
 from interp.workbench.catalogue import Entry, find_runs
 

@@ -2,10 +2,10 @@
 
 import pandas as pd
 import streamlit as st
+
 from interp.apps import jobs, state
 from interp.apps.views import show_result
 from interp.apps.widgets import paragraph, plain
-
 from interp.workbench.catalogue import Entry, find_runs
 from interp.workbench.instruments import INSTRUMENTS
 

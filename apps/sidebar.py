@@ -3,9 +3,9 @@
 from typing import get_args
 
 import streamlit as st
+
 from interp.apps import state
 from interp.apps.widgets import plain
-
 from interp.heads.settings import Mode
 from interp.model.headset import HeadSet
 

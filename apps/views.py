@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 import streamlit as st
+
 from interp.apps import heads_views, other_views
 from interp.apps.widgets import choose, errors_shown, figure_picker, panels, paragraph, table
-
 from interp.runs.result import Result
 from interp.workbench.report import render
 from interp.workbench.reproduce import python_lines, shell_line

@@ -60,7 +60,7 @@ def choose(
         value = st.selectbox(label, options, key=key, format_func=describe)
     if value != wanted:
         st.query_params[name] = str(value)
-    return value  # type: ignore[return-value]
+    return value
 
 
 def chart(figure: go.Figure, name: str, **options: Any) -> Any:

@@ -5,11 +5,11 @@ from types import SimpleNamespace
 
 import pandas as pd
 import pytest
-from interp.experiments.benchmark import checkpoint, harness, retrieval
-from interp.experiments.benchmark.__main__ import main
 
 import interp
 from interp.errors import InterpError
+from interp.experiments.benchmark import checkpoint, harness, retrieval
+from interp.experiments.benchmark.__main__ import main
 from tests import tiny
 
 CHECKS = {

@@ -6,9 +6,9 @@ from pathlib import Path
 from pkgutil import resolve_name
 
 import pandas as pd
-from interp.experiments.benchmark.harness import Bench
 
 from interp.errors import InterpError, did_you_mean
+from interp.experiments.benchmark.harness import Bench
 
 ROWS = {
     "locos": "retrieval:locos",

@@ -13,10 +13,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from interp.experiments.benchmark.harness import Bench
 
 from interp import probes
 from interp.errors import InterpError
+from interp.experiments.benchmark.harness import Bench
 from interp.model.spec import ModelInfo
 from interp.runs.output import Output
 from interp.runs.record import Record

@@ -53,7 +53,7 @@ def write(folder: Path) -> None:
     with torch.device("meta"):
         shapes = {name: p.shape for name, p in AutoModelForCausalLM.from_config(config).named_parameters()}
     # Drawing 8 billion numbers takes minutes, so matrices are stretches of one pool, whose length no row divides.
-    generator, places = torch.Generator().manual_seed(0), {}
+    generator, places = torch.Generator().manual_seed(0), dict[str, str]()
     pool = (0.02 * torch.randn(8192 * SHAPE["hidden_size"] + 35, generator=generator)).bfloat16()
 
     def weight(shape: torch.Size) -> torch.Tensor:

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from interp.experiments.benchmark import checkpoint
-from interp.experiments.benchmark.harness import Bench, agree, timed
-from interp.experiments.benchmark.passes import bare_logits
 from safetensors.numpy import save_file
 
 import interp
+from interp.experiments.benchmark import checkpoint
+from interp.experiments.benchmark.harness import Bench, agree, timed
+from interp.experiments.benchmark.passes import bare_logits
 from interp.model.core import Model
 from interp.model.lora import TrainableLora
 
@@ -30,7 +30,7 @@ def _write_oracle(model: Model, folder: Path) -> None:
 
 def _matrix_rate(bench: Bench, model: Model) -> None:
     """A pass's matrix products against the same MLP products on float32 weights."""
-    info, tokens = model.info, bench.size(512)
+    info, tokens = model.info, min(512, bench.size(2048))
     x, weight = torch.randn(tokens, info.d_model), torch.randn(info.d_mlp, info.d_model)
     reference = np.median([timed(lambda: x @ weight.T, bench.where).seconds for _ in range(7)])
     best = 2 * tokens * weight.numel() / reference

@@ -8,11 +8,11 @@ from functools import partial
 from typing import Any
 
 import psutil
+
+import interp
 from interp.experiments.benchmark.harness import Bench
 from interp.experiments.benchmark.passes import bare_logits
 from interp.experiments.benchmark.retrieval import grid
-
-import interp
 from interp.model.memory import GIB
 from interp.runs.progress import Monitor, monitored
 

@@ -5,11 +5,11 @@ from collections import Counter
 from typing import Any
 
 import torch
-from interp.experiments.benchmark.harness import Bench
 from torch import Tensor
 
 import interp
 from interp.errors import InterpError
+from interp.experiments.benchmark.harness import Bench
 from interp.oracle.answers import Extraction
 from interp.oracle.protocol import oracle_prompt
 from interp.oracle.sources import as_folder

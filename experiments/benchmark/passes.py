@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from interp.experiments.benchmark.harness import Bench, agree
 from torch import Tensor
 
 import interp
 from interp.analysis.windows import windows
+from interp.experiments.benchmark.harness import Bench, agree
 from interp.forgetting import material
 from interp.forgetting.settings import ForgettingSettings
 

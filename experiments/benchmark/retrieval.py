@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from interp.experiments.benchmark import baselines
-from interp.experiments.benchmark.harness import Bench, agree
 
 import interp
 from interp import probes
 from interp.errors import InterpError
+from interp.experiments.benchmark import baselines
+from interp.experiments.benchmark.harness import Bench, agree
 from interp.heads import scans
 from interp.heads.settings import HeadsSettings
 from interp.heads.tasks import load_task

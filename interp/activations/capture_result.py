@@ -170,7 +170,12 @@ class Activations(Result):
         grid = lens[lens.position > lens.position.max() - 24].pivot(index="block", columns="position")
         first = int(grid.top_token.columns[0])
         words = [[literal(token) for token in row] for row in grid.top_token.to_numpy()]
-        options = {"text": words, "texttemplate": "%{text}", "textfont": {"size": 9}, "zmax": 1}
+        options: dict[str, Any] = {
+            "text": words,
+            "texttemplate": "%{text}",
+            "textfont": {"size": 9},
+            "zmax": 1,
+        }
         title = "Logit lens: each block's likeliest next token"
         figure = token_map(
             grid.top_probability.to_numpy(float),

@@ -17,9 +17,11 @@ DISTANCE = "distance √S (channel deviations)"
 
 
 def log_log(figure: go.Figure) -> go.Figure:
-    return figure.update_xaxes(type="log", dtick="D2", minorloglabels="complete").update_yaxes(
-        type="log", exponentformat="power", minorloglabels="complete"
-    )
+    figure.update_xaxes(type="log", dtick="D2", minorloglabels="complete")
+    values = np.concatenate([np.asarray(trace.y, float) for trace in figure.data])
+    decades = np.ptp(np.log10(values[values > 0])) if (values > 0).any() else 0
+    ticks = "D2" if decades < 3.5 else 1 + int(decades // 8)
+    return figure.update_yaxes(type="log", dtick=ticks, tickformat="~g", minorloglabels="complete")
 
 
 def root(squares: pd.Series) -> np.ndarray:

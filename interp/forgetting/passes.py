@@ -118,7 +118,7 @@ def compare(run: Pass, kl_at: np.ndarray, *, attention: bool, loss: bool) -> dic
             losses.append(
                 -token_logprobs(run.batch, a[:predicting], tokens[t[:predicting] + 1].tolist()).cpu()
             )
-        for both in torch.stack([a[np.isin(t, kl_at)], b]).split(64, dim=1):
+        for both in torch.stack([a[np.flatnonzero(np.isin(t, kl_at)).tolist()], b]).split(64, dim=1):
             kl.append(divergence(*logits(both).log_softmax(-1)).cpu())
     found = {
         "means": download(run.means.values()),

@@ -30,7 +30,7 @@ class ForgettingSettings(Settings):
     """Where continuations come from: a file, a folder or hf:DATASET[:CONFIG[:SPLIT]]. Default: bundled prose."""
     sample: bool = False
     """Use the model's own seeded samples after prompt_a as continuations."""
-    continuations: Count = 8
+    continuations: Annotated[int, Field(ge=1, le=10_000)] = 8
     """Continuations for each pair. The paper's estimator needs at least two."""
     length: Count | None = 256
     """Tokens in a continuation. The paper preset takes 1,024, or what the context allows."""
@@ -42,7 +42,7 @@ class ForgettingSettings(Settings):
     """Measure the untrained twin in place of the model."""
     controls: Several[Literal["untrained", "uniform", "per-head"]] | None = None
     """Also measure the untrained twin, or a dilution-cancelling bias. Default: the twin, below 2B parameters."""
-    kl_tokens: Annotated[int, Field(ge=0)] = 32
+    kl_tokens: Annotated[int, Field(ge=0, le=10**6)] = 32
     """Take the next-token KL at this many positions, spaced evenly in ln t."""
 
     @model_validator(mode="after")

@@ -129,7 +129,7 @@ class AblationSettings(TrialSettings):
     """Whose rankings to ablate, or `all`. Default: locos."""
     selections: Annotated[Several[Selection], Field(min_length=1)] = ["top", "bottom", "random"]
     """Which heads: top, bottom, random, and layer-matched (random ones from the top heads' layers)."""
-    random_seeds: Count = 1
+    random_seeds: Annotated[int, Field(ge=1, le=1_000)] = 1
     """How many random draws to average."""
     tasks: Sources = []
     """Further tasks, such as control, parametric, musique, babilong:FILE or a file of trials."""

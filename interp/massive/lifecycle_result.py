@@ -145,7 +145,7 @@ class Lifecycle(Result):
                     line={"color": colour(number), "width": 1.5},
                 )
         if column in ("magnitude", "ratio", "token_gradient"):
-            figure.update_yaxes(type="log", dtick="D2")
+            figure.update_yaxes(type="log", dtick="D2", minorloglabels="complete")
         title, unit = _CURVES[column]
         return finish(
             figure,
@@ -334,6 +334,7 @@ class DecaySweep(Lifecycle):
         )
         figure.update_xaxes(type="log", title="weight decay λ", tickvals=peaks.decay.unique())
         figure.update_layout(
-            yaxis_title="peak step", yaxis2={"title": "peak size", "type": "log", "dtick": "D2"}
+            yaxis_title="peak step",
+            yaxis2={"title": "peak size", "type": "log", "dtick": "D2", "minorloglabels": "complete"},
         )
         return finish(figure, "The peak against weight decay", self.caption)

@@ -169,7 +169,7 @@ class MassiveActivations(Result):
 
     def figures(self) -> dict[str, Callable[..., go.Figure]]:
         optional = {"writers": self._writers, "sinks": self._sinks, "interventions": self._interventions}
-        return {"depth": self._depth} | {name: draw for name, draw in optional.items() if name in self.tables}  # type: ignore[return-value]
+        return {"depth": self._depth} | {name: draw for name, draw in optional.items() if name in self.tables}
 
     def _depth(self) -> go.Figure:
         table, figure = self.table, go.Figure()

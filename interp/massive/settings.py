@@ -100,23 +100,23 @@ class TrainingSettings(WatchSettings):
 
     decays: Annotated[Several[Annotated[float, Field(ge=0)]], Field(min_length=1)] = [0.1]
     """The weight decays λ to train with. Runs of one seed share their initialisation and data order."""
-    seeds: Count = 1
+    seeds: Annotated[int, Field(ge=1, le=1_000)] = 1
     """How many seeds."""
-    steps: Count = 3000
+    steps: Annotated[int, Field(ge=1, le=10_000_000)] = 3000
     """Optimiser steps of each run."""
     fork_decay: Positive | None = None
     """Fork this λ's runs at their peak into {λ, 0} × {constant, cosine} learning rate."""
-    fork_steps: Count = 600
+    fork_steps: Annotated[int, Field(ge=1, le=10_000_000)] = 600
     """Steps after the fork."""
-    layers: Count = 3
+    layers: Annotated[int, Field(ge=1, le=256)] = 3
     """Blocks of the Qwen3-shaped model."""
-    width: Annotated[int, Field(ge=8)] = 64
+    width: Annotated[int, Field(ge=8, le=16_384)] = 64
     """Its hidden size; the MLP is twice that."""
     heads: Count = 2
     """Its attention heads."""
-    length: Annotated[int, Field(ge=4)] = 48
+    length: Annotated[int, Field(ge=4, le=65_536)] = 48
     """Tokens in a sequence."""
-    batch: Count = 16
+    batch: Annotated[int, Field(ge=1, le=65_536)] = 16
     """Sequences in a step."""
     learning_rate: Positive = 3e-3
     """AdamW's learning rate."""

@@ -181,7 +181,7 @@ class OracleBenchmark(Result):
         figure.add_hline(
             1 / len(self.record.facts["words"]),
             line={"color": GREY, "dash": "dot", "width": 1},
-            annotation_text="guessing",
+            annotation={"text": "guessing", "xanchor": "left"},
         )
         title = f"Naming the word, {table.vocabulary.iloc[0]} vocabulary"
         return finish(

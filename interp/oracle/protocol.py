@@ -46,7 +46,7 @@ def check_layers(model: Model, layers: Sequence[int]) -> None:
 
 def read(model: Model, passages: Sequence[Passage]) -> list[Vectors]:
     """The oracle is off, and the edits in force apply. Each pass stops at the block that it reads."""
-    found = {}
+    found: dict[int, Vectors] = {}
     for layer in {passage.layer for passage in passages}:
         site, chosen = Site(layer, "resid_post"), [(i, p) for i, p in enumerate(passages) if p.layer == layer]
         for part in batches(chosen, lambda item: len(item[1].ids), model.token_budget()):

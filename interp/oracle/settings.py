@@ -36,7 +36,7 @@ class QuerySettings(Settings):
 
     oracle: Source = None
     """The oracle: a peft folder, a hub id or a run of `oracle train`. Default: the released one, for Qwen3-8B."""
-    layer: Index | None = None
+    block: Index | None = None
     """The block whose output is read. Default: one that the oracle was trained on, else the middle one."""
     tokens: Annotated[int, Field(ge=1, le=1024)] | None = None
     """Read this many last tokens. Default: as many as the oracle was trained on, else 10."""

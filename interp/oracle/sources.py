@@ -132,10 +132,10 @@ def oracle_card(model: Model, settings: QuerySettings, notes: list[str]) -> Card
             if record.model.get("commit") != model.info.commit:
                 notes.append(f"This oracle was trained on other weights of {model.info.id}.")
             questions = tuple(record.facts["questions"]) or questions
-            if settings.layer not in (None, *layers):
+            if settings.block not in (None, *layers):
                 notes.append(
-                    f"This oracle was trained on block(s) {', '.join(map(str, layers))}, not on block {settings.layer}."
+                    f"This oracle was trained on block(s) {', '.join(map(str, layers))}, not on block {settings.block}."
                 )
-    layer = layers[len(layers) // 2] if settings.layer is None else settings.layer
+    layer = layers[len(layers) // 2] if settings.block is None else settings.block
     check_layers(model, [layer])
     return Card(str(source), identity, layer, settings.tokens or tokens, questions)

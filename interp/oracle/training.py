@@ -34,7 +34,7 @@ def reply_losses(model: Model, updates: Updates, examples: Sequence[Example]) ->
 
     The prompts' common start is computed once.
     """
-    tree, nodes = Tree(model, updates), []
+    tree, nodes = Tree(model, updates), list[int]()
     vectors = iter(read(model, [example.passage for example in examples if example.passage]))
     for example in examples:
         edit = injection(next(vectors), example.slots) if example.passage else None
@@ -75,7 +75,7 @@ class Course:
         return [
             task.make(
                 model.tokenizer,
-                task.training[rng.integers(len(task.training))],
+                task.training[int(rng.integers(len(task.training)))],
                 int(rng.choice(self.layers)),
                 rng,
             )

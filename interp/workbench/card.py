@@ -51,7 +51,11 @@ def _promoted(ids: list[int], model: Model, _: Sequence[Any]) -> Output:
     norm = anatomy.final_norm
     x = norm.centre(torch.cat(written)) * norm.gain / norm.scale(reading.resid)
     logits = torch.cat(
-        [x @ unembedding_rows(model, rows).to(x).T for rows in np.array_split(np.arange(info.d_vocab), 16)], 1
+        [
+            x @ unembedding_rows(model, rows.tolist()).to(x).T
+            for rows in np.array_split(np.arange(info.d_vocab), 16)
+        ],
+        1,
     )
     logits -= logits.mean(-1, keepdim=True)  # a shift of all logits changes no probability
     tokens = torch.cat([logits.topk(_SHOWN).indices, logits.topk(_SHOWN, largest=False).indices.flip(1)], 1)
@@ -71,7 +75,7 @@ def _ablated(
 ) -> Output:
     """The target's log-probability that is lost when each of `heads` alone is ablated."""
     steps = range(len(ids) - len(target), len(ids))
-    intact, rows = Batch(model, [Row(ids, prompt_length=steps.start + 1)], room=None), []
+    intact, rows = Batch(model, [Row(ids, prompt_length=steps.start + 1)], room=None), list[dict[str, Any]]()
     whole = float(
         token_logprobs(
             intact, intact.run({0: steps}, save={head.layer for head in heads}).resid, target

@@ -2,9 +2,8 @@
 
 from functools import cache
 
-from interp.apps.topics import TOPICS
-
 import interp
+from interp.apps.topics import TOPICS
 from interp.workbench.instruments import instrument
 from tests import tiny
 from tests.runs import study

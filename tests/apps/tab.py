@@ -5,10 +5,10 @@ import re
 import time
 from urllib.parse import parse_qs, urlsplit
 
-from interp.apps.topics import TOPICS
 from playwright.sync_api import expect
 
 import interp
+from interp.apps.topics import TOPICS
 
 PATIENCE = float(os.environ.get("INTERP_PATIENCE", 120))
 """Seconds until a wait fails. A busy machine needs many of them for the server's first imports."""

@@ -2,10 +2,10 @@
 
 import pandas as pd
 import pytest
-from interp.apps.topics import TOPICS
 from playwright.sync_api import expect
 
 import interp
+from interp.apps.topics import TOPICS
 from interp.workbench.instruments import INSTRUMENTS
 from tests.apps.examples import typed
 from tests.runs.study import assert_same

@@ -144,6 +144,6 @@ def test_hovers_and_axes_show_tokens_as_typed(new_tab, server, tmp_path):
         if address:
             tab.page.goto(address)
         chart = tab.page.locator(".js-plotly-plot").first
-        expect(chart.locator(".xtick")).to_have_text(pieces)
+        expect(chart.locator(".xtick text")).to_have_text(pieces)
         for position, piece in enumerate(pieces):
             tab.until(lambda: f"{piece}position {position}" in tab.hover(chart, position, 1))  # noqa: B023

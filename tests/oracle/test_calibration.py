@@ -109,7 +109,7 @@ def test_calibrators_apply_only_as_they_were_fitted(world, rows, tmp_path):
         expit(line["weights"][0] * logit(found.table.confidence[0]) + line["intercept"])
     )
     assert np.isnan(found.table.calibrated[1])
-    assert "may not hold" in " ".join(ask(calibration=fitted, layer=0).notes)
+    assert "may not hold" in " ".join(ask(calibration=fitted, block=0).notes)
     triage = interp.calibrate(rows, made_by=made_by, method=found.table.method[1])
     assert ask(calibration=triage).table.calibrated.notna().tolist() == [False, True]
     for calibration in (fitted, triage):

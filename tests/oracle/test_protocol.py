@@ -73,7 +73,7 @@ def test_edits_change_what_is_read_and_never_the_oracle(world):
         ({"methods": "forced-choice"}, "needs the possible answers"),
         ({"methods": "triage", "triage_method": "forced-choice"}, "needs the possible answers"),
         ({"positions": [900]}, "not 900"),
-        ({"layer": 3}, "3"),
+        ({"block": 3}, "3"),
         ({"top_p": 0}, "top_p"),
     ],
 )
