@@ -1,7 +1,6 @@
 """A real training experiment: a weight-decay sweep over seeds, and the fork that drops decay at the peak."""
 
 import math
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -9,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch.nn.functional import cross_entropy
-from transformers import AutoConfig, AutoModelForCausalLM
+from transformers import AutoConfig
 
 from interp.analysis.study import Folder, Plan, run_study, takes
 from interp.analysis.training import restore_training, training_state
@@ -21,6 +20,7 @@ from interp.massive.quantities import peak
 from interp.massive.settings import TrainingSettings
 from interp.massive.snapshot import labelled, snapshot
 from interp.model.memory import choose_device
+from interp.model.untrained import initialised
 from interp.probes import passages
 from interp.runs import checkpoint
 from interp.runs.job import Stage, Unit
@@ -28,7 +28,6 @@ from interp.runs.output import Output
 from interp.runs.progress import pulse
 
 _MEASUREMENTS_PER_CHECKPOINT = 5
-_SEEDING = threading.Lock()
 
 
 def cosine(step: int, steps: int) -> float:
@@ -51,9 +50,7 @@ class Training:
             head_dim=settings.width // settings.heads,
             max_position_embeddings=settings.length,
         )
-        with _SEEDING, torch.random.fork_rng(devices=[]):
-            torch.manual_seed(seed)
-            self.network = AutoModelForCausalLM.from_config(config).to(choose_device(settings.device))
+        self.network = initialised(config, seed).to(choose_device(settings.device))
         self.optimizer = torch.optim.AdamW(self.network.parameters(), betas=(0.9, 0.99), fused=True)
         self.forces = Forces(self.network, settings.block)
         self.probe = torch.tensor(data.sample(8, min(64, settings.length), (0,)))
