@@ -177,7 +177,7 @@ TOPICS = {
             "Train an oracle",
             "Teach a LoRA to read this model's activations, or make taboo targets that hide a word.",
             ("preset", "tasks", "steps", "taboo"),
-            takes="under ten minutes",
+            takes="up to ten minutes",
         ),
         Topic(
             "oracle-bench",
