@@ -65,7 +65,7 @@ def _show_reading(reading: HeadReading) -> None:
 def _card(result: Any, head: Head) -> None:
     """All that this run and the model's other saved runs know of a head."""
     related, figures = state.related(result), result.figures()
-    left, right = st.columns(2)
+    left, right = st.columns([3, 2])
     with left if "promoted" in figures else st.container():
         table = card(head, {"this run": result} | related)
         st.dataframe(

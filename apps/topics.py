@@ -26,7 +26,10 @@ class Topic:
 
 
 _PROBES = files("interp.probes")
-PROMPT = "The lighthouse keeper is called Oliver. The baker is called Katie. The lighthouse keeper is called"
+PROMPT = (
+    "The parcel was signed for by Oliver. It rained all day. Question: Who signed for the parcel? "
+    "Answer: It was signed for by"
+)
 
 TOPICS = {
     topic.kind: topic

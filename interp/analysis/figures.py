@@ -63,6 +63,9 @@ def heatmap(values: np.ndarray, unit: str, *, signed: bool | None = None, **opti
         "zmin": -limit if signed else 0,
         "zmax": limit,
     }
+    if options.get("texttemplate"):  # text needs a ground that is the same on light and dark pages
+        scale["colorscale"] = [SKY, "#f4f4f4", YELLOW] if signed else ["#f4f4f4", "#3fbf9a"]
+        options["textfont"] = options.get("textfont", {}) | {"color": "#111"}
     bar = {"title": {"text": literal(unit), "side": "right"}, "thickness": 12}
     return go.Heatmap(z=values, colorbar=bar, **(scale | options))
 
