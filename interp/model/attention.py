@@ -34,6 +34,12 @@ class Form:
         causal = keys <= queries[:, None]
         return causal & (keys > queries[:, None] - self.window) if self.window else causal
 
+    def mask(self, n_queries: int, n_keys: int, like: Tensor) -> Float[Tensor, "query key"]:
+        """`visible` as an addition to the logits, for queries that are the last of consecutive keys."""
+        own = n_keys - n_queries
+        mask = like.new_full((n_queries, n_keys), -torch.inf).triu_(own + 1)
+        return mask + torch.full_like(mask, -torch.inf).tril_(own - self.window) if self.window else mask
+
 
 def pattern(
     q: Float[Tensor, "head query d_head"],
@@ -89,19 +95,16 @@ def attend(
     for left in range(start, n_keys, chunk):
         right = min(left + chunk, n_keys)
         first = max(0, left - form.window + 1) if form.window else 0
-        queries, keys = (
-            torch.arange(left, right, device=q.device),
-            torch.arange(first, right, device=q.device),
-        )
+        queries, keys = (torch.arange(begin, right, device=q.device) for begin in (left, first))
         q_part, k_part, v_part = q[:, left - start : right - start], k[:, first:right], v[:, first:right]
         if form.softcap:
             parts.append(mix(pattern(q_part, k_part, queries, form, bias, first), v_part).to(q.dtype))
             continue
-        mask = form.visible(queries, keys)
+        mask = form.mask(len(queries), len(keys), q)
         if bias:
-            mask = bias(queries, keys).masked_fill_(~mask, -torch.inf).to(q.dtype).unflatten(0, (len(k), -1))
+            mask = bias(queries, keys).add_(mask).to(q.dtype).unflatten(0, (len(k), -1))
         parts.append(_fused(q_part, k_part, v_part, form, mask, causal=False))
-    return torch.cat(parts, dim=1)
+    return torch.cat(parts, dim=1) if parts[1:] else parts[0]
 
 
 def attend_masked(

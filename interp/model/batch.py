@@ -8,6 +8,7 @@ sequence with explicit positions, so nothing is padded and a prefix that rows sh
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -30,6 +31,9 @@ if TYPE_CHECKING:
 
 _MLP_TOKENS = 512
 """Tokens whose MLP activations fit a processor's cache."""
+
+_PIECE_TOKENS = 1024
+"""A CPU takes a long pass in pieces, whose activations reuse memory that is already mapped."""
 
 Watch = Callable[[Site, Tensor, Layout], None]
 """Reduces a site's packed activations, [token, ...], while the pass runs."""
@@ -57,6 +61,10 @@ class Reading:
 
 class _DoneError(Exception):
     """Leaves the forward pass after the last block that anyone reads."""
+
+
+def _joined(parts: list[Tensor]) -> Tensor:
+    return torch.cat(parts) if parts[1:] else parts[0]
 
 
 class Batch:
@@ -183,36 +191,42 @@ class Batch:
         if read is None:
             read = {span.row: [span.stop - 1] for span in sorted(layout.spans, key=lambda span: span.row)}
         bounds = np.cumsum([0, *map(len, read.values())]).tolist()
-        device = model.anatomy.input_device
-        index = torch.as_tensor(
-            np.concatenate([np.empty(0, np.int64), *(layout.packed(row, read[row]) for row in read)]),
-            device=device,
-        )
+        index = np.concatenate([np.empty(0, np.int64), *(layout.packed(row, read[row]) for row in read)])
         last = Site(model.info.n_layers - 1 if last_block is None else last_block, "resid_post")
-        kept: dict[Site, Tensor] = {}
         keeping, saving = {*keep, last}, {Site(block - 1, "resid_post") for block in save if block}
         for site in (*keeping, *watch):
             site.shape(model.info)
+        kept: dict[Site, list[Tensor]] = {site: [] for site in keeping}
+        saved: dict[Site, list[Tensor]] = {site: [] for site in saving}
 
-        def observe(site: Site, x: Tensor) -> None:
+        def observe(wanted: Tensor, site: Site, x: Tensor) -> None:
             if site in keeping:
-                kept[site] = x[index.to(x.device)]
+                kept[site].append(x[wanted.to(x.device)])
             if site in watch:
                 watch[site](site, x, layout)
             if site in saving:
-                self._saved[site.layer + 1] = x
+                saved[site].append(x)
             if site == last:
                 raise _DoneError
 
         # What follows the last block's attention matters only where it is read.
         late = {Site(last.layer, kind) for kind in ("mlp_out", "resid_post")}
         hooked = any(isinstance(edit, Hook) for edits in self.edits for edit, _ in edits)
-        needed = {} if hooked or late & (saving | set(watch)) else {last.layer: index}
-        with model.lock, suppress(_DoneError):
-            self._forward(layout, keeping | saving | set(watch), observe, needed)
-        self.done = [len(tokens) for tokens in self.tokens]
+        device, places = model.anatomy.input_device, []
+        whole = hooked or watch or self.room is None or device.type != "cpu"
+        with model.lock:
+            for offset, piece in [(0, layout)] if whole else layout.pieces(_PIECE_TOKENS):
+                places.append(np.flatnonzero((index >= offset) & (index < offset + piece.size)))
+                wanted = torch.as_tensor(index[places[-1]] - offset, device=device)
+                needed = {} if hooked or late & (saving | set(watch)) else {last.layer: wanted}
+                with suppress(_DoneError):
+                    self._forward(piece, keeping | saving | set(watch), partial(observe, wanted), needed)
+        self.done, self._origin = [len(tokens) for tokens in self.tokens], None
+        self._saved |= {site.layer + 1: _joined(saved.pop(site)) for site in saving if saved[site]}
+        order = np.argsort(np.concatenate(places)) if places[1:] else slice(None)
+        found = {site: _joined(kept.pop(site))[order] for site in keeping}
         rows = {row: slice(*bounds[i : i + 2]) for i, row in enumerate(read)}
-        return Reading(rows, kept[last], {site: kept[site] for site in keep})
+        return Reading(rows, found[last], {site: found[site] for site in keep})
 
     def _forward(
         self,
@@ -222,7 +236,7 @@ class Batch:
         needed: Mapping[int, Tensor],
     ) -> None:
         anatomy, device = self.model.anatomy, self.model.anatomy.input_device
-        (start, saved, packed), self._origin = self._origin or (0, None, []), None
+        start, saved, packed = self._origin or (0, None, [])
         if any(site.layer < start and site != (start - 1, "resid_post") for site in observed):
             start, saved = 0, None  # a skipped block has no activations to report
         cached_attention = self.cache.attention(layout, self._bias)
@@ -247,7 +261,7 @@ class Batch:
                     if (layout.size > chunk or layer in needed) and Site(layer, "neurons") not in tapped:
                         hooks.lean_mlp(layer, chunk, needed.get(layer))
             if saved is not None:
-                index = np.concatenate([packed[span.row][span.start :] for span in layout.spans])
+                index = np.concatenate([packed[span.row][span.start : span.stop] for span in layout.spans])
                 hooks.skip_blocks(start, saved[torch.as_tensor(index, device=saved.device)])
             anatomy.trunk(
                 input_ids=torch.tensor([layout.ids], device=device),

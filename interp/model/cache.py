@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
+import numpy as np
 import torch
 from jaxtyping import Float
 from torch import Tensor
@@ -9,6 +10,13 @@ from torch import Tensor
 from interp.model.attention import Bias, Form, attend, attend_step
 from interp.model.layout import Layout
 from interp.model.transfer import upload
+
+
+def _zeros(like: Tensor, *shape: int) -> Tensor:
+    """On a CPU through NumPy, which asks for huge pages: these fill several times faster."""
+    if like.is_cpu and like.dtype == torch.float32:
+        return torch.from_numpy(np.zeros(shape, np.float32))
+    return like.new_zeros(shape)
 
 
 class Cache:
@@ -35,7 +43,8 @@ class Cache:
         self.capacity = other.capacity
         for layer in range(blocks):
             store = other.layers[layer]
-            self.layers[layer] = store.index_select(1, upload(rows, store.device))
+            self.layers[layer] = _zeros(store, 2, len(rows), *store.shape[2:])
+            torch.index_select(store, 1, upload(rows, store.device), out=self.layers[layer])
             self.forms[layer] = other.forms[layer]
 
     def attention(self, layout: Layout, bias: Callable[[int, int], Bias | None]) -> Callable[..., Tensor]:
@@ -51,7 +60,7 @@ class Cache:
         def run(layer: int, q: Tensor, k: Tensor, v: Tensor, form: Form) -> Tensor:
             self.forms[layer] = form
             if layer not in self.layers:  # zeros, since a masked NaN would still reach the output
-                self.layers[layer] = k.new_zeros(2, self.rows, len(k), self.capacity, k.shape[-1])
+                self.layers[layer] = _zeros(k, 2, self.rows, len(k), self.capacity, k.shape[-1])
             keys, values = self.layers[layer]
             if stepping and not form.softcap:
                 if q.device not in steps:

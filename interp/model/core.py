@@ -75,6 +75,7 @@ class Model:
             if self._anatomy is None:
                 self._anatomy = Anatomy(self.twin(), self.family)
                 speed_up_decoding(self._anatomy.network)
+                memory.reuse_freed_memory()
                 try:
                     prove(self)
                 except BaseException:
@@ -166,7 +167,7 @@ class Model:
         """How many tokens a batch may hold. On a CPU a larger batch is no faster."""
         device = self.anatomy.input_device
         fits = memory.free_bytes(device) // (3 * memory.bytes_per_token(self.info, self.placement))
-        return max(1, min(fits, 2**14 if device.type == "cpu" else 2**17))
+        return max(1, min(fits, 2**15 if device.type == "cpu" else 2**17))
 
     def check_length(self, length: int, what: str = "The prompt") -> None:
         if length > self.info.context:

@@ -1,7 +1,9 @@
 """Which tokens a pass computes, where they lie in the packed sequence, and which edits reach them."""
 
-from collections.abc import Sequence
+import copy
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -123,6 +125,23 @@ class Layout:
         relative = np.array(positions, dtype=np.int64) - self._first[row]
         assert (relative >= 0).all(), "an earlier pass computed these positions"
         return self._packed[row][relative]
+
+    def pieces(self, limit: int) -> Iterator[tuple[int, "Layout"]]:
+        """Even stretches of at most `limit` tokens, with their offsets. Run in order on one cache, they
+        give the whole pass.
+        """
+        count = max(1, -(-self.size // limit))
+        for low, high in pairwise(self.size * i // count for i in range(count + 1)):
+            piece = copy.copy(self)
+            piece.ids, piece.positions, piece.size = self.ids[low:high], self.positions[low:high], high - low
+            piece.spans = []
+            for span in self.spans:
+                first, last = max(low, span.offset), min(high, span.packed.stop)
+                # A row with no tokens of its own copies its source's keys once those are complete.
+                if first < last or (span.start == span.stop and low < span.offset <= high):
+                    shift, source = span.start - span.offset, span.source if first == span.offset else None
+                    piece.spans.append(Span(span.row, first + shift, last + shift, first - low, source))
+            yield low, piece
 
     def reaches(self, device: torch.device) -> list[Reach]:
         """Every edit's tokens, in an order that keeps each row's edits in their own order."""

@@ -2,6 +2,7 @@
 
 from contextlib import contextmanager
 from functools import cache
+from unittest import mock
 
 import pytest
 import torch
@@ -91,25 +92,27 @@ def test_forks(family, edits_of):
 choices = st.lists(st.integers(0, 15), max_size=2)
 
 
-@settings(derandomize=True, deadline=None, max_examples=30, database=None)
+@settings(derandomize=True, deadline=None, max_examples=50, database=None)
 @given(
     family=st.sampled_from(["qwen3", "gemma3_text", "gemma2", "gpt2"]),
     common=choices,
     drawn=st.lists(st.tuples(st.lists(st.integers(2, 3), max_size=4), choices), min_size=1, max_size=4),
     forks=st.lists(st.tuples(st.integers(0, 3), choices), min_size=1, max_size=3),
     save=st.sets(st.integers(0, 3)),
+    piece=st.sampled_from([1, 2, 5, 1024]),
 )
-def test_any_mixture(edits_of, family, common, drawn, forks, save):
+def test_any_mixture(edits_of, family, common, drawn, forks, save, piece):
     def edits(chosen):
         return tuple(edits_of(family)[i] for i in chosen)
 
     model = pair(family)[1]
     rows = [Row(ids(6) + tail, edits(common + chosen)) for tail, chosen in drawn]
-    check(Batch(model, rows, room=4), rows)
-    batch = Batch(model, rows, room=4)
-    batch.run(save=save)
     more = [(row % len(rows), edits(chosen)) for row, chosen in forks]
-    check(batch.fork(more), [Row(rows[i].tokens, rows[i].edits + added) for i, added in more])
+    with mock.patch("interp.model.batch._PIECE_TOKENS", piece):
+        check(Batch(model, rows, room=4), rows)
+        batch = Batch(model, rows, room=4)
+        batch.run(save=save)
+        check(batch.fork(more), [Row(rows[i].tokens, rows[i].edits + added) for i, added in more])
 
 
 @contextmanager

@@ -47,6 +47,22 @@ def test_the_mlp_runs_in_chunks_and_in_the_last_block_only_where_it_is_read(fami
 
 
 @families
+@pytest.mark.parametrize("limit", [7, 301])
+def test_a_pass_in_pieces_reads_and_forks_as_a_whole_one(family, limit, monkeypatch):
+    monkeypatch.setattr("interp.model.batch._PIECE_TOKENS", limit)
+    network, model = pair(family)
+    texts = [*TEXTS, TEXTS[0]]  # the repeated row has no tokens of its own
+    batch = Batch(model, [Row(tokens) for tokens in texts])
+    reading = batch.run(READ, keep=[Site(0, "z")], save=[1])
+    for row, rows in reading.rows.items():
+        close(model.anatomy.logits(reading.resid[rows]), plain.logits(network, texts[row])[READ[row]])
+        close(reading.sites[Site(0, "z")][rows], plain.activation(network, texts[row], 0, "z")[READ[row]])
+    found = read_logits(batch.fork([(row, (ablation("1.1", mode="output-zero"),)) for row in (2, 1)]))
+    for row, tokens in enumerate(TEXTS):
+        close(found[row], plain.logits(network, tokens, [(1, "z", without_head)])[READ[row]])
+
+
+@families
 def test_edits_in_and_around_a_lean_mlp(family):
     network, model = pair(family)
     kinds = ["mlp_out", "resid_post"] + ["neurons"] * (family != "qwen3_moe")
