@@ -55,11 +55,13 @@ def _head_bar(head: Head, top: HeadSet) -> None:
 
 
 def _show_reading(reading: HeadReading) -> None:
-    centre = None
+    strip, centre = st.container(), None
     if reading.is_long:
-        chart(reading.plot(), "along-the-prompt")
         centre = st.slider("Show the text around position", 0, len(reading.tokens) - 1, reading.peak)
     st.html(reading.html(centre))
+    if reading.is_long:
+        with strip:
+            chart(reading.plot(), "along-the-prompt")
 
 
 def _card(result: Any, head: Head) -> None:
@@ -155,13 +157,15 @@ def browser(result: Any) -> dict[str, Any]:
     except ValueError as error:
         paragraph(str(error))
         head = top[0]
-    figure = result.plot(marked=[head], **view)
-    figure.update_layout(hovermode="closest", hoverdistance=-1)  # all of a wide cell takes the click
-    chart(figure, "head-map", on_select=lambda: _on_click("chart:head-map"), selection_mode="points")
+    above = st.container()  # charts are slow to draw, so the text that answers a click is sent first
     st.caption("Click a cell to see what that head read and wrote.")
     _head_bar(head, top)
     if options.get("example", 0) is not None:
         _show_reading(result.reading(head, **options))
+    figure = result.plot(marked=[head], **view)
+    figure.update_layout(hovermode="closest", hoverdistance=-1)  # all of a wide cell takes the click
+    with above:
+        chart(figure, "head-map", on_select=lambda: _on_click("chart:head-map"), selection_mode="points")
     _card(result, head)
     if isinstance(result, Attribution):
         _with_and_without(result)

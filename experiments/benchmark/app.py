@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ import numpy as np
 import pandas as pd
 
 from interp import probes
+from interp.cli.app import streamlit_flags
 from interp.errors import InterpError
 from interp.experiments.benchmark.harness import Bench
 from interp.model.spec import ModelInfo
@@ -23,6 +25,15 @@ from interp.runs.record import Record
 from interp.workbench.card_result import CardSettings, HeadCards
 
 LAYERS, HEADS, TOKENS = 36, 32, 16_000
+_LEAST_PAGE = """
+import plotly.graph_objects as go
+import streamlit as st
+
+figure = go.Figure(go.Scatter(y=[0, 1], mode="markers"), {"hovermode": "closest", "hoverdistance": -1})
+points = st.plotly_chart(figure, key="chart:head-map", on_select="rerun", selection_mode="points").selection.points
+st.html(f'<p class="interp-tokens">{len(points)}</p>')
+"""
+"""What Streamlit and Plotly cost by themselves."""
 
 
 def made_up_run(folder: Path) -> None:
@@ -84,7 +95,7 @@ def _visit(browser: Any, url: str, number: int) -> tuple[float, float]:
     start = time.perf_counter()
     page.goto(url)
     page.locator(".interp-tokens").first.wait_for()
-    plot = page.locator(".js-plotly-plot .nsewdrag").first
+    plot = page.locator(".st-key-chart-head-map .nsewdrag")
     plot.wait_for()
     opened = time.perf_counter() - start
     plot.scroll_into_view_if_needed()
@@ -105,41 +116,43 @@ def _visit(browser: Any, url: str, number: int) -> tuple[float, float]:
     return opened, clicked
 
 
-def app(bench: Bench) -> None:
-    """The first visit warms the server and the browser's cache, and is not counted."""
+def _visits(bench: Bench, command: Callable[[int], list[str]], path: str) -> list[float]:
+    """The medians of `_visit`. The first visit warms the server and the browser's cache, and is not counted."""
     from playwright.sync_api import sync_playwright
 
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
-        made_up_run(Path(folder, "full-size"))
-        command = [
-            sys.executable,
-            "-m",
-            "interp",
-            "app",
-            "--no-browser",
-            "--port",
-            str(port),
-            "--runs",
-            folder,
-        ]
-        with subprocess.Popen(
-            command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
-        ) as server:
-            try:
-                if not any("URL" in line for line in server.stdout or ()):
-                    raise InterpError("The app did not start. Run `interp app` to see why.")
-                browser = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_context(
-                    viewport={"width": 1400, "height": 1000}
-                )
-                visits = [
-                    _visit(browser, f"http://127.0.0.1:{port}/card?run=full-size", 3 * i)
-                    for i in range(bench.repeats + 1)
-                ]
-            finally:
-                server.kill()
-    for work, times in zip(
-        ("app: a saved run's page", "app: a click on a head"), zip(*visits[1:], strict=True), strict=True
+    words = [sys.executable, "-m", *command(port)]
+    with (
+        sync_playwright() as playwright,
+        subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as server,
     ):
-        bench.note(work=work, seconds=statistics.median(times))
+        try:
+            if not any("URL" in line for line in server.stdout or ()):
+                raise InterpError("The app did not start. Run `interp app` to see why.")
+            browser = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_context(
+                viewport={"width": 1400, "height": 1000}
+            )
+            url = f"http://127.0.0.1:{port}/{path}"
+            visits = [_visit(browser, url, 3 * i) for i in range(bench.repeats + 1)]
+        finally:
+            server.kill()
+    return [statistics.median(times) for times in zip(*visits[1:], strict=True)]
+
+
+def app(bench: Bench) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        made_up_run(Path(folder, "full-size"))
+        (script := Path(folder, "least.py")).write_text(_LEAST_PAGE)
+        ours = _visits(
+            bench,
+            lambda port: ["interp", "app", "--no-browser", "--port", str(port), "--runs", folder],
+            "card?run=full-size",
+        )
+        least = _visits(
+            bench,
+            lambda port: ["streamlit", "run", str(script), *streamlit_flags("127.0.0.1", port, False)],
+            "",
+        )
+    for work, own, floor in zip(("a saved run's page", "a click on a head"), ours, least, strict=True):
+        bench.note(work=f"app: {work}", baseline="a page of one chart", seconds=own, baseline_seconds=floor)

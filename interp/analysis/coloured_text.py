@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import plotly.graph_objects as go
 
-from interp.analysis.figures import BLUE, GREEN, ORANGE, finish, literal, translucent
+from interp.analysis.figures import BLUE, GREEN, GREY, ORANGE, finish, literal, translucent
 
 WINDOW = 600
 """Tokens shown at once. Thousands of coloured spans make a page slow, so long prompts get a strip too."""
@@ -74,15 +74,23 @@ def strip(
     at = np.array(
         [start + np.abs(values[start : start + step]).argmax() for start in range(0, len(values), step)]
     )
-    figure = go.Figure(
-        go.Bar(
-            x=at,
-            y=values[at],
-            width=max(step, len(values) / 400),
-            marker={"color": np.where(values[at] < 0, BLUE, ORANGE), "line_width": 0},
-            hovertext=[literal(tokens[i]) for i in at],
-            hovertemplate="%{hovertext}<br>position %{x}: %{y:.4g}<extra></extra>",
+    figure = go.Figure(layout={"showlegend": False})
+    for hue, bars in ((ORANGE, at[values[at] >= 0]), (BLUE, at[values[at] < 0])):
+        # One broken line draws far faster than a thousand bars.
+        figure.add_scatter(
+            x=bars.repeat(3),
+            y=np.outer(values[bars], [0, 1, np.nan]).ravel(),
+            mode="lines",
+            line={"color": hue, "width": 2},
+            hoverinfo="skip",
         )
+    figure.add_scatter(
+        x=at,
+        y=values[at],
+        mode="lines",
+        line={"color": GREY, "width": 0},
+        hovertext=np.array([literal(tokens[i]) for i in at], object),
+        hovertemplate="%{hovertext}<br>position %{x}: %{y:.4g}<extra></extra>",
     )
     if shaded:
         figure.add_vrect(

@@ -22,6 +22,19 @@ DIVERGING = [
     [1, ORANGE],
 ]
 SEQUENTIAL = [[0, "rgba(0,158,115,0.04)"], [1, GREEN]]
+_AXIS = {"gridcolor": "#EBF0F8", "zerolinecolor": "#d5dce8", "zerolinewidth": 2, "title": {"standoff": 15}}
+# Plotly's own templates take a tenth of a second to copy into each figure.
+_TEMPLATE = {
+    "layout": {
+        "colorway": PALETTE,
+        "font": {"color": "#2a3f5f"},
+        "title": {"x": 0.05},
+        "hoverlabel": {"align": "left"},
+        "autotypenumbers": "strict",
+        "xaxis": _AXIS,
+        "yaxis": _AXIS,
+    }
+}
 
 
 def literal(text: Any) -> str:
@@ -42,9 +55,9 @@ def finish(
     figure: go.Figure, title: str, caption: str, x: str = "", y: str = "", height: int = 440
 ) -> go.Figure:
     """Name a figure, its axes and the model that made it."""
+    figure.layout.template = _TEMPLATE
     figure.update_layout(
         title={"text": literal(title), "subtitle": {"text": literal(caption)}},
-        template="plotly_white",
         height=height,
         margin={"l": 70, "r": 20, "t": 85, "b": 55},
     )
@@ -66,14 +79,17 @@ def heatmap(values: np.ndarray, unit: str, *, signed: bool | None = None, **opti
     if options.get("texttemplate"):  # text needs a ground that is the same on light and dark pages
         scale["colorscale"] = [SKY, "#f4f4f4", YELLOW] if signed else ["#f4f4f4", "#3fbf9a"]
         options["textfont"] = options.get("textfont", {}) | {"color": "#111"}
-    bar = {"title": {"text": literal(unit), "side": "right"}, "thickness": 12}
+    bar = {"title": {"text": literal(unit), "side": "right"}, "thickness": 12, "outlinewidth": 0}
     return go.Heatmap(z=values, colorbar=bar, **(scale | options))
 
 
 def head_map(
     values: Float[np.ndarray, "layer head"], title: str, caption: str, unit: str, marked: Sequence[Any] = ()
 ) -> go.Figure:
-    """Layers across, heads up. A marker on each cell carries the hover and takes clicks, as a heatmap cannot."""
+    """Layers across, heads up. A marker on each cell carries the hover and takes clicks, as a heatmap cannot.
+
+    The markers work without being drawn, which would slow every click.
+    """
     layers, heads = (index.ravel() for index in np.indices(values.shape))
     figure = go.Figure(heatmap(values.T, unit, hoverinfo="skip", xgap=1, ygap=1))
     figure.add_scatter(
@@ -81,7 +97,7 @@ def head_map(
         y=heads.tolist(),
         text=[f"{value:.4g}" for value in values.ravel()],
         mode="markers",
-        marker={"opacity": 0, "size": 14, "symbol": "square", "color": GREY},
+        marker={"opacity": 0, "size": 14, "symbol": "square", "color": GREY, "maxdisplayed": 1},
         selected={"marker": {"opacity": 0}},
         unselected={"marker": {"opacity": 0}},
         hovertemplate="head %{x}.%{y}<br>%{text}<extra></extra>",
