@@ -11,12 +11,26 @@ def dilution(prompt: float, length: int) -> Float[np.ndarray, " t"]:
     return prompt / (prompt + np.arange(1, length + 1))
 
 
-def relay(gains: Float[np.ndarray, " block"], prompt: float, length: int) -> Float[np.ndarray, "block t"]:
-    """δ_l(t) = δ_{l−1}(t) + g_l (P + Σ_{j≤t} δ_{l−1}(j)) / (P + t), from δ_0 = 0."""
-    deltas, seen = [np.zeros(length)], prompt + np.arange(1, length + 1)
-    for gain in gains:
-        deltas.append(deltas[-1] + gain * (prompt + deltas[-1].cumsum()) / seen)
-    return np.array(deltas[1:])
+def hops(blocks: int, prompt: float, length: int) -> Float[np.ndarray, "hop t"]:
+    """What reaches t from the prompt through 1, 2, … averagings."""
+    found, seen = [dilution(prompt, length)], prompt + np.arange(1, length + 1)
+    while len(found) < blocks:
+        found.append(found[-1].cumsum() / seen)
+    return np.array(found)
+
+
+def relay(
+    gains: Float[np.ndarray, " block"], reach: Float[np.ndarray, "hop t"]
+) -> Float[np.ndarray, "block t"]:
+    """δ_l(t) = δ_{l−1}(t) + g_l (P + Σ_{j≤t} δ_{l−1}(j)) / (P + t), from δ_0 = 0.
+
+    Unrolled, that is a sum of the `hops`, the k-th weighted by the coefficient of x^k in Π_{i≤l} (1 + g_i x).
+    """
+    weights = np.zeros((len(gains) + 1, len(gains) + 1))
+    weights[:, 0] = 1
+    for block, gain in enumerate(gains):
+        weights[block + 1, 1:] = weights[block, 1:] + gain * weights[block, :-1]
+    return weights[1:, 1:] @ reach
 
 
 def fit_relay(
@@ -29,9 +43,10 @@ def fit_relay(
     from scipy.optimize import least_squares
 
     known, target = np.isfinite(distance), np.log(distance)
+    reach = windows.mean(hops(len(distance), prompt, int(windows.ends[-1])))
 
     def curves(log_gains: np.ndarray) -> np.ndarray:
-        logs = np.log(windows.mean(relay(np.exp(log_gains), prompt, int(windows.ends[-1]))))
+        logs = np.log(relay(np.exp(log_gains), reach))
         offset = np.where(known, target - logs, 0).sum(-1) / np.maximum(known.sum(-1), 1)
         return logs + offset[:, None]
 

@@ -29,7 +29,8 @@ def plan(_: None, settings: CalibrateSettings) -> Plan:
         isinstance(source, Pending) and not source.is_done for source in (settings.file, settings.made_by)
     ):
         return Plan([])
-    rows, known = read_predictions(settings.file)
+    notes: list[str] = []
+    rows, known = read_predictions(settings.file, notes)
     if settings.made_by is not None:
         if known["conditions"] is not None:
             raise InterpError("A benchmark's run already knows its oracle and settings. Leave made_by out.")
@@ -54,7 +55,7 @@ def plan(_: None, settings: CalibrateSettings) -> Plan:
             )
         rows = rows[rows.method == settings.method]
     inputs = {"file": digest(plain(rows)), "made_by": digest(known["conditions"])}
-    return Plan([Stage("read", [Unit(partial(_stored, rows), ["the predictions"])])], inputs, known)
+    return Plan([Stage("read", [Unit(partial(_stored, rows), ["the predictions"])])], inputs, known, notes)
 
 
 @takes(CalibrateSettings)

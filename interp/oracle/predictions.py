@@ -19,12 +19,16 @@ _COLUMNS = [
 ]
 
 
-def read_predictions(source: Any) -> tuple[pd.DataFrame, dict[str, Any]]:
+def read_predictions(source: Any, notes: list[str]) -> tuple[pd.DataFrame, dict[str, Any]]:
     """The rows, and what is known of how they were made: the oracle's `conditions`, and its `reading`."""
     if isinstance(source, str) and Path(source).expanduser().is_dir():
         source = OracleBenchmark.open(RunFolder(source))
     if isinstance(source, OracleBenchmark):
         rows, facts = source.tables["predictions"], source.record.facts
+        if source.record.status != "finished":
+            notes.append(
+                "The benchmark is unfinished, so only its finished items count. Resume it for the rest."
+            )
         known = {
             "conditions": facts["conditions"],
             "reading": {key: facts[key] for key in ("layer", "tokens")},

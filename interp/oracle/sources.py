@@ -2,7 +2,9 @@
 
 import os
 import tempfile
+import time
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -58,6 +60,19 @@ def is_awaited(source: Any) -> bool:
     )
 
 
+@lru_cache(maxsize=64)
+def _known_digest(path: Path, stamp: tuple[int, ...]) -> str:
+    return file_digest(path)
+
+
+def _digest_once(path: Path) -> str:
+    """Hashing a large adapter takes longer than a query. A file written just now may change within its stamp."""
+    stat = path.stat()
+    if time.time() - stat.st_ctime < 2:
+        return file_digest(path)
+    return _known_digest(path.resolve(), (stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
+
+
 def check_adapter(source: str, model: Model) -> str:
     """Refuse an adapter that was made for another base. Returns a digest of a folder's weights, or the hub id."""
     from peft import PeftConfig
@@ -85,7 +100,7 @@ def check_adapter(source: str, model: Model) -> str:
             "train an adapter for this one."
         )
     return (
-        digest([file_digest(path) for path in sorted(folder.glob("adapter_*"))])
+        digest([_digest_once(path) for path in sorted(folder.glob("adapter_*"))])
         if folder.is_dir()
         else source
     )

@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from interp.forgetting.estimator import Windows, exponent, local_exponent, rounding_level, statistics
-from interp.forgetting.relay import bound_shape, fit_relay, relay
+from interp.forgetting.relay import bound_shape, fit_relay, hops, relay
 from interp.forgetting.tables import arm_tables, dilution_exponent
 
 PAPER = Windows.of(1024)
@@ -26,7 +26,7 @@ def test_windows():
     ],
 )
 def test_the_relay_models_known_answers(blocks, at_100, known):
-    delta = relay(np.full(blocks, 0.5), 28, 1024)[-1]
+    delta = relay(np.full(blocks, 0.5), hops(blocks, 28, 1024))[-1]
     squares = PAPER.mean(delta) ** 2
     assert delta[99] == pytest.approx(at_100, abs=1e-6)
     assert_allclose([exponent(T, squares), *local_exponent(T, squares)[[1, -1]]], known, atol=6e-4)
@@ -46,7 +46,7 @@ def test_dilution_with_and_without_the_uniform_bias():
 
 def test_gains_are_recovered_whatever_each_blocks_scale():
     gains = np.array([0.4, 0.4, 0.7, 0.3, 0.5])
-    true = PAPER.mean(relay(gains, 28, 1024)) * np.array([3, 0.1, 1, 20, 5])[:, None]
+    true = PAPER.mean(relay(gains, hops(5, 28, 1024))) * np.array([3, 0.1, 1, 20, 5])[:, None]
     found, curves = fit_relay(true, 28, PAPER)
     assert_allclose(found[2:], gains[2:], rtol=0.1)
     assert (1 / found[:2]).sum() == pytest.approx(5, rel=0.02)  # all that the second block's shape fixes
@@ -105,3 +105,10 @@ def test_a_tail_within_rounding_gets_no_exponent():
     table = summary(arrays, "bfloat16")
     assert table.no_alpha[0] == "rounding"
     assert table.filter(like="alpha").drop(columns="no_alpha").isna().all(axis=None)
+
+
+def test_the_unrolled_relay_equals_its_recursion():
+    gains, delta = np.random.default_rng(0).uniform(0, 3, 36), np.zeros(50)
+    for gain, found in zip(gains, relay(gains, hops(36, 7, 50)), strict=True):
+        delta = delta + [gain * (7 + delta[:t].sum()) / (7 + t) for t in range(1, 51)]
+        np.testing.assert_allclose(found, delta)

@@ -1,8 +1,10 @@
+import copy
 import json
 import shlex
 import subprocess
 import sys
 from inspect import signature
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
@@ -11,7 +13,7 @@ import torch
 import interp
 from interp.cli.main import main
 from interp.errors import InterpError
-from interp.oracle import bench, tiers
+from interp.oracle import bench, sources, tiers
 from interp.workbench.recipes import locate, read_recipe
 from interp.workbench.report import render
 from tests.oracle import reference
@@ -84,6 +86,23 @@ def test_a_recipe_chains_and_resumes(study):
     assert set(again.table.status) == {"finished"}
     with pytest.raises(InterpError, match="Leave made_by out"):
         interp.calibrate(study["bench"], made_by=study["ask"])
+
+
+def test_a_calibration_says_that_its_benchmark_is_unfinished(study):
+    part = copy.copy(study["bench"])
+    part.record = part.record.model_copy(update={"status": "unfinished"})
+    said = ["unfinished" in " ".join(interp.calibrate(run).notes) for run in (part, study["bench"])]
+    assert said == [True, False]
+
+
+def test_an_adapter_is_hashed_again_only_when_it_changes(tmp_path, monkeypatch):
+    hashed, path = [], tmp_path / "adapter_model.safetensors"
+    monkeypatch.setattr(sources, "file_digest", lambda path: hashed.append(path) or path.read_text())
+    monkeypatch.setattr(sources, "time", SimpleNamespace(time=lambda: float("inf")))
+    for text in ("old", "newer"):
+        path.write_text(text)
+        assert sources._digest_once(path) == sources._digest_once(path) == text
+    assert len(hashed) == 2
 
 
 def test_the_bundled_recipes(world, tmp_path):

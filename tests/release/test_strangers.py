@@ -92,7 +92,7 @@ def test_a_recipes_names_and_values_stay_inside_its_folder(tmp_path):
 
 def test_a_stray_space_makes_no_new_word():
     rows = [{"confidence": 0.5, "correct": True, "word": word} for word in ("ship", " ship ")]
-    assert read_predictions(rows)[0].word.tolist() == ["ship", "ship"]
+    assert read_predictions(rows, [])[0].word.tolist() == ["ship", "ship"]
 
 
 class MakesAFolder:
