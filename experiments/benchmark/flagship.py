@@ -76,11 +76,15 @@ def _instruments(bench: Bench, model: Model, oracle: Path) -> None:
         bench.note(work=f"8B: {name}, {size} tokens", seconds=done.seconds, peak_gib=done.peak)
         return done.value
 
+    run("massive tracking", lambda: interp.track_massive(model, text, explain=False, progress=False))
+    pair = dict[str, Any](text=[text], length=size // 2 - 8, continuations=1, progress=False)
+    run("forgetting, two rows", lambda: interp.measure_forgetting(model, _text(7, 1), _text(7, 2), **pair))
     # Random weights retrieve nothing, so the answer is the word that the model says anyway.
     answer = run("attribution", lambda: interp.attribute(model, text)).tables["targets"].token[0].strip()
     options = dict[str, Any](
         trials=[{"prompt": text, "needle": needle, "answer": answer}], max_new_tokens=2, progress=False
     )
+    run("LOCOS", lambda: interp.find_heads(model, examples=0, **options))
     heads = f"{model.info.n_layers - 2}.0,{model.info.n_layers - 1}.1"
     run(
         "ablation",
@@ -90,10 +94,6 @@ def _instruments(bench: Bench, model: Model, oracle: Path) -> None:
         "oracle query",
         lambda: interp.ask_oracle(model, text, oracle=oracle, methods="logprob,bootstrap", max_new_tokens=2),
     )
-    run("LOCOS", lambda: interp.find_heads(model, examples=0, **options))
-    run("massive tracking", lambda: interp.track_massive(model, text, explain=False, progress=False))
-    options = {"text": [text], "length": size // 2 - 8, "continuations": 1, "progress": False}
-    run("forgetting, two rows", lambda: interp.measure_forgetting(model, _text(7, 1), _text(7, 2), **options))
 
 
 def flagship(bench: Bench) -> None:
