@@ -71,7 +71,7 @@ def heatmap(values: np.ndarray, unit: str, *, signed: bool | None = None, **opti
     finite = values[np.isfinite(values)]
     limit = float(np.abs(finite).max(initial=0)) or 1.0
     signed = bool((finite < 0).any()) if signed is None else signed
-    scale = {
+    scale: dict[str, Any] = {
         "colorscale": DIVERGING if signed else SEQUENTIAL,
         "zmin": -limit if signed else 0,
         "zmax": limit,
