@@ -1,6 +1,5 @@
 """The app's response times in Chromium, on a made-up run of Qwen3-8B's shape with 16,000 tokens."""
 
-import shutil
 import socket
 import statistics
 import subprocess
@@ -18,6 +17,7 @@ import pandas as pd
 from interp import probes
 from interp.cli.app import streamlit_flags
 from interp.errors import InterpError
+from interp.experiments.benchmark.browser import launch
 from interp.experiments.benchmark.harness import Bench
 from interp.model.spec import ModelInfo
 from interp.runs.output import Output
@@ -130,9 +130,7 @@ def _visits(bench: Bench, command: Callable[[int], list[str]], path: str) -> lis
         try:
             if not any("URL" in line for line in server.stdout or ()):
                 raise InterpError("The app did not start. Run `interp app` to see why.")
-            browser = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_context(
-                viewport={"width": 1400, "height": 1000}
-            )
+            browser = launch(playwright).new_context(viewport={"width": 1400, "height": 1000})
             url = f"http://127.0.0.1:{port}/{path}"
             visits = [_visit(browser, url, 3 * i) for i in range(bench.repeats + 1)]
         finally:

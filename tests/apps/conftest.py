@@ -12,8 +12,10 @@ from types import SimpleNamespace
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from interp.experiments.benchmark.browser import NoBrowserError, launch
 from tests.apps import examples
 from tests.apps.tab import PATIENCE, Tab
+from tests.conftest import NO_BROWSER
 
 SAVED = (
     "card",
@@ -35,7 +37,8 @@ def _listens(port):
 
 
 @pytest.fixture(scope="session")
-def server(tmp_path_factory):
+def server(tmp_path_factory, context):
+    """It asks for the browser first, so that nothing is prepared for tests that are skipped."""
     home, folder = examples.prepare(tmp_path_factory.getbasetemp()), tmp_path_factory.mktemp("app")
     runs, log = folder / "runs", folder / "server.log"
     for kind in SAVED:
@@ -64,11 +67,14 @@ def server(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def context():
-    executable = shutil.which("chromium")
-    assert executable, "These tests need Chromium: apt-get install chromium."
     expect.set_options(timeout=1000 * PATIENCE)
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=executable, args=["--disable-gpu"])
+        try:
+            browser = launch(playwright)
+        except NoBrowserError as error:
+            if os.environ.get("CI"):
+                raise
+            pytest.skip(f"{NO_BROWSER} {error}")
         context = browser.new_context(viewport={"width": 1280, "height": 900}, reduced_motion="reduce")
         context.set_default_timeout(1000 * PATIENCE)
         yield context

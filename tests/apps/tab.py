@@ -6,6 +6,8 @@ import time
 from urllib.parse import parse_qs, urlsplit
 
 from playwright.sync_api import expect
+from streamlit.proto.BackMsg_pb2 import BackMsg
+from streamlit.proto.ForwardMsg_pb2 import ForwardMsg
 
 import interp
 from interp.apps.topics import TOPICS
@@ -14,9 +16,37 @@ PATIENCE = float(os.environ.get("INTERP_PATIENCE", 120))
 """Seconds until a wait fails. A busy machine needs many of them for the server's first imports."""
 
 
+class Reruns:
+    """Follows the page's socket, to know whether the server has answered all that the page has asked.
+
+    The page itself says "not running" also in the moment between asking for a rerun and its start.
+    """
+
+    def __init__(self, page):
+        self.state = "idle"
+        page.on("websocket", self._follow)
+
+    def _follow(self, socket):
+        socket.on("framesent", self._sent)
+        socket.on("framereceived", self._received)
+
+    def _sent(self, frame):
+        message = BackMsg.FromString(frame)
+        if message.HasField("rerun_script") and not message.rerun_script.is_auto_rerun:
+            self.state = "asked"
+
+    def _received(self, frame):
+        message = ForwardMsg.FromString(frame)
+        if message.HasField("new_session"):
+            self.state = "running"
+        elif message.HasField("script_finished") and self.state == "running":
+            self.state = "asked" if message.script_finished == ForwardMsg.FINISHED_EARLY_FOR_RERUN else "idle"
+
+
 class Tab:
     def __init__(self, page, server):
         self.page, self.server, self.requests = page, server, []
+        self.reruns = Reruns(page)
         page.on("request", lambda request: self.requests.append(request.url))
 
     def open(self, path):
@@ -47,20 +77,34 @@ class Tab:
     def sees(self, text):
         expect(self.page.get_by_test_id("stMain")).to_contain_text(text)
 
+    def drawn(self):
+        """Wait until the server has answered, and the page has painted that answer."""
+
+        def is_idle():
+            self.page.evaluate("() => new Promise(done => requestAnimationFrame(() => setTimeout(done)))")
+            return self.reruns.state == "idle"
+
+        self.until(is_idle)
+        expect(self.page.get_by_test_id("stApp")).to_have_attribute("data-test-script-state", "notRunning")
+
     def settle(self):
         """Wait until the page is drawn, and check that it shows no error."""
-        expect(self.page.get_by_test_id("stApp")).to_have_attribute("data-test-script-state", "notRunning")
+        self.drawn()
         assert not self.errors().all_inner_texts()
 
     def errors(self):
         return self.page.locator('[data-testid="stAlertContentError"], [data-testid="stException"]')
 
     def pick(self, label, option):
+        """A redraw closes an open list, so none may be under way."""
         box = self.page.locator(f'input[aria-label$="{label}"]')
+        box.wait_for()
+        self.drawn()
         box.click()
         box.fill(option)
         self.page.locator("[role=option]").filter(has_text=option).first.click()
         self.page.keyboard.press("Escape")
+        self.drawn()
 
     def fill(self, options):
         self.button("Run").wait_for()
