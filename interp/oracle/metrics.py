@@ -7,10 +7,12 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from interp.stats.intervals import percentiles, resample_counts
+from interp.stats.intervals import group_numbers, percentiles, resample_counts
 
 NAMES = ("accuracy", "ece", "brier", "nll", "auroc")
 Rows = Float[np.ndarray, " row"]
+_LEVELS = 256
+"""So many distinct confidences under all draws fit a processor's cache."""
 
 
 def bins(p: Rows) -> np.ndarray:
@@ -21,47 +23,56 @@ def bins(p: Rows) -> np.ndarray:
     return np.minimum(np.searchsorted(np.linspace(0, 1, 11), p, side="right") - 1, 9)
 
 
-def _by_group(group: np.ndarray, column: np.ndarray, values: Rows, width: int) -> Any:
-    from scipy.sparse import csr_array
+class _Grouped:
+    """Rows summed by group once, so that a draw of weights costs one pass over the distinct confidences."""
 
-    return csr_array((values, (group, column)), shape=(group.max() + 1, width))
+    def __init__(self, p: Rows, y: Rows, group: np.ndarray) -> None:
+        from scipy.sparse import csr_array
 
+        self.count = int(group.max()) + 1
+        clipped, (levels, rank) = np.clip(p, 1e-10, 1 - 1e-10), np.unique(p, return_inverse=True)
+        nll = -(y * np.log(clipped) + (1 - y) * np.log(1 - clipped))
+        self.sums = np.stack([np.bincount(group, x) for x in (np.ones_like(p), y, (p - y) ** 2, nll)])
+        self.bin_gaps = csr_array((y - p, (bins(p), group)), shape=(10, self.count))
+        right, wrong = (csr_array((x, (rank, group)), shape=(len(levels), self.count)) for x in (y, 1 - y))
+        self.blocks = [
+            (right[i : i + _LEVELS], wrong[i : i + _LEVELS]) for i in range(0, len(levels), _LEVELS)
+        ]
 
-def _weighted(
-    p: Rows, y: Rows, group: np.ndarray, weights: Float[np.ndarray, "draw group"]
-) -> Float[np.ndarray, "draw 5"]:
-    """The five metrics when each group counts `weights` times."""
-    clipped, (levels, rank) = np.clip(p, 1e-10, 1 - 1e-10), np.unique(p, return_inverse=True)
-    nll = -(y * np.log(clipped) + (1 - y) * np.log(1 - clipped))
-    n, accuracy, brier, loss = (
-        weights @ np.bincount(group, x) for x in (np.ones_like(p), y, (p - y) ** 2, nll)
-    )
-    ece = np.abs(weights @ _by_group(group, bins(p), y - p, 10)).sum(-1)
-    right, wrong = (weights @ _by_group(group, rank, x, len(levels)) for x in (y, 1 - y))
-    wins, pairs = (right * (wrong.cumsum(-1) - wrong / 2)).sum(-1), accuracy * (n - accuracy)
-    return np.stack(
-        [accuracy / n, ece / n, brier / n, loss / n, np.where(pairs > 0, wins / np.maximum(pairs, 1), 0.5)],
-        -1,
-    )
+    def _wins(self, weights: Float[np.ndarray, "group draw"]) -> Float[np.ndarray, " draw"]:
+        """Pairs in which a right row is more confident than a wrong one; a tie is half."""
+        wins, wrong_below = np.zeros(weights.shape[1]), np.zeros(weights.shape[1])
+        for right_rows, wrong_rows in self.blocks:
+            right, wrong = right_rows @ weights, wrong_rows @ weights
+            up_to = wrong.cumsum(0)
+            wins += wrong_below * right.sum(0) + np.einsum("ld,ld->d", right, up_to - wrong / 2)
+            wrong_below += up_to[-1]
+        return wins
+
+    def metrics(self, counts: Float[np.ndarray, "draw group"]) -> Float[np.ndarray, "draw 5"]:
+        """The five metrics when each group counts so many times."""
+        weights = np.ascontiguousarray(counts.T)
+        n, right, brier, loss = self.sums @ weights
+        ece, pairs = np.abs(self.bin_gaps @ weights).sum(0), right * (n - right)
+        auroc = np.where(pairs > 0, self._wins(weights) / np.maximum(pairs, 1), 0.5)
+        return np.stack([right / n, ece / n, brier / n, loss / n, auroc], -1)
 
 
 def scores(p: Rows, y: Rows) -> dict[str, float]:
     """AUROC is P(p_right > p_wrong) + P(tie) / 2, and 0.5 if one class is missing."""
-    return dict(zip(NAMES, _weighted(p, y, np.zeros(len(p), int), np.ones((1, 1)))[0].tolist(), strict=True))
+    values = _Grouped(p, y, np.zeros(len(p), int)).metrics(np.ones((1, 1)))[0]
+    return dict(zip(NAMES, values.tolist(), strict=True))
 
 
 def with_intervals(p: Rows, y: Rows, words: Iterable[Any]) -> dict[str, Any]:
     """Rows of one word are not independent, so words are resampled. Without words, rows are, in up to 2,000 groups."""
-    counts, group = resample_counts(i % 2000 if word is None else word for i, word in enumerate(words))
-    draws = np.concatenate(
-        [
-            _weighted(p, y, group, part)
-            for part in np.array_split(counts, min(len(counts), 1 + len(p) // 5000))
-        ]
+    grouped = _Grouped(
+        p, y, group_numbers(i % 2000 if word is None else word for i, word in enumerate(words))
     )
+    draws = np.concatenate([grouped.metrics(counts) for counts in resample_counts(grouped.count)])
     row: dict[str, Any] = {"n": len(p)}
     for (name, value), drawn in zip(scores(p, y).items(), draws.T, strict=True):
-        row |= percentiles(value, drawn if counts.shape[1] > 1 else drawn * np.nan).columns(name)
+        row |= percentiles(value, drawn if grouped.count > 1 else drawn * np.nan).columns(name)
     return row
 
 

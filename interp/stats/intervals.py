@@ -1,12 +1,13 @@
 """Percentile bootstrap intervals that resample whatever is independent: needles, words, pairs."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 RESAMPLES = 1000
+_COUNTS = 2**22
 
 
 class Estimate(NamedTuple):
@@ -20,25 +21,35 @@ class Estimate(NamedTuple):
         return {name: self.value, f"{name}_low": self.low, f"{name}_high": self.high}
 
 
-def resample_counts(
-    groups: Iterable[Any], seed: int = 42
-) -> tuple[Float[np.ndarray, "resample group"], np.ndarray]:
-    """How often each resample draws each group, and each item's group number."""
-    labels, index = np.unique(np.array([str(group) for group in groups]), return_inverse=True)
-    uniform = np.full(len(labels), 1 / len(labels))
-    return np.random.default_rng(seed).multinomial(len(labels), uniform, RESAMPLES).astype(float), index
+def group_numbers(groups: Iterable[Any]) -> Int[np.ndarray, " item"]:
+    """Each item's group, numbered in the order of the groups' names."""
+    names = [str(group) for group in groups]
+    numbers = {name: number for number, name in enumerate(sorted(set(names)))}
+    return np.array([numbers[name] for name in names], int)
+
+
+def resample_counts(groups: int, seed: int = 42) -> Iterator[Float[np.ndarray, "resample group"]]:
+    """How often each resample draws each group, as many resamples at a time as take little memory."""
+    rng, uniform, size = np.random.default_rng(seed), np.full(groups, 1 / groups), max(1, _COUNTS // groups)
+    for start in range(0, RESAMPLES, size):
+        yield rng.multinomial(groups, uniform, min(size, RESAMPLES - start)).astype(float)
 
 
 def resampled_means(
     values: Float[np.ndarray, "item ..."], groups: Iterable[Any], seed: int = 42
 ) -> np.ndarray:
     """[resample, ...]: the mean over items when whole groups are drawn with replacement."""
-    counts, index = resample_counts(groups, seed)
-    sums = np.zeros((counts.shape[1], *values.shape[1:]))
+    index = group_numbers(groups)
+    sizes = np.bincount(index)
+    sums = np.zeros((len(sizes), *values.shape[1:]))
     np.add.at(sums, index, values)
-    sizes = counts @ np.bincount(index)
-    means = np.tensordot(counts, sums, 1) / sizes.reshape(-1, *[1] * (values.ndim - 1))
-    return means if counts.shape[1] > 1 else np.full_like(means, np.nan)
+    means = np.concatenate(
+        [
+            np.tensordot(counts, sums, 1) / (counts @ sizes).reshape(-1, *[1] * (values.ndim - 1))
+            for counts in resample_counts(len(sizes), seed)
+        ]
+    )
+    return means if len(sizes) > 1 else np.full_like(means, np.nan)
 
 
 def percentiles(value: Any, draws: Float[np.ndarray, "resample ..."]) -> Estimate:
