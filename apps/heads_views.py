@@ -9,10 +9,17 @@ from interp.apps.widgets import chart, choose, panels, paragraph
 from interp.heads.attribute_result import Attribution
 from interp.heads.find_result import label
 from interp.heads.reading import HeadReading, one_head
+from interp.heads.settings import PromptSettings
 from interp.heads.sweep_result import METRICS, AblationSweep
 from interp.model.headset import Head, HeadSet
 from interp.workbench.card_result import card
 from interp.workbench.reproduce import changed_settings
+
+_FORMS = {
+    "centred": "centred: what changes the prediction",
+    "exact": "exact, in logits",
+    "raw": "the paper's, without norms",
+}
 
 
 def _on_click(key: str) -> None:
@@ -102,7 +109,7 @@ def _with_and_without(result: Attribution) -> None:
     key = f"without:{result.path}:{heads}:{st.session_state['ablate_mode']}"
     st.subheader("With and without the selected heads", anchor=False)
     if key not in st.session_state and (ticked or st.button("Generate with and without them")):
-        options = {name: settings[name] for name in ("prompt", "chat", "system", "thinking", "lead_in")}
+        options = {name: settings[name] for name in PromptSettings.model_fields if name in settings}
         options |= {"heads": heads, "mode": st.session_state["ablate_mode"]}
         st.session_state[key] = jobs.start("without", options, model=state.model_of(result))
     if key in st.session_state and (found := jobs.follow(st.session_state[key])):
@@ -121,22 +128,23 @@ def browser(result: Any) -> dict[str, Any]:
     if isinstance(result, Attribution):
         tokens = result.tables["targets"].token
         with left:
-            raw = choose(
-                "Form",
-                [False, True],
-                "raw",
-                describe=lambda raw: "the paper's, without norms" if raw else "exact, in logits",
-            )
+            if st.query_params.get("raw") == "True":  # an address of the paper's form
+                st.query_params["form"] = "raw"
+                del st.query_params["raw"]
+            forms = list(_FORMS)[not result.form().suffix :]
+            form = choose("Form", forms, "form", describe=_FORMS.__getitem__)
         with middle:
             steps = [None, *range(len(tokens))] if len(tokens) > 1 else [None]
             step = choose(
                 "Target token",
                 steps,
                 "step",
-                describe=lambda i: "all, summed" if i is None else f"{i}: {tokens[i]!r}",
+                describe=lambda i: "all, summed" if i is None else f"{i}: {result.target(i)}",
             )
-        view: dict[str, Any] = {"step": step, "raw": raw}
-        options, top = view, result.top(count)
+        view: dict[str, Any] = {"step": step, "raw": form == "raw", "centred": form == "centred"}
+        options, top = view, result.top(count, centred=form != "exact")
+        if step is not None and "attention" not in result.arrays:  # its sources are kept only as a sum
+            options = view | {"step": None}
     else:
         examples = result.examples
         with left:

@@ -75,7 +75,7 @@ def related(shown: Result) -> dict[str, Result]:
         if (record := entry.record)
         and record.kind in ("heads", "massive", "forget")
         and record.status == "finished"
-        if record.model.get("commit") == shown.record.model.get("commit")
+        if record.is_of_the_same_model(shown.record)
         and not record.edits
         and not record.settings.get("untrained")
     }

@@ -1,7 +1,7 @@
 """Capture any sites for a prompt or a corpus."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -18,6 +18,7 @@ from interp.errors import InterpError
 from interp.inputs import digest, iter_texts
 from interp.model.batch import Batch, Row, require_finite
 from interp.model.core import Model
+from interp.model.framing import Framing
 from interp.model.memory import GIB, batches
 from interp.model.sites import NAMES, Site, every
 from interp.model.transfer import download
@@ -41,22 +42,45 @@ def _sites(names: Sequence[str], model: Model) -> list[Site]:
     return list(dict.fromkeys(found))
 
 
-def _texts(model: Model, settings: CaptureSettings, notes: list[str]) -> list[list[int]]:
-    if settings.prompt is not None:
-        return [model.encode(settings.prompt, chat=settings.chat)]
-    texts, left = [], settings.max_tokens
-    for ids in windows(
-        model.tokenizer, iter_texts(settings.corpus), min(settings.window, model.info.context)
-    ):
-        if left:
-            texts.append(ids[:left])
-        if len(ids) > left:
-            notes.append(
-                f"Only the corpus's first {settings.max_tokens:,} tokens were read. Raise max_tokens for more."
+def _corpus(model: Model, settings: CaptureSettings) -> Iterator[tuple[list[int], Framing]]:
+    """Each text in the chat template, or else each window as a prompt without one would be."""
+    tokenizer, texts = model.tokenizer, iter_texts(settings.corpus)
+    if settings.chat:
+        for text in texts:
+            prompt = model.prompt(text, chat=True, bos=settings.bos)
+            yield prompt.ids, prompt.framing
+        return
+    start = tokenizer.opening(settings.bos)
+    for ids in windows(tokenizer, texts, max(1, min(settings.window, model.info.context) - len(start))):
+        ids = ids if ids[:1] == start else start + ids
+        yield ids, Framing(start_token=ids[0] == tokenizer.start)
+
+
+def _texts(
+    model: Model, settings: CaptureSettings, sites: Sequence[Site], notes: list[str]
+) -> tuple[list[list[int]], Framing]:
+    found: Iterable[tuple[list[int], Framing]]
+    if settings.prompt is None:
+        found, limit = _corpus(model, settings), settings.max_tokens
+    else:
+        prompt = model.prompt(settings.prompt, chat=settings.chat, bos=settings.bos)
+        found, limit = [(prompt.ids, prompt.framing)], len(prompt.ids)
+    fitting = MAX_BYTES // (4 * sum(math.prod(site.shape(model.info)) for site in sites))
+    texts, framings, count = [], [], 0
+    for ids, framing in found:
+        if count < limit:
+            texts.append(ids[: limit - count])
+            framings.append(framing)
+        count += len(ids)
+        if min(count, limit) > fitting:
+            raise InterpError(
+                f"At these sites, {fitting:,} tokens fill the limit of {MAX_BYTES // GIB} GiB. Ask for fewer sites "
+                "or tokens."
             )
+        if count > limit:
+            notes.append(f"Only the corpus's first {limit:,} tokens were read. Raise max_tokens for more.")
             break
-        left -= len(ids)
-    return texts
+    return texts, Framing.of_all(framings)
 
 
 def _capture(sites: Sequence[Site], model: Model, texts: Sequence[tuple[int, list[int]]]) -> Output:
@@ -102,24 +126,20 @@ def _detail(count: int, model: Model, texts: Sequence[list[int]]) -> Output:
 
 def plan(model: Model, settings: CaptureSettings) -> Plan:
     info, notes = model.info, list[str]()
-    sites, texts = _sites(settings.sites, model), _texts(model, settings, notes)
+    sites = _sites(settings.sites, model)
+    texts, framing = _texts(model, settings, sites, notes)
     for ids in texts:
         model.check_tokens(ids)
     per_query = 2 * info.n_layers * info.n_heads * len(texts[0])
     detail = min(settings.detail, len(texts[0]), max(1, GIB // 4 // per_query))
-    size = 4 * sum(map(len, texts)) * sum(math.prod(site.shape(info)) for site in sites)
-    if size > MAX_BYTES:
-        raise InterpError(
-            f"These activations would take {size / GIB:.0f} GiB; the limit is {MAX_BYTES // GIB}. Ask "
-            "for fewer sites or tokens."
-        )
     units = [
         Unit(partial(_capture, sites), part, int(np.sum(sizes := [len(ids) for _, ids in part])), max(sizes))
         for part in batches(list(enumerate(texts)), lambda text: len(text[1]), 2048)
     ]
     details = [Unit(partial(_detail, detail), texts[:1], len(texts[0]), len(texts[0]))] if detail else []
     facts = {"sites": list(map(str, sites))}
-    return Plan([Stage("capture", units), Stage("detail", details)], {"corpus": digest(texts)}, facts, notes)
+    stages = [Stage("capture", units), Stage("detail", details)]
+    return Plan(stages, {"corpus": digest(texts)}, facts, notes, framing)
 
 
 @takes(CaptureSettings)

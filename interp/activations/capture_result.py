@@ -38,8 +38,9 @@ class Activations(Result):
         tokens, rows = content.tables["tokens"], []
         for site in record.facts["sites"]:
             x = content.arrays[site].reshape(len(tokens), -1)
-            token, channel = np.unravel_index(np.abs(x).argmax(), x.shape)
-            norms = np.linalg.norm(x, axis=-1)
+            # Neither of these makes a copy of x, which may be most of the memory in use.
+            token = int(np.maximum(x.max(-1), -x.min(-1)).argmax())
+            channel, norms = np.abs(x[token]).argmax(), np.sqrt(np.einsum("tc,tc->t", x, x))
             largest = {
                 "largest": x[token, channel],
                 "channel": channel,

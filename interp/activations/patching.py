@@ -9,13 +9,16 @@ import torch
 
 from interp.activations.results import Patching
 from interp.activations.settings import PatchSettings
+from interp.analysis.prompts import answer_tokens, contrast, thought_notes
 from interp.analysis.study import Folder, Plan, require_model, run_study, takes
 from interp.errors import InterpError
 from interp.model.batch import Batch, Row, require_finite
 from interp.model.core import Model
 from interp.model.edits import patch
+from interp.model.framing import Framing
 from interp.model.memory import batches
 from interp.model.sites import Site
+from interp.model.tokens import Prompt, Tokenizer
 from interp.runs.job import Stage, Unit
 from interp.runs.output import Output
 from interp.runs.progress import pulse
@@ -27,6 +30,7 @@ def _patch(
     source: list[int],
     other: list[int],
     answers: Sequence[int | None],
+    labels: Sequence[str],
     model: Model,
     layers: Sequence[int],
 ) -> Output:
@@ -37,10 +41,12 @@ def _patch(
     base = Batch(model, [Row(other)], room=None)
     ends = anatomy.logits(torch.stack([copied.resid[-1], base.run(save=layers).resid[0]]))
     require_finite(ends, "logits")
-    target = int(ends[0].argmax()) if answers[0] is None else answers[0]
-    versus = (
-        next(t for t in ends[1].topk(2).indices.tolist() if t != target) if answers[1] is None else answers[1]
-    )
+
+    def likeliest(logits: torch.Tensor, but: int | None) -> int:
+        return next(token for token in logits.topk(2).indices.tolist() if token != but)
+
+    target = likeliest(ends[0], but=answers[1]) if answers[0] is None else answers[0]
+    versus = likeliest(ends[1], but=target) if answers[1] is None else answers[1]
     high, low = (ends[:, target] - ends[:, versus]).tolist()
     if abs(high - low) < 1e-3:
         raise InterpError(
@@ -70,18 +76,52 @@ def _patch(
             {"block": layer, column: i, "logit_difference": d, "restored": (d - low) / (high - low)}
             for i, d in found.items()
         ]
-    names = {"target": model.tokenizer.label(target), "versus": model.tokenizer.label(versus)}
-    return Output(
-        {"patches": pd.DataFrame(rows), "ends": pd.DataFrame([names | {"prompt": high, "other_prompt": low}])}
+    label = model.tokenizer.label
+    row = {
+        "target": labels[0] or label(target),
+        "versus": labels[1] or label(versus),
+        "prompt": high,
+        "other_prompt": low,
+        "same_likeliest": bool(ends[0].argmax() == ends[1].argmax()),
+    }
+    return Output({"patches": pd.DataFrame(rows), "ends": pd.DataFrame([row])})
+
+
+def _answers(
+    tokenizer: Tokenizer, prompt: Prompt, settings: PatchSettings, notes: list[str]
+) -> tuple[list[int], list[int | None], list[str]]:
+    """The tokens to force after both prompts, then the two tokens to compare and their labels.
+
+    An answer that is not given has None and "", and is left to the model.
+    """
+    target, versus = (
+        answer_tokens(tokenizer, prompt, text, notes) if text else []
+        for text in (settings.target, settings.versus)
     )
+    if target and versus:
+        found = contrast(tokenizer, target, versus, notes)
+        return found.shared, list(found.tokens), list(found.labels)
+    if not (given := target or versus):
+        return [], [None, None], ["", ""]
+    labels = tokenizer.labels(given)
+    first = next(
+        (i for i, label in enumerate(labels) if label.strip()), 0
+    )  # a number can open with a bare space
+    if given[1:]:
+        notes.append(
+            f"{settings.target or settings.versus!r} has {len(given)} tokens; {labels[first]!r} stands for it."
+        )
+    if target:
+        return given[:first], [given[first], None], [labels[first], ""]
+    return given[:first], [None, given[first]], ["", labels[first]]
 
 
 def plan(model: Model, settings: PatchSettings) -> Plan:
-    tokenizer, notes = model.tokenizer, []
+    tokenizer = model.tokenizer
     source, other = (
-        tokenizer.prompt(text, chat=settings.chat) for text in (settings.prompt, settings.other_prompt)
+        model.prompt(text, chat=settings.chat, bos=settings.bos)
+        for text in (settings.prompt, settings.other_prompt)
     )
-    model.check_tokens(source.ids)
     if len(source.ids) != len(other.ids):
         raise InterpError(
             f"The prompts have {len(source.ids)} and {len(other.ids)} tokens, so their positions do not line up. "
@@ -89,22 +129,23 @@ def plan(model: Model, settings: PatchSettings) -> Plan:
         )
     if source.ids == other.ids:
         raise InterpError("The two prompts are the same, so patching changes nothing. Change a word in one.")
-    answers: list[int | None] = []
-    for text in (settings.target, settings.versus):
-        ids = tokenizer.continuation(source.text, text) if text else []
-        answers.append(ids[0] if ids else None)
-        if len(ids) > 1:
-            notes.append(
-                f"{text!r} has {len(ids)} tokens; its first, {tokenizer.label(ids[0])!r}, stands for it."
-            )
-    size, layers = len(source.ids), range(model.info.n_layers)
+    notes = thought_notes(source)
+    forced, answers, labels = _answers(tokenizer, source, settings, notes)
+    source_ids, other_ids = source.ids + forced, other.ids + forced
+    size, layers = len(source_ids), range(model.info.n_layers)
+    model.check_length(size)
     width = model.info.n_heads if settings.site == "z" else size // 2
-    work = partial(_patch, settings.site, source.ids, other.ids, answers)
+    work = partial(_patch, settings.site, source_ids, other_ids, answers, labels)
     units = [
         Unit(work, layers[i : i + 6], size * width * len(layers[i : i + 6]) // 2, size) for i in layers[::6]
     ]
-    facts = {"tokens": tokenizer.pieces(source.ids), "other_tokens": tokenizer.pieces(other.ids)}
-    return Plan([Stage("patch", units)], facts=facts, notes=notes)
+    facts = {"tokens": tokenizer.pieces(source_ids), "other_tokens": tokenizer.pieces(other_ids)}
+    return Plan(
+        [Stage("patch", units)],
+        facts=facts,
+        notes=notes,
+        framing=Framing.of_all([source.framing, other.framing]),
+    )
 
 
 @takes(PatchSettings)

@@ -15,8 +15,10 @@ from interp.analysis.probing import Folds, held_out_predictions, make_folds
 from interp.analysis.study import Folder, Plan, require_model, run_study, takes
 from interp.errors import InterpError
 from interp.inputs import Column, digest, read_rows
+from interp.inputs.labels import case_notes
 from interp.model.batch import Batch, Row, require_finite
 from interp.model.core import Model
+from interp.model.framing import Framing
 from interp.model.layout import Layout
 from interp.model.memory import batches
 from interp.model.sites import Site, every
@@ -32,7 +34,13 @@ _COLUMNS = [Column("text"), Column("label"), Column("group", required=False)]
 def _labelled(source: Any) -> pd.DataFrame:
     table = pd.DataFrame(read_rows(topics() if source is None else source, _COLUMNS, what="labelled texts"))
     # Copies of one text form a group, so that none is tested after training on another.
-    return table.assign(label=table.label.str.strip(), group=table.group.fillna(table.text))
+    return table.assign(
+        label=table.label.str.strip(),
+        group=[
+            text if pd.isna(group) else group.strip()
+            for text, group in zip(table.text, table.group, strict=True)
+        ],
+    )
 
 
 def _features(settings: ProbeSettings, model: Model, texts: Sequence[list[int]]) -> Output:
@@ -72,9 +80,11 @@ def plan(model: Model, settings: ProbeSettings) -> Plan:
     true = table.label.to_numpy(object)
     folds = make_folds(true.tolist(), table.group.tolist(), settings.folds, settings.seed)
     labels = {"true": true, "shuffled": np.random.default_rng(settings.seed).permutation(true)}
-    texts = [model.encode(text, chat=settings.chat) for text in table.text]
-    for number, ids in enumerate(texts, 1):
-        model.check_length(len(ids), f"Text {number}")
+    prompts = [
+        model.prompt(text, what=f"Text {number}", chat=settings.chat, bos=settings.bos)
+        for number, text in enumerate(table.text, 1)
+    ]
+    texts = [prompt.ids for prompt in prompts]
     reading = [
         Unit(partial(_features, settings), part, sum(map(len, part)), max(map(len, part)))
         for part in batches(texts, len, 2048)
@@ -92,7 +102,9 @@ def plan(model: Model, settings: ProbeSettings) -> Plan:
 
     listed = Unit(partial(_listed, table), ["the texts"])
     stages = [Stage("texts", [listed]), Stage("features", reading), Stage("fit", fits)]
-    return Plan(stages, {"texts": digest(table.to_dict("list"))}, {"folds": len(folds)})
+    notes = case_notes(table.label, "labels") + case_notes(table.group[table.group != table.text], "groups")
+    framing = Framing.of_all(prompt.framing for prompt in prompts)
+    return Plan(stages, {"texts": digest(table.to_dict("list"))}, {"folds": len(folds)}, notes, framing)
 
 
 def _listed(table: pd.DataFrame, model: Model, _: Sequence[Any]) -> Output:

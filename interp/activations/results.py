@@ -26,6 +26,13 @@ class Patching(Result):
         summary = tables["patches"].sort_values("restored", ascending=False, kind="stable", ignore_index=True)
         if "position" in summary:
             summary.insert(2, "token", [record.facts["tokens"][p] for p in summary.position])
+        ends = tables["ends"].iloc[0]
+        if ends.get("same_likeliest") and not (record.settings["target"] and record.settings["versus"]):
+            record.notes.append(
+                f"Both prompts have the same likeliest next token, so {ends.target!r} against {ends.versus!r} is not "
+                "where their answers differ, and this map may mean little. Give target and versus, or prompts that "
+                "end just before the answer."
+            )
         return Output({"summary": summary, "ends": tables["ends"].head(1)})
 
     def brief(self) -> pd.DataFrame:

@@ -4,12 +4,13 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from interp.runs.settings import Count, Settings, Several, Source
+from interp.analysis.prompts import StartTokenSettings
+from interp.runs.settings import Count, Several, Source
 
 Text = Annotated[str, Field(min_length=1)]
 
 
-class _Prompted(Settings):
+class _Prompted(StartTokenSettings):
     chat: bool | None = None
     """Wrap prompts in the chat template. The default is to, if the model has one."""
 
@@ -18,11 +19,11 @@ class CaptureSettings(_Prompted):
     prompt: Text | None = None
     """The text to run."""
     corpus: Source = None
-    """Or many texts, without a chat template: a file, a folder or hf:DATASET[:CONFIG[:SPLIT]]."""
+    """Or many texts: a file, a folder or hf:DATASET[:CONFIG[:SPLIT]]. They get a template only with chat on."""
     sites: Annotated[Several[str], Field(min_length=1)] = ["blocks.*.hook_resid_post"]
     """Sites such as blocks.3.attn.hook_z, where * is every block."""
     window: Count = 256
-    """A corpus's texts are cut into windows of this many tokens."""
+    """A corpus's texts are cut into windows of this many tokens, unless chat is on."""
     max_tokens: Count = 2048
     """Stop reading a corpus after this many tokens."""
     detail: Annotated[int, Field(ge=0, le=4096)] = 64
@@ -71,7 +72,7 @@ class SteerSettings(_Prompted):
         return self
 
 
-class ProbeSettings(Settings):
+class ProbeSettings(StartTokenSettings):
     texts: Source = None
     """A table with the columns text and label, and optionally group. Default: bundled sentences by topic."""
     site: Literal["resid_post", "attn_out", "mlp_out"] = "resid_post"

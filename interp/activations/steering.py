@@ -10,6 +10,7 @@ import torch
 
 from interp.activations.results import Steering
 from interp.activations.settings import SteerSettings
+from interp.analysis.prompts import thought_notes
 from interp.analysis.study import Folder, Plan, require_model, run_study, takes
 from interp.errors import InterpError
 from interp.inputs import digest
@@ -23,9 +24,9 @@ from interp.runs.job import Stage, Unit
 from interp.runs.output import Output
 
 
-def _mean_activation(model: Model, site: Site, text: str) -> np.ndarray:
+def _mean_activation(model: Model, site: Site, text: str, bos: bool | None) -> np.ndarray:
     """Without the first position, whose massive activations would drown the rest."""
-    ids = model.encode(text, chat=False)
+    ids = model.prompt(text, chat=False, bos=bos).ids
     if len(ids) == 1:
         ids = [*model.tokenizer.encode("\n")[-1:], *ids]
     reading = Batch(model, [Row(ids)], room=None).run(
@@ -42,9 +43,10 @@ def _steer(
     (ids,), tokenizer = prompts, model.tokenizer
     if vector is None:
         assert settings.towards and settings.away
-        vector = _mean_activation(model, site, settings.towards) - _mean_activation(
-            model, site, settings.away
+        towards, away = (
+            _mean_activation(model, site, text, settings.bos) for text in (settings.towards, settings.away)
         )
+        vector = towards - away
     if not vector.any():
         raise InterpError("The steering vector is zero. Give texts that differ, or another vector.")
     random = np.random.default_rng(settings.seed).normal(size=vector.shape)
@@ -74,14 +76,16 @@ def plan(model: Model, settings: SteerSettings) -> Plan:
     site = Site.of(settings.site or Site(model.info.n_layers // 2, "resid_post"))
     vector = None if settings.vector is None else read_array(settings.vector)
     steer(site, np.ones(site.shape(model.info)) if vector is None else vector).check(model.info)
-    ids = model.encode(settings.prompt, chat=settings.chat)
-    model.check_tokens(ids)
+    prompt = model.prompt(settings.prompt, chat=settings.chat, bos=settings.bos)
+    ids = prompt.ids
     tokens = (len(ids) + settings.max_new_tokens) * (1 + 2 * len(settings.scales))
     unit = Unit(partial(_steer, settings.without_sources(), site, vector), [ids], tokens, len(ids))
     return Plan(
         [Stage("steer", [unit])],
         {"vector": digest(None if vector is None else vector.tolist())},
         {"site": str(site)},
+        thought_notes(prompt),
+        prompt.framing,
     )
 
 

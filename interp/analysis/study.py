@@ -18,6 +18,7 @@ from interp.runs.settings import Settings
 if TYPE_CHECKING:
     from interp.model.core import Model
     from interp.model.edits import Edit
+    from interp.model.framing import Framing
     from interp.model.spec import Placement
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -34,6 +35,10 @@ class Plan:
     """A hash of each input's content, under the name of its setting."""
     facts: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    framing: "Framing | None" = None
+    """What stands around the texts that the model reads."""
+    unchecked: list[str] = field(default_factory=list)
+    """Why a stored run of this plan cannot be known to be current, such as an input that has no hash."""
 
 
 class Workers(Protocol):
@@ -76,6 +81,39 @@ class InProcess:
             yield index, run_unit(self.model, edits, unit)
 
 
+def record_of(
+    kind: str,
+    settings: Settings,
+    planned: Plan,
+    model: "Model | None",
+    placement: "Placement | None",
+    *,
+    stored: bool,
+) -> Record:
+    """A run's record under the edits in force. Only one that is to be `stored` pays for hashing weights."""
+    record = Record(
+        kind=kind,
+        settings=settings.model_dump(mode="json"),
+        inputs=planned.inputs,
+        unchecked=planned.unchecked,
+        facts=planned.facts,
+        notes=planned.notes,
+    )
+    if planned.framing:
+        record.framing = planned.framing.recorded()
+        record.notes += planned.framing.notes
+    if model and placement:
+        record.model, record.placement = asdict(model.info), asdict(placement)
+        record.revision = model.spec.revision if model.spec else None
+        record.edits = [edit.serialise()[0] for edit in model.edits]
+        record.fingerprints = model.fingerprints(thorough=stored)
+        record.unchecked += [*model.identity.unchecked, *filter(None, (e.unchecked for e in model.edits))]
+        if not record.fingerprints["weights"]:
+            record.unchecked.append("it was made without out=, so the weights in memory were not hashed")
+        record.notes += model.identity.notes()
+    return record
+
+
 def run_study(
     model: "Model | None",
     plan: Callable[[Any, S], Plan],
@@ -84,31 +122,24 @@ def run_study(
     *,
     out: Folder = None,
     overwrite: bool = False,
+    set_aside: bool = False,
     progress: bool | None = None,
     workers: Workers | None = None,
 ) -> R:
     """Plan and run one instrument under the edits in force. With `out`, the run is stored and resumable."""
-    planned = plan(model, settings)
-    record = Record(
-        kind=result.kind,
-        settings=settings.model_dump(mode="json"),
-        inputs=planned.inputs,
-        facts=planned.facts,
-        notes=planned.notes,
-    )
+    planned, folder = plan(model, settings), RunFolder(out) if out else None
     stages, edits = planned.stages, model.edits if model else ()
     executor: Executor = InProcess(model, edits)
     placement = model.placement if model else None
     if workers:
         executor, placement = workers.start(model, edits)
-    if model and placement:
-        record.model, record.placement = asdict(model.info), asdict(placement)
-        record.revision = model.spec.revision if model.spec else None
-        record.edits = [edit.serialise()[0] for edit in edits]
+    record = record_of(result.kind, settings, planned, model, placement, stored=bool(folder))
     if edits:
         stages = [Stage(EDITS, [Unit(_edit_arrays, list(enumerate(edits)))]), *stages]
     with following(progress) as monitor:
-        return run_job(record, stages, result, executor, monitor, RunFolder(out) if out else None, overwrite)
+        if folder and record.unchecked and (overwrite or not folder.exists()):
+            monitor.say(f"The run in {folder.path} will not be resumed or reused: {record.unchecked[0]}.")
+        return run_job(record, stages, result, executor, monitor, folder, overwrite, set_aside)
 
 
 def require_model(model: Any) -> "Model":

@@ -1,12 +1,13 @@
 """Texts of any length as windows of tokens, without holding more than a window's worth of tokens."""
 
-import os
 import re
 from collections.abc import Collection, Iterable, Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from interp.inputs import digest, file_digest, iter_texts, read_text
+from interp.inputs.corpora import dataset_digest
 
 if TYPE_CHECKING:
     from interp.model.tokens import Tokenizer
@@ -57,13 +58,12 @@ class Corpus:
     def __iter__(self) -> Iterator[str]:
         return iter([read_text(self.source)]) if self.whole else iter_texts(self.source)
 
-    @property
+    @cached_property
     def digest(self) -> str:
+        """Empty where the content cannot be known without using it up."""
         if isinstance(self.source, str):
-            return self.source if self.source.startswith("hf:") else file_digest(self.source)
-        if isinstance(self.source, Collection):
-            return digest([digest(text) for text in self])
-        return os.urandom(16).hex()  # unknown content can continue no other run
+            return (dataset_digest if self.source.startswith("hf:") else file_digest)(self.source)
+        return digest([digest(text) for text in self]) if isinstance(self.source, Collection) else ""
 
     @property
     def characters(self) -> int | None:

@@ -51,6 +51,8 @@ def add_output_flags(parser: argparse.ArgumentParser, out_help: str) -> None:
     group = parser.add_argument_group("output")
     group.add_argument("--out", metavar="DIR", help=out_help)
     group.add_argument(
-        "--overwrite", action="store_true", help="Replace a different or finished run in that folder."
+        "--overwrite",
+        action="store_true",
+        help="Replace a different or finished run in that folder. This run's unfinished work is resumed.",
     )
     group.add_argument("--json", action="store_true", help="Print one JSON object instead of tables.")

@@ -47,7 +47,9 @@ def main(command: str, words: list[str]) -> None:
         results = {name: show.as_object(result) for name, result in run.items()}
         print(to_json({"out": str(run.path), "steps": run.table, "results": results}))
     elif arguments.dry_run:
-        show.print_table(run.table)
+        show.print_table(run.table.drop(columns="reason"))
+        for row in run.table[run.table.reason != ""].itertuples():
+            show.print_note(f"The step {row.step!r} is not reused as it stands: {row.reason}.")
         print(
             f"The recipe is sound: {run.table.units.sum():,} units, up to {run.table.tokens.sum():,} tokens."
         )

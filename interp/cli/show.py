@@ -47,13 +47,17 @@ def print_table(frame: pd.DataFrame) -> None:
     _console().print(table)
 
 
+def print_note(note: str) -> None:
+    _console().print(_text(f"Note: {note}"), style="yellow")
+
+
 def print_result(result: Result) -> None:
     console = _console()
     console.print(_text(f"{result.title}: {result.caption}"), style="bold")
     console.print(_text(result.headline))
     print_table(result.brief())
     for note in result.notes:
-        console.print(_text(f"Note: {note}"), style="yellow")
+        print_note(note)
     if result.path:
         console.print(_text(f"Saved in {result.path}"), soft_wrap=True)
 
@@ -62,6 +66,7 @@ def as_object(result: Result) -> dict[str, Any]:
     """What `--json` prints."""
     record = result.record
     about = {"model": record.model.get("id"), "status": record.status, "notes": record.notes}
+    about |= {name: record.framing.get(name) for name in ("chat_template", "start_token")}
     return about | result.data() | {"out": result.path and str(result.path)}
 
 

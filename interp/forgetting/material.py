@@ -11,7 +11,10 @@ from interp.analysis.windows import windows
 from interp.errors import InterpError, did_you_mean
 from interp.forgetting.settings import ForgettingSettings
 from interp.inputs import Column, long_texts, read_rows
+from interp.inputs.labels import case_notes
 from interp.model.core import Model
+from interp.model.framing import Framing, system_turn
+from interp.model.tokens import Prompt
 
 PROMPT_TOKENS = 28
 _COLUMNS = [
@@ -27,6 +30,7 @@ class Pair:
     kind: str
     a: list[int]
     b: list[int]
+    framing: Framing
 
 
 def _rows(settings: ForgettingSettings) -> list[Any]:
@@ -46,6 +50,13 @@ def _rows(settings: ForgettingSettings) -> list[Any]:
     return [row for row in rows if not settings.kinds or row.get("kind") in settings.kinds]
 
 
+def _prompt(model: Model, row: Any, side: str, chat: bool, bos: bool | None, limit: int | None) -> Prompt:
+    text, system = row[f"prompt_{side}"], row.get(f"system_{side}")
+    if limit is None:
+        return model.prompt(text, chat=chat, bos=bos, system=system)
+    return model.tokenizer.prompt(text, chat=chat, bos=bos, history=system_turn(system))  # it is cut to fit
+
+
 def read_pairs(model: Model, settings: ForgettingSettings, notes: list[str]) -> list[Pair]:
     """Both prompts of a pair share their first token, or the attention sink itself would differ."""
     bundled, rows = not settings.prompt_a and settings.pairs is None, _rows(settings)
@@ -57,10 +68,9 @@ def read_pairs(model: Model, settings: ForgettingSettings, notes: list[str]) -> 
     limit = settings.prompt_tokens or (PROMPT_TOKENS if bundled and not chat else None)
     newline, pairs, unequal = model.tokenizer.continuation("a", "\n")[-1:], [], 0
     for number, row in enumerate(rows):
-        a, b = (
-            model.encode(row[f"prompt_{side}"], chat=chat, system=row.get(f"system_{side}")) for side in "ab"
-        )
-        if a[0] != b[0] or (bundled and not chat and not model.tokenizer.bos):
+        prompts = [_prompt(model, row, side, chat, settings.bos, limit) for side in "ab"]
+        (a, b), framing = (prompt.ids for prompt in prompts), Framing.of_all(p.framing for p in prompts)
+        if a[0] != b[0] or (bundled and not chat and not framing.start_token):
             a, b = newline + a, newline + b
         a, b = a[:limit], b[:limit]
         unequal += len(a) != len(b)
@@ -72,7 +82,8 @@ def read_pairs(model: Model, settings: ForgettingSettings, notes: list[str]) -> 
             raise InterpError(
                 f"{where} two prompts are identical{cut}, so there is no difference to forget. Change one."
             )
-        pairs.append(Pair(number, row.get("kind") or "", a, b))
+        pairs.append(Pair(number, row.get("kind") or "", a, b, framing))
+    notes += case_notes((pair.kind for pair in pairs), "kinds")
     if unequal:
         effect = (
             "The distance then includes a shift of the first token's relative position; "

@@ -19,6 +19,7 @@ from interp.inputs import digest
 from interp.model.batch import Batch, Row
 from interp.model.core import Model
 from interp.model.decoding import Sampling, decode
+from interp.model.framing import Framing
 from interp.model.memory import batches
 from interp.model.untrained import release_untrained, untrained
 from interp.runs.job import Stage, Unit
@@ -92,7 +93,9 @@ def _sample(settings: ForgettingSettings, length: int, model: Model, pairs: Sequ
         for part in batches(seeds, lambda _: len(pair.a) + length, model.token_budget()):
             batch = Batch(model, [Row(pair.a)] * len(part), room=length)
             texts += decode(batch, batch.run(), finished=finished, sampling=Sampling(1.0), seeds=part)
-    return Output(arrays={"texts": np.array([texts], np.int32)})
+    written = [model.tokenizer.after(pair.a, ids) for ids in texts]
+    table = pd.DataFrame({"pair": pair.id, "continuation": range(len(texts)), "text": written})
+    return Output({"continuations": table}, {"texts": np.array([texts], np.int32)})
 
 
 def _gamma(arm: Arm, prompt: list[int], model: Model, texts: Sequence[np.ndarray]) -> Output:
@@ -201,7 +204,7 @@ def plan(model: Model, settings: ForgettingSettings) -> Plan:
         "pairs": digest([[p.kind, p.a, p.b] for p in pairs]),
         "text": digest([digest(own.tolist()) for own in read]),
     }
-    return Plan(stages, inputs, facts, notes)
+    return Plan(stages, inputs, facts, notes, Framing.of_all(pair.framing for pair in pairs))
 
 
 @takes(ForgettingSettings)

@@ -61,6 +61,7 @@ class Forgetting(Result):
 
     The arrays are means over pairs, with a first axis that follows `arms`: `l2`, `relative` and `cosine`
     [arm, block, t − 1], and `prompt_share` and `first_token_share` [arm, block, head, window].
+    Sampled continuations are kept as text in `tables["continuations"]`, and as ids in the array of that name.
     """
 
     kind = "forget"
@@ -131,6 +132,9 @@ class Forgetting(Result):
         }
         if losses := {arm: loss for arm, loss in losses.items() if len(loss)}:
             content.tables["perplexity"] = perplexities(losses)
+        if samples := outputs.get("samples", Output()):
+            content.tables |= {name: t for name, t in samples.tables.items() if name == "continuations"}
+            content.arrays["continuations"] = samples.arrays["texts"]
         _explain(record, content.tables["summary"], pairs)
         return content
 

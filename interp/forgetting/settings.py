@@ -4,12 +4,13 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
-from interp.runs.settings import Count, Settings, Several, Source
+from interp.analysis.prompts import StartTokenSettings
+from interp.runs.settings import Count, Several, Source
 
 Text = Annotated[str, Field(min_length=1)]
 
 
-class ForgettingSettings(Settings):
+class ForgettingSettings(StartTokenSettings):
     presets: ClassVar[dict[str, Any]] = {"paper": {"n_pairs": 100, "length": None}}
 
     prompt_a: Text | None = None

@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from interp.heads.trials import Encoded
 from interp.model.batch import Batch, Reading
 from interp.model.decoding import decode, score
+from interp.model.framing import THOUGHT_END, THOUGHT_START
 from interp.model.tokens import Tokenizer
 
 
@@ -16,42 +18,54 @@ class Answer:
     steps: range
     """The answer's place in `tokens`."""
     text: str
+    ending: Literal["stopped", "cut", "thinking"]
+    """`cut` by max_new_tokens, or still `thinking` when its tokens ran out."""
 
 
 def room(encoded: Encoded, think_tokens: int) -> int:
-    """How many tokens a trial may add to its prompt."""
+    """How many tokens a trial is expected to add to its prompt."""
     trial = encoded.trial
-    return (
-        max(trial.max_new_tokens or 0, len(encoded.gold), len(encoded.rival)) + think_tokens * trial.thinking
-    )
+    thinks = trial.thinking or encoded.in_thought
+    return max(trial.max_new_tokens or 0, len(encoded.gold), len(encoded.rival)) + think_tokens * thinks
 
 
-def _answer_start(tokenizer: Tokenizer, new: Sequence[int], end_of_thought: int | None) -> int | None:
-    """Where the answer begins after the thoughts and the blank lines that follow; None while it has not."""
-    if end_of_thought not in new:
-        return None
-    start = new.index(end_of_thought) + 1
-    while start < len(new) and tokenizer.decode(new[start : start + 1]).isspace():
-        start += 1
-    return start
+class _Thought:
+    """Follows one reply as it grows. Either the template or the model opens a thought, asked to or not.
+
+    The tags are found in the text, since not every tokenizer has a token for them.
+    """
+
+    def __init__(self, tokenizer: Tokenizer, in_thought: bool) -> None:
+        self.tokenizer, self.is_open, self.end = tokenizer, in_thought, 0
+
+    def see(self, new: Sequence[int]) -> None:
+        if self.is_open and THOUGHT_END in self.tokenizer.decode(new[-len(THOUGHT_END) :]):
+            self.is_open, self.end = False, len(new)
+        elif not self.end and len(new) <= len(THOUGHT_START) + 1:
+            self.is_open |= self.tokenizer.decode(new).lstrip().startswith(THOUGHT_START)
+
+    def answer_start(self, new: Sequence[int]) -> int | None:
+        """Where the answer begins, after any thought and the blank lines that follow; None while it has not."""
+        if self.is_open:
+            return None
+        start = self.end
+        while 0 < start < len(new) and self.tokenizer.decode(new[start : start + 1]).isspace():
+            start += 1
+        return start
 
 
 def answer(batch: Batch, reading: Reading, trials: Sequence[Encoded], think_tokens: int) -> list[Answer]:
     """Decode until an end token or, unless the task wants reasoning, a newline."""
     tokenizer = batch.model.tokenizer
     newlines = {*tokenizer.encode("\n")[-1:], tokenizer.special("<0x0A>")}
-    think, end_of_thought = tokenizer.special("<think>"), tokenizer.special("</think>")
-
-    def start_of(row: int, new: Sequence[int]) -> int | None:
-        # Either the template or the model opens a thought, and a model may answer without one.
-        opened = trials[row].trial.thinking and think in (*trials[row].ids[-3:], new[0])
-        return _answer_start(tokenizer, new, end_of_thought) if opened else 0
+    thoughts = [_Thought(tokenizer, encoded.in_thought) for encoded in trials]
 
     def stops(row: int, token: int) -> bool:
         return token in tokenizer.eos or (token in newlines and trials[row].trial.scoring != "tagged")
 
     def finished(row: int, new: list[int]) -> bool:
-        start = start_of(row, new)
+        thoughts[row].see(new)
+        start = thoughts[row].answer_start(new)
         if start is None or start == len(new):
             encoded = trials[row]  # the candidates are scored after the thoughts, so they must still fit
             free = batch.model.info.context - len(encoded.ids) - max(len(encoded.gold), len(encoded.rival))
@@ -60,13 +74,13 @@ def answer(batch: Batch, reading: Reading, trials: Sequence[Encoded], think_toke
 
     answers = []
     for row, new in enumerate(decode(batch, reading, finished=finished)):
-        start, stop = start_of(row, new), len(new) - stops(row, new[-1])
-        if start is None:  # it never stopped thinking
-            start = stop
+        start, stop = thoughts[row].answer_start(new), len(new) - stops(row, new[-1])
+        if start is None:
+            answers.append(Answer(new, range(stop, stop), "", "thinking"))
+            continue
         steps = range(min(start, stop), stop)
-        answers.append(
-            Answer(new, steps, tokenizer.after([*trials[row].ids, *new[:start]], new[steps.start : stop]))
-        )
+        text = tokenizer.after([*trials[row].ids, *new[:start]], new[steps.start : stop])
+        answers.append(Answer(new, steps, text, "stopped" if stop < len(new) else "cut"))
     return answers
 
 

@@ -1,164 +1,142 @@
 """Split a logit into what every head, every MLP and the rest contribute."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import pandas as pd
 import torch
-from einops import einsum
-from torch import Tensor
 
+from interp.analysis.prompts import Contrast, answer_tokens, contrast, thought_notes
 from interp.analysis.study import Folder, Plan, require_model, run_study, takes
 from interp.errors import InterpError
 from interp.heads.attribute_result import Attribution
-from interp.heads.contributions import directions, edited_layers, layer_contributions, unembedding_rows
+from interp.heads.contributions import unembedding_rows, with_centred
+from interp.heads.decomposition import SITES, decompose, full_bytes
 from interp.heads.settings import AttributeSettings, PromptSettings
 from interp.model.anatomy import bias
-from interp.model.batch import Batch, Reading, Row, require_finite
+from interp.model.batch import Batch, Row, require_finite
 from interp.model.core import Model
+from interp.model.memory import GIB, free_bytes
 from interp.model.sites import Site, every
 from interp.model.tokens import Prompt
-from interp.model.transfer import download
 from interp.runs.job import Stage, Unit
 from interp.runs.output import Output
 
-_BYPASSING = ("resid_pre", "attn_out", "resid_mid", "resid_post")
-"""Edits here write to the residual stream past the heads and the MLP."""
+FULL_BYTES = GIB // 2
+"""Unless asked, the arrays by target token and source position are kept up to this size."""
+_LOGIT_ROWS = 128
 
 
-def _decompose(batch: Batch, reading: Reading, positions: range, u: Tensor) -> dict[str, Tensor]:
-    """Every term of u · norm(x), step by step."""
-    model, sites = batch.model, reading.sites
-    norm = model.anatomy.final_norm
-    d = norm.pull_back(u, reading.resid)
+@dataclass(frozen=True)
+class _Question:
+    prompt: list[int]
+    target: list[int]
+    """Empty for the model's own next token."""
+    versus: Contrast | None
+    full: bool
 
-    def along(layer: int, kind: str) -> Tensor:
-        return (sites[Site(layer, kind)].to(d) * d).sum(-1)
 
-    rest = along(0, "resid_pre") + (0 if (beta := bias(norm.module)) is None else u @ beta.to(u))
-    bypassed = edited_layers(batch, _BYPASSING)
-    terms: dict[str, list[Tensor]] = {}
-    for layer in range(model.info.n_layers):
-        g = directions(model, layer, reading, u)
-        ((_, phi),) = layer_contributions(batch, layer, reading, {0: positions}, g)
-        z = sites[Site(layer, "z")].float()
-        found = {
-            "heads": einsum(z, g.exact, "step head d, step head d -> step head").to(d),
-            "heads_raw": einsum(z, g.raw, "step head d, step head d -> step head"),
-            "mlps": along(layer, "mlp_out"),
-            "sources": phi.exact.transpose(0, 1),
-            "sources_raw": phi.raw.transpose(0, 1),
-            "attention": phi.alpha.transpose(0, 1),
+def _scores(model: Model, resid: torch.Tensor, targets: list[int], versus: int | None) -> pd.DataFrame:
+    """Each target's logit, plain and centred, with its probability and rank. A few rows of logits at a time."""
+    parts = []
+    for start in range(0, len(targets), _LOGIT_ROWS):
+        logits = model.anatomy.logits(resid[start : start + _LOGIT_ROWS], cap=False)
+        require_finite(logits, "logits")
+        chosen = (range(len(logits)), targets[start : start + _LOGIT_ROWS])
+        own = logits[chosen]
+        columns = {
+            "logit": own if versus is None else own - logits[:, versus],
+            "probability": model.anatomy.capped(logits).softmax(-1)[chosen],
+            "rank": (logits > own[:, None]).sum(-1) + 1,
+            "logit_centred": own - (logits.mean(-1) if versus is None else logits[:, versus]),
         }
-        if layer in bypassed:  # the edit's term is the block's change less what its parts wrote
-            before = along(layer - 1, "resid_post") if layer else along(0, "resid_pre")
-            rest = rest + along(layer, "resid_post") - before - found["heads"].sum(-1) - found["mlps"]
-        else:
-            rest = rest + g.from_bias.to(d)
-        for name, values in found.items():
-            terms.setdefault(name, []).append(values)
-    return {name: download(terms.pop(name), dim=1) for name in list(terms)} | {"rest": rest.cpu()}
+        parts.append(pd.DataFrame({name: values.tolist() for name, values in columns.items()}))
+    return pd.concat(parts, ignore_index=True)
 
 
 @torch.no_grad()
-def _attribute(
-    prompt: list[int], target: list[int], versus: int | None, model: Model, _: Sequence[Any]
-) -> Output:
+def _attribute(question: _Question, model: Model, _: Sequence[Any]) -> Output:
     info, anatomy, tokenizer = model.info, model.anatomy, model.tokenizer
-    ids = prompt + target[:-1]
-    positions = range(len(ids) - 1 if versus is not None else len(prompt) - 1, len(ids))
+    prompt, versus = question.prompt, question.versus.tokens[1] if question.versus else None
+    ids = prompt + question.target[:-1]
+    positions = range(len(ids) - 1 if question.versus else len(prompt) - 1, len(ids))
     batch = Batch(model, [Row(ids, prompt_length=len(prompt))])
-    keep = [
-        Site(0, "resid_pre"),
-        *(s for kind in ("rot_q", "z", "mlp_out", "resid_post") for s in every(kind, info)),
-    ]
-    reading = batch.run({0: positions}, keep=keep, watch=batch.keeping_patterns({0: positions}))
-    logits = anatomy.logits(reading.resid, cap=False)
-    require_finite(logits, "logits")
-    targets = target[-len(positions) :] or [int(logits[0].argmax())]
-    steps, u = range(len(targets)), unembedding_rows(model, targets)
-    output_bias = logits.new_zeros(logits.shape[-1]) if (b := bias(anatomy.unembed)) is None else b
-    logit, from_bias = logits[steps, targets], output_bias[targets]
-    if versus is not None:
-        u, logit, from_bias = (
-            u - unembedding_rows(model, [versus]),
-            logit - logits[:, versus],
-            from_bias - output_bias[versus],
-        )
+    keep = [Site(0, "resid_pre"), *(site for kind in SITES for site in every(kind, info))]
+    patterns_are_smaller = len(positions) * info.n_heads <= info.n_kv_heads * info.d_head  # than the keys
+    watch = batch.keeping_patterns({0: positions}) if patterns_are_smaller else None
+    reading = batch.run({0: positions}, keep=keep, watch=watch)
 
-    arrays = _decompose(batch, reading, positions, u)
-    arrays |= {"rest": arrays["rest"] + from_bias.cpu(), "logit": logit.cpu()}
-    probabilities = anatomy.capped(logits).softmax(-1)
-    top = probabilities[0].topk(min(10, logits.shape[-1]))
+    top = anatomy.logits(reading.resid[0]).softmax(-1).topk(min(10, info.d_vocab))
+    targets = question.target[-len(positions) :] or [int(top.indices[0])]
+    scores = _scores(model, reading.resid, targets, versus)
+    u = unembedding_rows(model, targets)
+    output_bias = u.new_zeros(info.d_vocab) if (b := bias(anatomy.unembed)) is None else b
+    if versus is None:
+        u = with_centred(model, u)
+        from_bias = torch.stack([output_bias[targets], output_bias[targets] - output_bias.mean()])
+    else:  # a difference of two logits needs no centring
+        u = (u - unembedding_rows(model, [versus])).expand(2, -1, -1)
+        from_bias = (output_bias[targets] - output_bias[versus]).expand(2, -1)
+    arrays = decompose(batch, reading, positions, u, from_bias, question.full)
+    arrays |= {name: scores[name].to_numpy("float32") for name in ("logit", "logit_centred")}
+
+    labels = list(question.versus.labels[:1]) if question.versus else tokenizer.labels(targets)
+    spelt = tokenizer.pieces([*prompt[-8:], *targets])[-len(targets) :]
+    names = {
+        "id": targets,
+        "token": spelt if question.target and not question.versus else labels,
+        "versus": question.versus.labels[1] if question.versus else "",
+    }
+    likeliest = [tokenizer.label(token) for token in top.indices.tolist()]
     tables = {
         "tokens": pd.DataFrame({"position": range(len(ids)), "id": ids, "token": tokenizer.pieces(ids)}),
-        "targets": pd.DataFrame(
-            {
-                "id": targets,
-                "token": [tokenizer.label(token) for token in targets],
-                "versus": "" if versus is None else tokenizer.label(versus),
-                "logit": logit.tolist(),
-                "probability": probabilities[steps, targets].tolist(),
-                "rank": ((logits > logits[steps, targets][:, None]).sum(-1) + 1).tolist(),
-            }
-        ),
-        "predictions": pd.DataFrame(
-            {
-                "token": [tokenizer.label(token) for token in top.indices.tolist()],
-                "probability": top.values.tolist(),
-            }
-        ),
+        "targets": pd.DataFrame(names).join(scores).assign(label=labels),
+        "predictions": pd.DataFrame({"token": likeliest, "probability": top.values.tolist()}),
     }
-    return Output(tables, {name: values.numpy() for name, values in arrays.items()})
+    return Output(tables, arrays)
 
 
 def written(model: Model, settings: PromptSettings) -> Prompt:
-    history = [{"role": "system", "content": settings.system}] if settings.system else []
-    return model.tokenizer.prompt(
-        settings.prompt,
-        chat=settings.chat,
-        thinking=settings.thinking,
-        history=history,
-        lead_in=settings.lead_in,
+    return model.prompt(
+        settings.prompt, **settings.model_dump(include={"chat", "thinking", "bos", "system", "lead_in"})
     )
+
+
+def _keeps_full(model: Model, asked: bool | None, steps: int, length: int, notes: list[str]) -> bool:
+    size = full_bytes(model.info, steps, length)
+    if steps == 1 or (asked is None and size <= FULL_BYTES):
+        return True
+    if asked and size > (free := free_bytes(torch.device(model.placement.device))):
+        raise InterpError(
+            f"Every target token's sources would take {size / GIB:.1f} GiB, and {free / GIB:.1f} are free. Leave "
+            "full out, or shorten the target."
+        )
+    if asked is None:
+        notes.append(
+            f"Sources are summed over the target's {steps} tokens. To keep each token's own, which takes "
+            f"{size / GIB:.1f} GiB, pass full=True (--full)."
+        )
+    return bool(asked)
 
 
 def plan(model: Model, settings: AttributeSettings) -> Plan:
-    tokenizer, notes = model.tokenizer, []
-    prompt = written(model, settings)
-    target = tokenizer.continuation(prompt.text, settings.target) if settings.target else []
-    if settings.target and not target:
-        raise InterpError(f"The target {settings.target!r} has no tokens. Give some visible text.")
-    if (
-        settings.target
-        and settings.target[0].isalpha()
-        and prompt.text[-1].isalpha()
-        and settings.target.isascii()
-    ):
-        notes.append(
-            f"The target {settings.target!r} has no leading space, so it continues the prompt's last word."
-        )
-    versus = None
+    tokenizer, prompt = model.tokenizer, written(model, settings)
+    notes, versus = thought_notes(prompt), None
+    model.check_text(settings.target or "", "The target")
+    target = answer_tokens(tokenizer, prompt, settings.target, notes) if settings.target else []
     if settings.versus:
         if not target:
             raise InterpError("versus needs a target to compare with. Give one.")
-        other = tokenizer.continuation(prompt.text, settings.versus)
-        fork = next((i for i, (a, b) in enumerate(zip(target, other, strict=False)) if a != b), None)
-        if fork is None:
-            raise InterpError(
-                "The target and versus have the same tokens as far as both go. Choose two that differ."
-            )
-        if len(target) > 1 or len(other) > 1:
-            pair = " and ".join(repr(tokenizer.label(ids[fork])) for ids in (target, other))
-            notes.append(f"The two are compared at the first tokens in which they differ: {pair}.")
-        target, versus = target[: fork + 1], other[fork]
+        versus = contrast(tokenizer, target, answer_tokens(tokenizer, prompt, settings.versus, []), notes)
+        target = [*versus.shared, versus.tokens[0]]
     length = len(prompt.ids + target[:-1])
-    model.check_length(length)
-    unit = Unit(
-        partial(_attribute, prompt.ids, target, versus), ["the prompt"], tokens=length, longest=length
-    )
-    return Plan([Stage("attribution", [unit])], notes=notes)
+    model.check_length(length, "The prompt with its target")
+    full = _keeps_full(model, settings.full, 1 if versus else max(1, len(target)), length, notes)
+    work = partial(_attribute, _Question(prompt.ids, target, versus, full))
+    unit = Unit(work, ["the prompt"], tokens=length, longest=length)
+    return Plan([Stage("attribution", [unit])], notes=notes, framing=prompt.framing)
 
 
 @takes(AttributeSettings)

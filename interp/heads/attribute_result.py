@@ -6,23 +6,40 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
+from jaxtyping import Float
 
 from interp.analysis.figures import BLUE, GREY, ORANGE, finish, head_map
 from interp.errors import InterpError
-from interp.heads.reading import HeadReading, first_heads, model_info, one_head, ranked
+from interp.heads.reading import (
+    Form,
+    HeadReading,
+    first_heads,
+    model_info,
+    one_head,
+    ranked,
+    with_head_numbers,
+)
 from interp.model.headset import HeadSet
 from interp.runs.output import Output
 from interp.runs.record import Record
 from interp.runs.result import Result
 
-_TERMS = ("heads", "heads_raw", "mlps", "rest", "logit")
+_SUMMING = ("heads", "mlps", "rest", "logit")
+_TERMS = (*_SUMMING, "heads_raw", *(f"{name}_centred" for name in _SUMMING))
+
+
+def _by_source(arrays: Mapping[str, np.ndarray], name: str) -> Float[np.ndarray, "layer head position"]:
+    """Summed over the target's tokens."""
+    return arrays[name].sum(0) if name in arrays else arrays[f"{name}_summed"]
 
 
 class Attribution(Result):
     """Each array's first axis is the target's tokens.
 
     `heads` [layer, head], `mlps` [layer] and `rest` sum to `logit`. `sources` [layer, head, position] splits
-    `heads` by source, and `attention` holds the weights. `heads_raw` and `sources_raw` are the paper's form.
+    `heads` by source, and `attention` holds the weights. Their twins that end in `_centred` do the same for
+    the logit less the mean logit, and are what rankings and figures show. `heads_raw` and `sources_raw` are
+    the paper's form. For a long target the arrays by source end in `_summed`, and lack the first axis.
     """
 
     kind = "attribute"
@@ -32,20 +49,35 @@ class Attribution(Result):
     @classmethod
     def reduce(cls, record: Record, outputs: Mapping[str, Output]) -> Output:
         output = outputs["attribution"]
-        exact, raw = output.arrays["heads"].sum(0), output.arrays["heads_raw"].sum(0)
-        heads = ranked(exact, None)
+        centred = "_centred" * ("heads_centred" in output.arrays)  # format 1 lacks them
+        shown = output.arrays[f"heads{centred}"].sum(0)
+        heads = ranked(shown, None)
         index = tuple(np.array(heads.heads).T)
-        source = np.abs(output.arrays["sources"].sum(0)).argmax(-1)[index]
-        summary = pd.DataFrame(
-            {
-                "head": [str(head) for head in heads],
-                "contribution": exact[index],
-                "raw": raw[index],
-                "main_source": source,
-                "source_token": output.tables["tokens"].token.to_numpy()[source],
-            }
+        source = np.abs(_by_source(output.arrays, f"sources{centred}")).argmax(-1)[index]
+        columns = {
+            "head": [str(head) for head in heads],
+            "contribution": output.arrays["heads"].sum(0)[index],
+            "raw": output.arrays["heads_raw"].sum(0)[index],
+            "main_source": source,
+            "source_token": output.tables["tokens"].token.to_numpy()[source],
+        }
+        summary = pd.DataFrame(columns | ({"centred": shown[index]} if centred else {}))
+        return Output({"summary": with_head_numbers(summary)} | output.tables, dict(output.arrays))
+
+    def _since_corrected(self) -> list[str]:
+        note = (
+            "This run has no centred terms, so its ranking includes what heads add to all logits alike, which "
+            "changes no probability. Run it again to get them."
         )
-        return Output({"summary": summary} | output.tables, dict(output.arrays))
+        return [] if self._has_versus else [note]
+
+    @property
+    def _has_versus(self) -> bool:
+        return bool(self.tables["targets"].versus[0])
+
+    def form(self, centred: bool = True, raw: bool = False) -> Form:
+        """A difference of two logits needs no centring, and a run of format 1 has no centred terms."""
+        return Form.of(raw, centred and "heads_centred" in self.arrays and not self._has_versus)
 
     def _at(self, name: str, step: int | None) -> np.ndarray:
         values = self.arrays[name]
@@ -56,70 +88,108 @@ class Attribution(Result):
     def target(self, step: int | None = None) -> str:
         """The explained token or tokens, quoted."""
         targets = self.tables["targets"]
-        text = repr("".join(targets.token) if step is None else targets.token[step])
-        return f"{text} over {targets.versus[0]!r}" if targets.versus[0] else text
-
-    def top(self, k: int = 10) -> HeadSet:
-        """The `k` heads that add most."""
-        return first_heads(ranked(self._at("heads", None), model_info(self.record)), k)
-
-    def reading(self, head: Any, *, step: int | None = None, raw: bool = False) -> HeadReading:
-        """The prompt coloured by what `head` wrote, for one target token or summed over all."""
-        head = one_head(head, self.record)
         self._at("logit", step)
-        steps = slice(None) if step is None else slice(step, step + 1)
-        wrote = self.arrays["sources_raw" if raw else "sources"][steps, *head].sum(0)
-        attended = self.arrays["attention"][steps, *head].mean(0)
+        text = "".join(targets.token) if step is None else targets.get("label", targets.token)[step]
+        text = repr(text if len(text) <= 60 else f"{text[:59]}…")
+        return f"{text} over {targets.versus[0]!r}" if self._has_versus else text
+
+    def scores(self, *, centred: bool = True) -> Float[np.ndarray, "layer head"]:
+        """What each head writes towards the whole target."""
+        return self._at("heads" + self.form(centred).suffix, None)
+
+    def top(self, k: int = 10, *, centred: bool = True) -> HeadSet:
+        """The `k` heads that add most."""
+        return first_heads(ranked(self.scores(centred=centred), model_info(self.record)), k)
+
+    def bottom(self, k: int = 10, *, centred: bool = True) -> HeadSet:
+        """The `k` heads that take most away, the most negative first."""
+        return first_heads(ranked(-self.scores(centred=centred), model_info(self.record)), k)
+
+    def reading(
+        self, head: Any, *, step: int | None = None, raw: bool = False, centred: bool = True
+    ) -> HeadReading:
+        """The prompt coloured by what `head` wrote, for one target token or summed over all."""
+        head, form, target = (
+            one_head(head, self.record),
+            "sources" + self.form(centred, raw).suffix,
+            self.target(step),
+        )
+        if "attention" in self.arrays:
+            steps = slice(None) if step is None else slice(step, step + 1)
+            wrote, attended = (
+                self.arrays[form][steps, *head].sum(0),
+                self.arrays["attention"][steps, *head].mean(0),
+            )
+        elif step is None:
+            wrote = self.arrays[f"{form}_summed"][head]
+            attended = self.arrays["attention_summed"][head] / len(self.arrays["logit"])
+        else:
+            raise InterpError(
+                "This run keeps its sources only summed over the target. Leave step out, or run it again with "
+                "full=True."
+            )
+        tokens = self.tables["tokens"].token.tolist()
         return HeadReading(
-            head, self.tables["tokens"].token.tolist(), wrote, attended, self.target(step), self.caption
+            head, tokens, wrote, attended, target, self.caption, unit=self.form(centred, raw).unit
         )
 
     def figures(self) -> dict[str, Callable[..., go.Figure]]:
         return {"heads": self._heads, "layers": self._layers}
 
-    def _heads(self, step: int | None = None, raw: bool = False, marked: Any = ()) -> go.Figure:
-        unit = "raw φ (no norms)" if raw else "logits"
-        values = self._at("heads_raw" if raw else "heads", step)
-        return head_map(
-            values, f"What each head writes towards {self.target(step)}", self.caption, unit, marked
+    def _heads(
+        self, step: int | None = None, raw: bool = False, marked: Any = (), centred: bool = True
+    ) -> go.Figure:
+        values, title = (
+            self._at("heads" + self.form(centred, raw).suffix, step),
+            f"What each head writes towards {self.target(step)}",
         )
+        return head_map(values, title, self.caption, self.form(centred, raw).unit, marked)
 
-    def _layers(self, step: int | None = None) -> go.Figure:
-        heads, mlps = self._at("heads", step).sum(-1), self._at("mlps", step)
+    def _layers(self, step: int | None = None, centred: bool = True) -> go.Figure:
+        heads, mlps, rest = (
+            self._at(name + self.form(centred).suffix, step) for name in ("heads", "mlps", "rest")
+        )
         figure = go.Figure(
             [
-                go.Bar(y=heads, name="heads", marker_color=ORANGE),
+                go.Bar(y=heads.sum(-1), name="heads", marker_color=ORANGE),
                 go.Bar(y=mlps, name="MLP", marker_color=BLUE),
             ]
         )
-        total = self._at("rest", step) + np.cumsum(heads + mlps)
+        total = rest + np.cumsum(heads.sum(-1) + mlps)
         figure.add_scatter(y=total, name="running total", mode="lines", line_color=GREY)
-        return finish(
-            figure, f"How the logit of {self.target(step)} builds up", self.caption, "layer", "logits", 360
-        )
+        title = f"How the logit of {self.target(step)} builds up"
+        return finish(figure, title, self.caption, "layer", self.form(centred).unit, 360)
+
+    def _extremes(self, most: int, least: int) -> pd.DataFrame:
+        """The table's first rows, and those of its last that are negative."""
+        last = self.table.iloc[most:].tail(least)
+        return pd.concat([self.table.head(most), last[last.get("centred", last.contribution) < 0]])
 
     def panels(self) -> dict[str, str]:
-        return {f"Head {head}": self.reading(head).html() for head in self.table["head"][:3]}
+        return {f"Head {head}": self.reading(head).html() for head in self._extremes(3, 1)["head"]}
 
     def brief(self) -> pd.DataFrame:
-        return self.table.head(10)
+        values = ["centred"] * bool(self.form().suffix) + ["contribution", "raw"]
+        return self._extremes(10, 5)[["head", *values, "main_source", "source_token"]]
 
     @property
     def headline(self) -> str:
-        heads, mlps, rest, logit = (
-            float(self.arrays[name].sum()) for name in ("heads", "mlps", "rest", "logit")
+        heads, mlps, rest, logit = (float(self.arrays[name + self.form().suffix].sum()) for name in _SUMMING)
+        scores, best, worst = self.scores(), self.top(1)[0], self.bottom(1)[0]
+        against = f", and {worst} most against it ({scores[worst]:+.3f})" if scores[worst] < 0 else ""
+        return (
+            f"The {self.form().unit.removesuffix('s')} of {self.target()} is {logit:.3f}: heads {heads:+.3f}, "
+            f"MLPs {mlps:+.3f}, rest {rest:+.3f}. Head {best} writes most for it ({scores[best]:+.3f}){against}."
         )
-        terms = f"heads {heads:+.3f}, MLPs {mlps:+.3f}, rest {rest:+.3f}"
-        return f"The logit of {self.target()} is {logit:.3f}: {terms}."
 
     def data(self) -> dict[str, Any]:
-        targets = self.tables["targets"]
+        targets, terms = self.tables["targets"], [name for name in _TERMS if name in self.arrays]
         steps = [
-            {"token": token, "probability": probability} | {name: self._at(name, step) for name in _TERMS}
+            {"token": token, "probability": probability} | {name: self._at(name, step) for name in terms}
             for step, (token, probability) in enumerate(zip(targets.token, targets.probability, strict=True))
         ]
         return (
             {"target": "".join(targets.token)}
-            | {name: self._at(name, None) for name in _TERMS}
+            | {name: self._at(name, None) for name in terms}
             | {"tokens": steps}
         )

@@ -31,12 +31,16 @@ def ov_factors(
 
 
 def _round_trip(model: Model) -> Float[Tensor, "d_model d_model"]:
-    """W_U W_E with the final norm's gain, summed over slices of the vocabulary."""
+    """W_U W_E with the final norm's gain, summed over slices of the vocabulary.
+
+    W_U is centred, or a head that moves all logits alike could pass for one that copies.
+    """
     anatomy, norm = model.anatomy, model.anatomy.final_norm
     embedding = anatomy.network.get_input_embeddings()
     total = torch.zeros(model.info.d_model, model.info.d_model, device=norm.gain.device)
+    mean = anatomy.mean_unembedding().to(total)
     for rows in torch.arange(model.info.d_vocab).split(8192):
-        w_u = norm.centre(matrix(anatomy.unembed, rows).to(total) * norm.gain)
+        w_u = norm.centre((matrix(anatomy.unembed, rows).to(total) - mean) * norm.gain)
         total += w_u.T @ matrix(embedding, rows).to(total)
     return total
 

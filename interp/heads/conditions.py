@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from interp.errors import InterpError, did_you_mean
-from interp.heads.find_result import DETECTORS, RetrievalHeads
+from interp.heads.find_result import SAME_PASS, RetrievalHeads
 from interp.heads.imported import ImportedHeads, import_heads
 from interp.heads.interchange import is_heads_json, read_head_list
 from interp.heads.reading import ranked
@@ -56,9 +56,7 @@ def _stand_in(source: Pending, detectors: list[str], info: ModelInfo) -> Ranking
     """For a dry run: arbitrary rankings under the names that an earlier step will give its own."""
     if not isinstance(source.settings, HeadsSettings | ImportSettings):
         raise InterpError(f"The step in {source} finds no heads. Refer to a heads step.")
-    known = (
-        [*list(DETECTORS)[:7], *source.settings.extra] if isinstance(source.settings, HeadsSettings) else []
-    )
+    known = [*SAME_PASS, *source.settings.extra] if isinstance(source.settings, HeadsSettings) else []
     if unknown := [name for name in detectors if known and name not in (*known, "all")]:
         raise InterpError(f"The heads step has no detector {unknown[0]!r}. {did_you_mean(unknown[0], known)}")
     names = (known if detectors == ["all"] else detectors) or ["locos"]

@@ -4,7 +4,8 @@
 
 In the paper's raw form u is the token's unembedding row. In the exact form u is that row pulled back
 through the final norm, and through the block's post-attention norm if it has one, so that the terms are
-true shares of the logit.
+true shares of the logit. The centred form is the exact one with u − ū for u, where ū is the mean row: what a
+head adds to all logits alike changes no probability.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -24,6 +25,11 @@ from interp.model.sites import Site, every
 
 def unembedding_rows(model: Model, tokens: Sequence[int]) -> Float[Tensor, "step d_model"]:
     return matrix(model.anatomy.unembed, torch.tensor(list(tokens)))
+
+
+def with_centred(model: Model, u: Float[Tensor, "step d_model"]) -> Float[Tensor, "2 step d_model"]:
+    """u, and u − ū."""
+    return torch.stack([u, u - model.anatomy.mean_unembedding().to(u)])
 
 
 def value_logits(
@@ -47,14 +53,16 @@ def needed_sites(batch: Batch) -> list[Site]:
 
 @dataclass(frozen=True)
 class Directions:
-    """W_Oᵀ u for one block in both forms, and what the output bias adds to the exact form."""
+    """W_Oᵀ u for one block in each form, and what the output bias adds to the exact and the centred one."""
 
     raw: Float[Tensor, "step head d_head"]
     exact: Float[Tensor, "step head d_head"]
-    from_bias: Float[Tensor, " step"]
+    centred: Float[Tensor, "step head d_head"]
+    from_bias: Float[Tensor, "2 step"]
 
 
-def directions(model: Model, layer: int, reading: Reading, u: Float[Tensor, "step d_model"]) -> Directions:
+def directions(model: Model, layer: int, reading: Reading, u: Float[Tensor, "2 step d_model"]) -> Directions:
+    """`u` holds the unembedding's rows as they are, and then centred."""
     block = model.anatomy.blocks[layer]
     w_o = model.weight(block.out)
     b_o = w_o.new_zeros(len(w_o)) if (found := bias(block.out)) is None else found
@@ -63,8 +71,8 @@ def directions(model: Model, layer: int, reading: Reading, u: Float[Tensor, "ste
         exact = block.attn_post_norm.pull_back(
             exact, reading.sites[Site(layer, "z")].flatten(1).float() @ w_o.T + b_o
         )
-    both = (torch.stack([u.to(w_o.device), exact]) @ w_o).unflatten(-1, (-1, model.info.d_head))
-    return Directions(both[0], both[1], exact @ b_o)
+    forms = (torch.cat([u[:1].to(w_o.device), exact]) @ w_o).unflatten(-1, (-1, model.info.d_head))
+    return Directions(raw=forms[0], exact=forms[1], centred=forms[2], from_bias=exact @ b_o)
 
 
 @dataclass(frozen=True)
@@ -74,6 +82,7 @@ class Contributions:
     alpha: Float[Tensor, "head step key"]
     raw: Float[Tensor, "head step key"]
     exact: Float[Tensor, "head step key"]
+    centred: Float[Tensor, "head step key"]
 
 
 def layer_contributions(
@@ -89,7 +98,5 @@ def layer_contributions(
             z = reading.sites[Site(layer, "z")][steps].transpose(0, 1)
             tolerance = max(1e-3, 8 * torch.finfo(z.dtype).eps) * z.float().norm(dim=-1, keepdim=True)
             carried = alpha * ((mix(alpha, v) - z).norm(dim=-1, keepdim=True) <= tolerance)
-        yield (
-            row,
-            Contributions(alpha, *(carried * value_logits(v, form[steps]) for form in (g.raw, g.exact))),
-        )
+        raw, exact, centred = (carried * value_logits(v, form[steps]) for form in (g.raw, g.exact, g.centred))
+        yield row, Contributions(alpha, raw, exact, centred)

@@ -20,13 +20,22 @@ from interp.heads.contributions import (
     layer_contributions,
     needed_sites,
     unembedding_rows,
+    with_centred,
 )
 from interp.heads.find_result import RetrievalHeads
 from interp.heads.means import means_stage, stored_means
-from interp.heads.scoring import answer_steps, correct, rouge_1_recall
+from interp.heads.scoring import answer_steps, best, correct, mention_steps, rouge_1_recall
 from interp.heads.settings import HeadsSettings
 from interp.heads.tasks import load_task
-from interp.heads.trials import Encoded, Trial, describe, encode, groups_sharing_prefixes, trials_digest
+from interp.heads.trials import (
+    Encoded,
+    Trial,
+    describe,
+    encode,
+    framing_of,
+    groups_sharing_prefixes,
+    trials_digest,
+)
 from interp.model.batch import Batch, Row
 from interp.model.core import Model
 from interp.model.memory import batches
@@ -69,7 +78,11 @@ class _Answered:
 def _match(model: Model, encoded: Encoded, given: Answer) -> _Answered:
     tokenizer, trial = model.tokenizer, encoded.trial
     generated, gold = given.tokens[given.steps.start : given.steps.stop], tokenizer.encode(trial.answer)
-    steps = answer_steps(generated, tokenizer.pieces(generated), gold, trial.answer)
+    pieces = tokenizer.pieces(generated)
+    if trial.matching == "paper":
+        steps = answer_steps(generated, pieces, gold, trial.answer)
+    else:
+        steps = mention_steps(pieces, trial.accepted)
     wu_needle = (
         detectors.gold_window(encoded.ids, gold, encoded.needle) if trial.gold_window else encoded.needle
     )
@@ -87,6 +100,7 @@ def _scores(found: _Answered, phi: Contributions, ids: Tensor, settings: HeadsSe
     return {
         "locos": detectors.spatial_contrast(phi.raw[:, gold], needle, keys),
         "locos_exact": detectors.spatial_contrast(phi.exact[:, gold], needle, keys),
+        "locos_centred": detectors.spatial_contrast(phi.centred[:, gold], needle, keys),
         "attention_spatial": detectors.spatial_contrast(phi.alpha[:, gold], needle, keys),
         "dla": detectors.direct_logit_attribution(phi.raw[:, gold]),
         "wu": detectors.token_match(alpha[:, :spoken], found.wu_needle, ids, generated),
@@ -101,7 +115,12 @@ def _by_source(
 ) -> dict[str, Tensor]:
     """For browsing: φ and α by source position, averaged over the answer steps."""
     seen = found.positions[found.gold][-1] + 1
-    forms = {"sources_raw": phi.raw, "sources": phi.exact, "attention": phi.alpha}
+    forms = {
+        "sources_raw": phi.raw,
+        "sources": phi.exact,
+        "sources_centred": phi.centred,
+        "attention": phi.alpha,
+    }
     return {name: values[:, found.gold, :seen].mean(1) for name, values in forms.items()}
 
 
@@ -122,7 +141,8 @@ def _measure(
     read = {row: item.positions for row, item in enumerate(found)}
     reading = batch.run(read, keep=needed_sites(batch))
     # Only attention is read at the prompt's tail, so any token serves as its target.
-    u = unembedding_rows(model, [token for item in found for token in [0] * len(item.tail) + item.reply])
+    targets = [token for item in found for token in [0] * len(item.tail) + item.reply]
+    u = with_centred(model, unembedding_rows(model, targets))
     ids = [torch.tensor(tokens, device=u.device) for tokens in batch.tokens]
     layers: list[list[dict[str, Tensor]]] = [[] for _ in found]
     for layer in range(model.info.n_layers):
@@ -145,7 +165,7 @@ def _detect(settings: HeadsSettings, model: Model, trials: Sequence[Trial]) -> O
     rows = []
     for found, _ in measured:
         trial, text = found.encoded.trial, found.given.text
-        recall = rouge_1_recall(trial.answer, text)
+        recall = best(rouge_1_recall, trial, text)
         rows.append(
             describe(trial)
             | {
@@ -158,6 +178,7 @@ def _detect(settings: HeadsSettings, model: Model, trials: Sequence[Trial]) -> O
                 "prompt_tokens": len(found.encoded.ids),
                 "needle_start": found.encoded.needle.start,
                 "needle_stop": found.encoded.needle.stop,
+                "ending": found.given.ending,
             }
         )
     arrays = {name: np.stack([scores[name] for _, scores in measured]) for name in measured[0][1]}
@@ -228,7 +249,8 @@ def plan(model: Model, settings: HeadsSettings) -> Plan:
     stages = [Stage("detect", units), Stage("examples", examples)]
     stages += _extra_stages(model, trials[: settings.scan_trials], settings)
     digest = trials_digest(trials)
-    return Plan(stages, {"trials": digest, "haystack": digest}, {"task": task.name}, task.notes)
+    inputs, framing = {"trials": digest, "haystack": digest}, framing_of(model, trials, settings.chat)
+    return Plan(stages, inputs, {"task": task.name}, task.notes, framing)
 
 
 @takes(HeadsSettings)

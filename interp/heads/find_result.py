@@ -11,10 +11,19 @@ import plotly.graph_objects as go
 
 from interp.analysis.figures import ORANGE, finish, head_map
 from interp.errors import InterpError, did_you_mean
+from interp.heads.caveats import OLD_MATCHING, ending_notes
 from interp.heads.figures import estimate_against_scan, grid_map, guessing_level, has_grid, ov_spectrum
 from interp.heads.gates import gated
 from interp.heads.interchange import METHODS, write_heads_json
-from interp.heads.reading import HeadReading, first_heads, model_info, one_head, ranked
+from interp.heads.reading import (
+    Form,
+    HeadReading,
+    first_heads,
+    model_info,
+    one_head,
+    ranked,
+    with_head_numbers,
+)
 from interp.model.headset import HeadSet
 from interp.runs.output import Output
 from interp.runs.record import Record
@@ -29,12 +38,16 @@ DETECTORS = {
     "wu": ("Wu's token match", "share of the needle copied"),
     "contrastive": ("Contrastive attention", "answer steps minus other steps"),
     "headkv": ("HeadKV", "attention on the needle"),
+    "locos_centred": ("LOCOS, centred", "centred logits, needle minus elsewhere"),
     "cri": ("Activation patching (CRI)", "patched minus corrupt"),
     "scan": ("Single-head ablation", "gold log-probability lost (nats)"),
     "gradient": ("Gradient estimate of ablation", "gold log-probability lost (nats)"),
     "copying": ("OV copying score", "Σλ / Σ|λ|"),
 }
 """Each detector's name and unit."""
+SAME_PASS = list(DETECTORS)[: list(DETECTORS).index("cri")]
+"""The detectors that every run has."""
+UNCENTRED_COPYING = "This run's copying scores are not centred, and can have the wrong sign. Run it again."
 
 
 def label(detector: str) -> tuple[str, str]:
@@ -52,11 +65,12 @@ def _by_kind(trials: pd.DataFrame) -> pd.DataFrame:
 
 
 def _no_trial_passed(trials: pd.DataFrame, finished: bool) -> InterpError:
-    first = trials.iloc[0]
+    first, causes = trials.iloc[0], ending_notes(trials, trials.correct)
     return InterpError(
         f"None of the {len(trials)} trials{'' if finished else ' so far'} passed the gate, so there is "
         f"no score: the model never gave the answer. For {first.trial} it said {first.output!r:.80} instead "
         f"of {first.answer!r}. Use shorter prompts, a lead_in, the other chat setting or a larger model."
+        + "".join(f" {cause}" for cause in causes)
     )
 
 
@@ -74,7 +88,19 @@ def score_tables(arrays: Mapping[str, np.ndarray], counts: Mapping[str, int]) ->
     summary = parts[0].drop(columns="detector").rename(columns={"score": first})
     for detector, part in zip(others, parts[1:], strict=True):
         summary[detector] = summary["head"].map(part.set_index("head").score)
-    return {"summary": summary, "scores": scores}
+    return {"summary": with_head_numbers(summary), "scores": with_head_numbers(scores)}
+
+
+def _centring_notes(arrays: Mapping[str, np.ndarray]) -> list[str]:
+    if "score.locos_centred" not in arrays:
+        return []
+    k = min(10, arrays["score.locos"].size)
+    plain, centred = (set(ranked(arrays[f"score.{name}"], None)[:k]) for name in ("locos", "locos_centred"))
+    note = (
+        f"Only {len(plain & centred)} of LOCOS's top {k} heads are among those of locos_centred. The paper's score "
+        "includes what a head adds to all logits alike, which changes no probability, so prefer locos_centred here."
+    )
+    return [note] * (2 * len(plain & centred) <= k)
 
 
 class RetrievalHeads(Result):
@@ -132,7 +158,13 @@ class RetrievalHeads(Result):
                 f"Accuracy is not clearly above guessing on {', '.join(weak)} questions. Heads found on "
                 "those may only copy a candidate, without choosing the right one."
             )
+        record.notes += _centring_notes(arrays) + ending_notes(trials, trials.correct)
         return Output(tables, arrays)
+
+    def _since_corrected(self) -> list[str]:
+        return [OLD_MATCHING] * ("trials" in self.tables) + [UNCENTRED_COPYING] * (
+            "copying" in self.detectors
+        )
 
     @property
     def detectors(self) -> list[str]:
@@ -163,7 +195,9 @@ class RetrievalHeads(Result):
         numbers = self.tables["tokens"].drop_duplicates("example")[["example", "trial"]]
         return numbers.merge(self.tables["trials"], on="trial").set_index("example")
 
-    def reading(self, head: Any, *, example: int | None = None, raw: bool = False) -> HeadReading:
+    def reading(
+        self, head: Any, *, example: int | None = None, raw: bool = False, centred: bool = True
+    ) -> HeadReading:
         """A stored trial coloured by what `head` wrote towards the answer. The needle is underlined."""
         head, examples = one_head(head, self.record), self.examples
         example = next(iter(examples.index), 0) if example is None else example
@@ -172,13 +206,13 @@ class RetrievalHeads(Result):
                 f"This run has no example {example}; it stores {len(examples)}. Rerun with more examples."
             )
         trial, tokens = examples.loc[example], self.tables["tokens"]
+        form = Form.of(raw, centred and f"example.{example}.sources_centred" in self.arrays)
         wrote, attended = (
-            self.arrays[f"example.{example}.{name}"][head]
-            for name in ("sources_raw" if raw else "sources", "attention")
+            self.arrays[f"example.{example}.{name}"][head] for name in ("sources" + form.suffix, "attention")
         )
         needle = range(trial.needle_start, trial.needle_stop)
         pieces = tokens.token[tokens.example == example].tolist()
-        return HeadReading(head, pieces, wrote, attended, repr(trial.answer), self.caption, needle)
+        return HeadReading(head, pieces, wrote, attended, repr(trial.answer), self.caption, needle, form.unit)
 
     def figures(self) -> dict[str, Callable[..., go.Figure]]:
         figures: dict[str, Callable[..., go.Figure]] = {"map": self._map, "ranking": self._ranking}
@@ -244,7 +278,8 @@ class RetrievalHeads(Result):
         return {f"Head {head}, with the needle underlined": self.reading(head).html() for head in heads}
 
     def brief(self) -> pd.DataFrame:
-        return self.table.iloc[:10, :7]
+        beside = [name for name in ("locos_centred", *self.detectors[1:]) if name in self.detectors][:1]
+        return self.table.head(10)[[*self.table.columns[:6], *beside]]
 
     @property
     def headline(self) -> str:
@@ -254,9 +289,9 @@ class RetrievalHeads(Result):
         return f"{passed}. Accuracy is {overall.accuracy:.0%}{guess}."
 
     def data(self) -> dict[str, Any]:
-        trials, same_pass = self.tables["trials"], list(DETECTORS)[:7]
+        trials = self.tables["trials"]
         return {
-            "scores": dict.fromkeys(same_pass) | {name: self.scores(name) for name in self.detectors},
+            "scores": dict.fromkeys(SAME_PASS) | {name: self.scores(name) for name in self.detectors},
             "passed": trials.passed.sum(),
             "total": len(trials),
             "top": self.table.head(20),

@@ -34,4 +34,6 @@ def gated(trials: pd.DataFrame, raw: Mapping[str, Scores], pooled: bool) -> dict
         "wu": _only(raw["wu"], trials.rouge_1_recall > 0.5),
         "contrastive": contrastive(trials, raw["contrast_answer"], raw["contrast_other"], pooled),
         "headkv": raw["headkv"],
+        # Unfinished runs of format 1 lack it.
+        **({"locos_centred": _only(raw["locos_centred"], trials.passed)} if "locos_centred" in raw else {}),
     }

@@ -103,9 +103,34 @@ def _may_hold_numbers(path: Path, rows: list[Row]) -> bool:
     return path.suffix.lower() in (".json", ".jsonl") and bool(re.search(r'"head"\s*:\s*\d', read_text(path)))
 
 
+def _numbered_head(row: Row) -> Head:
+    """From our own tables, whose column `head` may have lost a final 0 on its way through a spreadsheet."""
+    head = Head(row["layer"], row["head_index"])
+    if row["head"].strip().replace(",", ".").rstrip("0").rstrip(".") != str(head).rstrip("0").rstrip("."):
+        raise InterpError(
+            f"{row.where}: head is {row['head']}, but layer and head_index say {head}. Correct one of them."
+        )
+    return head
+
+
+def _distinct(heads: list[Head], rows: list[Row]) -> HeadSet:
+    first: dict[Head, Row] = {}
+    for head, row in zip(heads, rows, strict=True):
+        earlier = first.setdefault(head, row)
+        if earlier is not row and row["layer"] is None and head.head and "." in row["head"]:
+            raise InterpError(
+                f"{row.where}: the head {head} is there twice. A program that reads heads as numbers turns "
+                f"{head}0 into {head}. Remove the repeat, or use the columns layer and head."
+            )
+    return HeadSet.of(heads)
+
+
 def read_head_list(path: Path) -> HeadSet:
     """A table with `head` (23.2), or with `layer` and `head`, best first."""
-    rows = read_rows(path, [Column("head"), Column("layer", "integer", required=False)], what="heads")
+    numbers = [Column(name, "integer", required=False) for name in ("layer", "head_index")]
+    rows = read_rows(path, [Column("head"), *numbers], what="heads")
+    if all(row["layer"] is not None and row["head_index"] is not None for row in rows):
+        return HeadSet.of(map(_numbered_head, rows))
     if rows[0]["layer"] is None and _may_hold_numbers(path, rows):
         raise InterpError(
             f"{path.name} may hold heads as numbers, in which 23.1 and 23.10 are equal. Use the columns layer and head."
@@ -118,7 +143,7 @@ def read_head_list(path: Path) -> HeadSet:
     # Beside layer 2, "2.0" names head 0 unless the column as a whole shows that it holds indices.
     if len(indices) == len(rows) and any(row["head"].strip() != f"{row['layer']}.0" for row in rows):
         return HeadSet.of(indices)
-    return HeadSet.of(map(_named_head, rows))
+    return _distinct(list(map(_named_head, rows)), rows)
 
 
 def write_heads_json(

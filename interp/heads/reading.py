@@ -1,7 +1,7 @@
 """One head on one prompt: what it wrote from each token, beside where it attended."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,9 +9,22 @@ import plotly.graph_objects as go
 
 from interp.analysis.coloured_text import WINDOW, coloured_text, strip, window_around
 from interp.errors import InterpError
-from interp.model.headset import Head, HeadSet
+from interp.model.headset import Head, HeadSet, parse_head
 from interp.model.spec import ModelInfo
 from interp.runs.record import Record
+
+
+class Form(NamedTuple):
+    """A form of φ: how the names of its arrays end, and what it is measured in."""
+
+    suffix: str
+    unit: str
+
+    @classmethod
+    def of(cls, raw: bool, centred: bool) -> "Form":
+        if raw:
+            return cls("_raw", "raw φ, no norms")
+        return cls("_centred", "centred logits") if centred else cls("", "logits")
 
 
 def model_info(record: Record) -> ModelInfo | None:
@@ -32,6 +45,12 @@ def ranked(scores: np.ndarray, info: ModelInfo | None) -> HeadSet:
     return HeadSet(tuple(Head(*divmod(int(i), scores.shape[1])) for i in order), info)
 
 
+def with_head_numbers(table: pd.DataFrame) -> pd.DataFrame:
+    """`table` with its column `head` also as whole numbers: as a number in a CSV file, 10.10 becomes 10.1."""
+    heads = [parse_head(name) for name in table["head"]]
+    return table.assign(layer=[head.layer for head in heads], head_index=[head.head for head in heads])
+
+
 def first_heads(heads: HeadSet, k: int) -> HeadSet:
     if not 1 <= k <= len(heads):
         raise InterpError(f"There are {len(heads)} heads, so k runs from 1 to {len(heads)}, not {k}.")
@@ -49,6 +68,7 @@ class HeadReading:
     target: str
     caption: str
     needle: range = range(0)
+    unit: str = "logits"
 
     @property
     def table(self) -> pd.DataFrame:
@@ -66,7 +86,7 @@ class HeadReading:
 
     def plot(self) -> go.Figure:
         title = f"Head {self.head} along the prompt"
-        return strip(self.tokens, self.wrote, title, self.caption, "logits written", self.needle)
+        return strip(self.tokens, self.wrote, title, self.caption, f"{self.unit} written", self.needle)
 
     def html(self, centre: int | None = None) -> str:
         """The two coloured copies of the prompt, around position `centre` if it is long."""
@@ -75,7 +95,7 @@ class HeadReading:
         wrote = coloured_text(
             self.tokens,
             self.wrote,
-            f"Wrote towards {self.target} (logits)",
+            f"Wrote towards {self.target} ({self.unit})",
             signed=True,
             underline=self.needle,
             window=window,

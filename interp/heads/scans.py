@@ -114,13 +114,16 @@ def cri(model: Model, trial: Encoded, settings: HeadsSettings, means: Mapping[st
         model, [_teacher_forced(trial, corrupted(model, trial, settings.corruption))[0]], room=None
     )
     resid = corrupt.run({0: steps}, save=range(info.n_layers)).resid
-    other = next(t for t in anatomy.logits(resid[0]).topk(2).indices.tolist() if t != trial.gold[0])
+    # A number's first token can be a bare space, which says nothing of the answer. The paper takes it anyway.
+    telling = (i for i, token in enumerate(trial.gold) if model.tokenizer.label(token).strip())
+    first = 0 if settings.matching == "paper" else next(telling, 0)
+    other = next(t for t in anatomy.logits(resid[first]).topk(2).indices.tolist() if t != trial.gold[first])
 
     def metric(resid: Tensor) -> Tensor:
         if settings.cri_metric == "logprob":
             return _gold_logprob(corrupt, trial.gold)(resid) / len(trial.gold)
-        logits = anatomy.logits(resid[:, 0])
-        return logits[:, trial.gold[0]] - logits[:, other]
+        logits = anatomy.logits(resid[:, first])
+        return logits[:, trial.gold[first]] - logits[:, other]
 
     def edit(head: Head) -> Edit:
         site = Site(head.layer, "z")

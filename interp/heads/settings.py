@@ -3,9 +3,11 @@
 from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, field_serializer
 
-from interp.runs.settings import Count, Function, Settings, Several, Source, Sources
+from interp.analysis.prompts import StartTokenSettings
+from interp.model.headset import HeadSet
+from interp.runs.settings import Count, Function, PythonOnly, Settings, Several, Source, Sources, source_name
 
 Mode = Literal["query-mean", "query-zero", "output-mean", "output-zero"]
 Selection = Literal["top", "bottom", "random", "layer-matched"]
@@ -15,7 +17,7 @@ def _grid(low: int, high: int, count: int) -> list[int]:
     return np.linspace(low, high, count).round().astype(int).tolist()
 
 
-class PromptSettings(Settings):
+class PromptSettings(StartTokenSettings):
     prompt: Annotated[str, Field(min_length=1)]
     """The text to continue."""
     chat: bool | None = None
@@ -33,6 +35,8 @@ class AttributeSettings(PromptSettings):
     """The continuation to explain, with its leading space. The default is the model's own next token."""
     versus: Annotated[str, Field(min_length=1)] | None = None
     """Explain the target's logit minus this one's."""
+    full: bool | None = None
+    """Keep each target token's own sources, not only their sum. The default is to if they fit in 512 MiB."""
 
 
 class WithoutSettings(PromptSettings):
@@ -44,9 +48,9 @@ class WithoutSettings(PromptSettings):
     """The length of each generation."""
 
 
-class TrialSettings(Settings):
+class TrialSettings(StartTokenSettings):
     trials: Source = None
-    """A file of trials (prompt, needle, answer), or a task like nolima or niah:FOLDER. Default: bundled."""
+    """A file of trials (prompt, needle, answer), a SQuAD file, or a task like nolima. Default: bundled."""
     n_trials: Count | None = None
     """At most this many trials. Default: all of a file; a small sample, 4 a cell or more, of a grid."""
     haystack: Source = None
@@ -71,6 +75,8 @@ class TrialSettings(Settings):
     """The most tokens of thought."""
     max_new_tokens: Count | None = None
     """The longest answer. Default: 12 on bundled trials; else 50 in detection and 100 in ablation."""
+    matching: Literal["words", "paper"] = "words"
+    """How answers are matched: as whole words and numbers in any script, or by each paper's own rule."""
 
 
 class HeadsSettings(TrialSettings):
@@ -84,6 +90,7 @@ class HeadsSettings(TrialSettings):
             "lead_in": False,
             "max_new_tokens": 50,
             "scan_trials": 100,
+            "matching": "paper",
         }
     }
 
@@ -116,6 +123,7 @@ class AblationSettings(TrialSettings):
             "k": [1, 5, 10, 20, 50, 100],
             "random_seeds": 3,
             "means_from": "trials",
+            "matching": "paper",
         }
     }
 
@@ -139,6 +147,15 @@ class AblationSettings(TrialSettings):
     """`trials` is the paper's way, which is not held out: each task's means come from 50 of its own prompts."""
     metric: Function = None
     """Your own score, called as metric(output, trial). It is reported as `metric`."""
+    metric_key: Annotated[str | int | float | None, PythonOnly] = None
+    """Your word that `metric` is unchanged: a stored run is reused or resumed only under the same key."""
+
+    @field_serializer("heads")
+    def _recorded_heads(self, heads: Any) -> str:
+        """A list as its heads, so that the run can be repeated from its record."""
+        if isinstance(heads, list | tuple | np.ndarray | HeadSet):
+            return str(HeadSet.of(heads))
+        return source_name(heads)
 
 
 class ImportSettings(Settings):

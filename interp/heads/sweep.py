@@ -13,11 +13,19 @@ from interp.errors import InterpError
 from interp.heads.answering import answer, gold_and_rival, room
 from interp.heads.conditions import Condition, conditions, read_rankings
 from interp.heads.means import means_stage, stored_means
-from interp.heads.scoring import correct, rouge_l, scored_text
+from interp.heads.scoring import best, correct, rouge_l
 from interp.heads.settings import AblationSettings
 from interp.heads.sweep_result import AblationSweep
 from interp.heads.tasks import Task, load_task
-from interp.heads.trials import Encoded, Trial, describe, encode, groups_sharing_prefixes, trials_digest
+from interp.heads.trials import (
+    Encoded,
+    Trial,
+    describe,
+    encode,
+    framing_of,
+    groups_sharing_prefixes,
+    trials_digest,
+)
 from interp.inputs import digest, iter_texts
 from interp.model.batch import Batch, Row
 from interp.model.core import Model
@@ -29,6 +37,10 @@ from interp.runs.progress import pulse
 
 _UNIT_TOKENS = 2**17
 """A unit's conditions share the intact pass, so a unit takes many of them, up to about this much work."""
+_UNCHECKED_METRIC = (
+    "the metric is a Python function, which cannot be checked; to vouch for it, pass metric_key, and change the "
+    "key when the function changes"
+)
 
 
 def _edits(condition: Condition, means: Mapping[str, np.ndarray]) -> tuple[Edit, ...]:
@@ -55,10 +67,11 @@ def _evaluate(batch: Batch, trials: Sequence[Encoded], settings: AblationSetting
         describe(encoded.trial)
         | {
             "output": given.text,
-            "rouge_l": rouge_l(encoded.trial.answer, scored_text(encoded.trial, given.text)),
+            "rouge_l": best(rouge_l, encoded.trial, given.text),
             "accuracy": float(correct(encoded.trial, given.text)),
             "gold_logprob": gold[row],
             "gold_margin": gold[row] - rival.get(row, np.nan),
+            "ending": given.ending,
         }
         | _own_metric(settings, given.text, encoded.trial)
         for row, (encoded, given) in enumerate(zip(trials, answers, strict=True))
@@ -137,7 +150,7 @@ def _overlap(task: Task, needles: frozenset[str]) -> int:
 
 
 def _code_digest(function: Any) -> str:
-    """So that a run is not resumed with another function of the same name."""
+    """It tells most other functions apart, but not a change in what a function refers to."""
     code = getattr(function, "__code__", None)
     constants = [repr(c) for c in code.co_consts if isinstance(c, str | int | float)] if code else []
     return digest([code.co_code.hex(), code.co_names, constants] if code else type(function).__name__)
@@ -150,7 +163,7 @@ def plan(model: Model, settings: AblationSettings) -> Plan:
     listed = conditions(rankings, settings, model.info)
     tasks = _tasks(model, settings)
     references = _references(model, tasks, settings)
-    notes = [note for task in tasks for note in task.notes]
+    notes = list(dict.fromkeys(note for task in tasks for note in task.notes))
     if "bottom" in settings.selections and not rankings.bottom:
         notes.append("A list of heads has no scores, so there are no bottom heads to ablate.")
     overlap = {task.name: _overlap(task, rankings.needles) for task in tasks}
@@ -190,7 +203,7 @@ def plan(model: Model, settings: AblationSettings) -> Plan:
     described = [vars(c) | {"heads": ",".join(map(str, c.heads))} for c in listed]
     trials = digest([trials_digest(task.trials) for task in tasks])
     inputs = {
-        "heads": digest(described),
+        "heads": digest([described, list(overlap.values())]),
         "reference": digest(references),
         "metric": _code_digest(settings.metric),
         "trials": trials,
@@ -203,7 +216,9 @@ def plan(model: Model, settings: AblationSettings) -> Plan:
             task.name: {"parametric": task.parametric, "overlap": overlap[task.name]} for task in tasks
         },
     }
-    return Plan(stages, inputs, facts, notes)
+    unchecked = [_UNCHECKED_METRIC] * (settings.metric is not None and settings.metric_key is None)
+    framing = framing_of(model, [trial for task in tasks for trial in task.trials], settings.chat)
+    return Plan(stages, inputs, facts, notes, framing, unchecked)
 
 
 @takes(AblationSettings)

@@ -1,7 +1,7 @@
 """The result of `sweep_ablation`."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,9 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from interp.analysis.figures import BLUE, GREY, ORANGE, band, colour, finish
+from interp.analysis.words import mention, words
 from interp.errors import InterpError, did_you_mean
+from interp.heads.caveats import OLD_MATCHING, ending_notes
 from interp.heads.figures import grid_map, guessing_level, has_grid
 from interp.runs.output import Output
 from interp.runs.record import Record
@@ -83,6 +85,17 @@ def _dissociation(paired: pd.DataFrame, tasks: Mapping[str, Any]) -> pd.DataFram
     return pd.DataFrame(rows)
 
 
+def _answers_in_sentences(trials: pd.DataFrame, task: str) -> bool:
+    """Whether a quarter or more of the intact model's right replies have other words before the answer.
+
+    The gold's log-probability is that of the reply's first words, so it then misses what the model does.
+    """
+    intact = trials[(trials.task == task) & (trials.selection == "none")]
+    spans = map(mention, intact.answer, intact.output)
+    late = [bool(words(output[: span[0]])) for span, output in zip(spans, intact.output, strict=True) if span]
+    return bool(late) and 4 * sum(late) >= len(late)
+
+
 def add_curves(
     figure: go.Figure, table: pd.DataFrame, metric: str, hues: Mapping[str, str], prefix: str = ""
 ) -> None:
@@ -140,11 +153,24 @@ class AblationSweep(Result):
                     f"On {row.task} the intact accuracy, {row.accuracy:.0%}, is not clearly above guessing "
                     f"({row.guess:.0%}). gold_margin shows whether the model prefers the right candidate."
                 )
+            if _answers_in_sentences(trials, row.task):
+                record.notes.append(
+                    f"On {row.task} the model answers in sentences, while gold_logprob scores the answer as the "
+                    "reply's first words. Read accuracy there, or give the trials a lead_in."
+                )
+        intact = trials[trials.selection == "none"]
+        record.notes += ending_notes(intact, intact.accuracy > 0)
         return Output(tables, dict(outputs.get("means", Output()).arrays))
 
-    @property
+    def _since_corrected(self) -> list[str]:
+        return [OLD_MATCHING]
+
+    @cached_property
     def metrics(self) -> list[str]:
-        return [metric for metric in METRICS if metric in self.table and self.table[metric].notna().any()]
+        """Those that were measured. The first is the one that shows the effect on the first task."""
+        in_sentences = _answers_in_sentences(self.tables["trials"], self.choices("task")[0])
+        order = dict.fromkeys(["accuracy"] * in_sentences + list(METRICS))
+        return [metric for metric in order if metric in self.table and self.table[metric].notna().any()]
 
     def choices(self, column: str) -> list[str]:
         """The tasks, modes or detectors of this sweep."""
@@ -230,10 +256,11 @@ class AblationSweep(Result):
         table = self.table[
             [*varied, "selection", "k", "n", "rouge_l", "accuracy", "guess", "gold_logprob"]
         ].copy()
+        main = self.metrics[0]
         ends = zip(
-            self.table.gold_logprob_change_low, self.table.gold_logprob_change_high, self.table.k, strict=True
+            self.table[f"{main}_change_low"], self.table[f"{main}_change_high"], self.table.k, strict=True
         )
-        table["change, 95%"] = [
+        table[f"change in {main}, 95%"] = [
             f"{low:+.2f} to {high:+.2f}" if k and np.isfinite(low) else "" for low, high, k in ends
         ]
         return table.join(self.table[["metric"]]) if "metric" in self.table else table
@@ -245,11 +272,17 @@ class AblationSweep(Result):
         if intact.empty or top.empty:
             return ""
         last = top.loc[top.k.idxmax()]
-        random = table[(table.selection == "random") & (table.k == last.k)].gold_logprob
-        control = f", against {random.iloc[0]:.2f} for random heads" if len(random) else ""
+        random = table[(table.selection == "random") & (table.k == last.k)]
+
+        def effect(metric: str, style: str) -> str:
+            control = f", against {random[metric].iloc[0]:{style}} for random heads" if len(random) else ""
+            return f"from {intact[metric].iloc[0]:{style}} to {last[metric]:{style}}{control}"
+
+        opening, accuracy = f"Ablating the top {last.k} ({last.detector}) takes", effect("accuracy", ".0%")
+        if self.metrics[0] == "accuracy":
+            return f"{opening} accuracy {accuracy}."
         return (
-            f"Ablating the top {last.k} ({last.detector}) takes the gold log-probability from "
-            f"{intact.gold_logprob.iloc[0]:.2f} to {last.gold_logprob:.2f}{control}."
+            f"{opening} the gold log-probability {effect('gold_logprob', '.2f')}. Accuracy goes {accuracy}."
         )
 
     def data(self) -> dict[str, Any]:

@@ -10,8 +10,10 @@ from interp.errors import InterpError, did_you_mean
 from interp.heads import benchmarks, bundled
 from interp.heads.haystack import Needle, build_grid
 from interp.heads.settings import TrialSettings
-from interp.heads.trials import Split, Trial, read_trials
+from interp.heads.trial_files import read_trials
+from interp.heads.trials import Split, Trial
 from interp.inputs import long_texts
+from interp.model.framing import THOUGHT_END
 from interp.model.tokens import Tokenizer
 
 _SAMPLE = {"detect": 54, "evaluate": 24}
@@ -82,9 +84,11 @@ def _read(source: Any, split: Split, settings: TrialSettings, tokenizer: Tokeniz
         if name.isalpha() and not where:
             known = ["nolima", "niah", *_ROW_TASKS]
             raise InterpError(f"{source!r} is neither a file nor a task. {did_you_mean(name, known)}")
-        return _row_task(
-            Path(source).stem if isinstance(source, str) else "trials", read_trials(source), split, settings
-        )
+        notes: list[str] = []
+        rows = read_trials(source, notes)
+        task = _row_task(Path(source).stem if isinstance(source, str) else "trials", rows, split, settings)
+        task.notes += notes
+        return task
 
     characters = _CHARACTERS_PER_TOKEN * max(settings.lengths)
     if name == "nolima":
@@ -105,12 +109,27 @@ def _read(source: Any, split: Split, settings: TrialSettings, tokenizer: Tokeniz
 
 
 def load_task(source: Any, split: Split, settings: TrialSettings, tokenizer: Tokenizer) -> Task:
-    """The trials of `source` in `split`, with the settings' lead-in, thinking and answer length applied."""
+    """The trials of `source` in `split`, with the settings that concern each trial applied."""
     task = _read(source, split, settings, tokenizer)
-    can_think = tokenizer.use_chat(settings.chat) and tokenizer.special("</think>") is not None
+    chat = tokenizer.use_chat(settings.chat)
+    can_think, must_think = (
+        chat and tokenizer.special(THOUGHT_END) is not None,
+        chat and tokenizer.always_thinks(),
+    )
+    if must_think and not settings.thinking:
+        task.notes.append(
+            "This chat template always opens a thought. The model thinks first, without a lead-in, and only what "
+            "follows the thought is scored."
+        )
+    if settings.matching == "paper" and (foreign := sum(not t.answer.isascii() for t in task.trials)):
+        task.notes.append(
+            f"{foreign} answers of {task.name} have letters beyond a–z, which the paper's ROUGE ignores. "
+            "matching=words counts them."
+        )
 
     def finish(number: int, trial: Trial) -> Trial:
         thinking = trial.thinking and can_think if settings.thinking is None else settings.thinking
+        thinking |= must_think
         lead_in = trial.lead_in if settings.lead_in and not thinking else ""
         usual = (
             _AFTER_LEAD_IN if source is None and lead_in else trial.max_new_tokens or _MAX_NEW_TOKENS[split]
@@ -118,6 +137,9 @@ def load_task(source: Any, split: Split, settings: TrialSettings, tokenizer: Tok
         return replace(
             trial,
             number=number,
+            prompt=trial.prompt + trial.cue * (not chat),
+            matching=settings.matching,
+            bos=settings.bos,
             thinking=thinking,
             lead_in=lead_in,
             max_new_tokens=settings.max_new_tokens or usual,

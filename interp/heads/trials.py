@@ -1,27 +1,19 @@
-"""Trials: what they hold, how they are read from a user's file, and how they become tokens."""
+"""Trials: what they hold, and how they become tokens."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, get_args
+from typing import TYPE_CHECKING, Any, Literal
 
-from interp.errors import InterpError, did_you_mean
-from interp.inputs import Column, Row, digest, read_rows
+from interp.analysis.words import words
+from interp.inputs import digest
+from interp.model.framing import Framing
 from interp.model.tokens import spaced
 
 if TYPE_CHECKING:
     from interp.model.core import Model
 
 Split = Literal["detect", "calibrate", "evaluate"]
-_SPLITS = {
-    **dict.fromkeys(("detect", "detection", "train"), "detect"),
-    **dict.fromkeys(("calibrate", "calibration"), "calibrate"),
-    **dict.fromkeys(("evaluate", "evaluation", "eval", "test"), "evaluate"),
-}
-_COLUMNS = [
-    *(Column(name) for name in ("prompt", "needle", "answer")),
-    *(Column(name, required=False) for name in ("lead_in", "rival", "group", "kind", "split")),
-    Column("needle_start", "integer", required=False),
-]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,15 +37,24 @@ class Trial:
     length: int | None = None
     depth: int | None = None
     aliases: tuple[str, ...] = ()
+    """Further accepted answers."""
+    cue: str = ""
+    """What ends the prompt where no chat template shows that a reply is due."""
     history: tuple[tuple[str, str], ...] = ()
     """(role, text) turns before the prompt."""
     scoring: Literal["mention", "contains", "recall", "tagged", "exact"] = "mention"
+    matching: Literal["words", "paper"] = "words"
     thinking: bool = False
+    bos: bool | None = None
     max_new_tokens: int | None = None
     glued: bool = False
     """Whether the needle is tokenised apart from its neighbours."""
     gold_window: bool = False
     """Whether Wu's score narrows the needle to the answer's own window, as on NIAH."""
+
+    @property
+    def accepted(self) -> tuple[str, ...]:
+        return (self.answer, *self.aliases)
 
 
 @dataclass(frozen=True)
@@ -66,75 +67,66 @@ class Encoded:
     gold: list[int]
     """The answer, spaced as it would follow the prompt."""
     rival: list[int]
+    framing: Framing
+    in_thought: bool
+
+
+def _gap(prompt: str, trial: Trial, answer: str) -> str | None:
+    """The space, or none, between the prompt's last words and `answer` where the text has them together."""
+    last = words(prompt[-200:])[-1:]
+    ending = prompt[-200:][last[0].start :] if last else prompt[-1]
+    for text in (trial.needle, trial.prompt):
+        if found := re.search(f"{re.escape(ending)}([ \u00a0]?){re.escape(answer)}", text):
+            return found[1]
+    return None
+
+
+def _candidates(prompt: str, trial: Trial) -> list[str]:
+    """The answer and its rival, each spaced as it would follow the prompt."""
+    candidates = [trial.answer, trial.rival]
+    if prompt[-1].isspace():
+        return candidates
+    gaps = [_gap(prompt, trial, text) if text else None for text in candidates]
+    known = next((gap for gap in gaps if gap is not None), None)
+    return [
+        spaced(prompt, text) if known is None or not text else (known if gap is None else gap) + text
+        for text, gap in zip(candidates, gaps, strict=True)
+    ]
 
 
 def encode(model: "Model", trial: Trial, chat: bool | None) -> Encoded:
-    tokenizer, stop = model.tokenizer, trial.needle_start + len(trial.needle)
+    tokenizer, stop, what = (
+        model.tokenizer,
+        trial.needle_start + len(trial.needle),
+        f"The prompt of {trial.id}",
+    )
+    if trial.length is None:
+        model.check_text(trial.prompt, what)
     prompt = tokenizer.prompt(
         trial.prompt,
         chat=chat,
         thinking=trial.thinking,
+        bos=trial.bos,
         history=[{"role": role, "content": text} for role, text in trial.history],
+        built_in=True,
         lead_in=trial.lead_in,
         cuts=(trial.needle_start, stop) if trial.glued else (),
     )
-    gold, rival = (
-        tokenizer.continuation(prompt.text, spaced(prompt.text, a)) for a in (trial.answer, trial.rival)
-    )
-    model.check_length(len(prompt.ids) + max(len(gold), len(rival)) - 1, f"The prompt of {trial.id}")
+    gold, rival = (tokenizer.continuation(prompt.text, text) for text in _candidates(prompt.text, trial))
+    model.check_length(len(prompt.ids) + max(len(gold), len(rival)) - 1, what)
+    tokenizer.check_embedded(prompt.ids)
     needle = range(*prompt.span(trial.needle_start, stop)) if trial.needle else range(0)
-    return Encoded(trial, prompt.ids, needle, gold, rival)
-
-
-def _needle_start(row: Row) -> int:
-    prompt, needle, start = row["prompt"], row["needle"], row["needle_start"]
-    first = prompt.find(needle)
-    if first < 0:
-        raise InterpError(f"{row.where}: the needle {needle!r:.60} is not in its prompt. Copy it exactly.")
-    if start is None:
-        if (second := prompt.find(needle, first + 1)) >= 0:
-            raise InterpError(
-                f"{row.where}: the needle occurs more than once, at characters {first} and {second}. "
-                "Say which with the column needle_start."
-            )
-        return first
-    if start < 0 or not prompt.startswith(needle, start):
-        raise InterpError(f"{row.where}: the needle is not at character {start}. It first occurs at {first}.")
-    return start
-
-
-def read_trials(source: Any) -> list[Trial]:
-    """The trials of a file, a DataFrame or a list of dicts."""
-    trials = []
-    for number, row in enumerate(read_rows(source, _COLUMNS, what="trials"), 1):
-        split = (row["split"] or "").strip().lower()
-        if split and split not in _SPLITS:
-            raise InterpError(
-                f"{row.where}: there is no split {split!r}. {did_you_mean(split, get_args(Split))}"
-            )
-        if not row["answer"].strip() or not row["needle"].strip():
-            raise InterpError(
-                f"{row.where}: the needle or the answer is blank. Fill it in, or remove the row."
-            )
-        trials.append(
-            Trial(
-                id=f"trial {number}",
-                prompt=row["prompt"],
-                needle=row["needle"],
-                needle_start=_needle_start(row),
-                answer=row["answer"].strip(),
-                rival=(row["rival"] or "").strip(),
-                lead_in=row["lead_in"] or "",
-                group=(row["group"] or "").strip() or row["needle"],
-                kind=(row["kind"] or "").strip().lower(),
-                split=_SPLITS.get(split, ""),
-            )
-        )
-    return trials
+    return Encoded(trial, prompt.ids, needle, gold, rival, prompt.framing, prompt.in_thought)
 
 
 def trials_digest(trials: Sequence[Trial]) -> str:
     return digest([digest(vars(trial)) for trial in trials])
+
+
+def framing_of(model: "Model", trials: Sequence[Trial], chat: bool | None) -> Framing:
+    """Of all `trials`. A grid's are alike, so one of them stands for the others."""
+    unlike = {(trial.history, None if trial.length else trial.prompt): trial for trial in trials}
+    return Framing.of_all(encode(model, trial, chat).framing for trial in unlike.values())
 
 
 def groups_sharing_prefixes(

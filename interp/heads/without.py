@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from interp.analysis.prompts import thought_notes
 from interp.analysis.study import Folder, Plan, require_model, run_study, takes
 from interp.heads.attribute import written
 from interp.heads.settings import WithoutSettings
@@ -57,11 +58,11 @@ def plan(model: Model, settings: WithoutSettings) -> Plan:
     drawn = HeadSet.of(
         [others[i] for i in np.random.default_rng(settings.seed).permutation(len(others))[: len(heads)]]
     )
-    ids = written(model, settings).ids
-    model.check_tokens(ids)
+    prompt = written(model, settings)
+    ids = prompt.ids
     arms = {"intact": HeadSet(()), "ablated": heads} | ({"random heads": drawn} if drawn else {})
     unit = Unit(partial(_generate, settings, arms), [ids], 3 * (len(ids) + settings.max_new_tokens), len(ids))
-    return Plan([Stage("generate", [unit])])
+    return Plan([Stage("generate", [unit])], notes=thought_notes(prompt), framing=prompt.framing)
 
 
 @takes(WithoutSettings)

@@ -10,6 +10,7 @@ from typing import Any
 
 from interp.errors import InterpError
 from interp.inputs import limits
+from interp.inputs.counting import check_rows
 from interp.inputs.jsontext import json_values
 from interp.inputs.numerals import decimal_mark, parse_number
 from interp.inputs.schema import Column, Row, quote
@@ -59,10 +60,7 @@ def typed_rows(
     rows = []
     for row in raw:
         rows.append(row)
-        if len(rows) > limits.MAX_ROWS:
-            raise InterpError(
-                f"{row.where}: the table is over the limit of {limits.MAX_ROWS:,} rows; split it."
-            )
+        check_rows(len(rows), row.where)
     numeric = [column.name for column in columns if column.kind in ("integer", "number")]
     mark = decimal_mark((row.get(name) for row in rows for name in numeric), delimiter)
     for i, row in enumerate(rows):
@@ -79,7 +77,7 @@ def _convert(value: Any, column: Column, mark: str | None, json_in_cells: bool) 
     if isinstance(value, Unusable):
         raise InterpError(value.problem)
     if isinstance(value, Formatted):
-        value = value.text if column.kind == "text" else value.value
+        value = value.text if column.kind in ("text", "texts") else value.value
     value = plain(value)
     if _is_absent(value, column):
         if column.required:
@@ -89,6 +87,8 @@ def _convert(value: Any, column: Column, mark: str | None, json_in_cells: bool) 
     match column.kind:
         case "text":
             return _text(value)
+        case "texts":
+            return [_text(item) for item in (value if isinstance(value, list) else [value])]
         case "boolean":
             return _boolean(value)
         case "integer":
@@ -100,7 +100,7 @@ def _convert(value: Any, column: Column, mark: str | None, json_in_cells: bool) 
 
 def _is_absent(value: Any, column: Column) -> bool:
     if isinstance(value, str):
-        return not value if column.kind in ("text", "any") else value.strip().lower() in _ABSENT
+        return not value if column.kind in ("text", "texts", "any") else value.strip().lower() in _ABSENT
     # pandas fills gaps with NaN, which survives to_dict(); among numbers it may be a failed computation.
     return value is None or (isinstance(value, float) and math.isnan(value) and column.kind != "number")
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from interp.errors import InterpError
+from interp.inputs.digests import digest, file_digest
 from interp.inputs.rows import read_texts
 
 PREFIX = "hf:"
@@ -29,6 +30,19 @@ def open_dataset(name: str, config: str | None, split: str) -> Iterator[Mapping[
             f"Cannot read the data set {name} ({reason}). Check its name, configuration and split, and the "
             "network, or download it and give the local file."
         ) from error
+
+
+def dataset_digest(source: str) -> str:
+    """For `hf:DATASET…`, a hash of a folder's content or of the hub's commit; empty if the hub gives none."""
+    from huggingface_hub import dataset_info
+
+    name, _, part = source.removeprefix(PREFIX).partition(":")
+    if Path(name).exists():
+        return digest([file_digest(name), part])
+    try:
+        return digest([name, dataset_info(name).sha, part])
+    except Exception:  # the hub's and the network's
+        return ""
 
 
 def _text(row: Any, column: str, name: str) -> str:

@@ -9,8 +9,9 @@ from contextlib import suppress
 from interp.errors import InterpError
 from interp.inputs import limits
 from interp.inputs.cells import typed_rows
-from interp.inputs.grid import Header, Line, body, filled, find_header, grid_rows, is_blank
-from interp.inputs.schema import Column, Row, locate, quote
+from interp.inputs.counting import check_delimited
+from interp.inputs.grid import Header, Line, body, filled, find_header, grid_rows, is_blank, require_header
+from interp.inputs.schema import Column, Row, quote
 
 _SEP_LINE = re.compile(r'"?sep=([^\n"])"?[,;\t ]*\n', re.IGNORECASE)
 
@@ -23,11 +24,14 @@ def has_header(text: str, name: str, columns: Sequence[Column]) -> bool:
 def delimited_rows(text: str, name: str, columns: Sequence[Column]) -> list[Row]:
     delimiter, header = _best_header(text, name, columns)
     if header and header.fits:
+        check_delimited(text, name, delimiter, header.position + 1)
         text = _unpadded(text, delimiter, header)
+    elif header:  # before all of a long file is read for nothing
+        require_header(header, columns)
     lines = list(_lines(text, name, delimiter, header))
     if header is None:
         return []
-    locate(header.line.cells, columns, header.line.where)
+    require_header(header, columns)
     data = body(lines, header)
     _check_widths(header, data, delimiter)
     return typed_rows(grid_rows(header, data, columns), columns, delimiter=delimiter, json_in_cells=True)

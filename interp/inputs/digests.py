@@ -9,6 +9,8 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from interp.errors import InterpError
+from interp.hashing import file_hash, remembered_hash
+from interp.inputs.limits import MB
 from interp.inputs.text import PathLike, as_path, reading
 
 
@@ -46,8 +48,7 @@ def file_digest(path: PathLike) -> str:
             return digest({file.relative_to(source).as_posix(): file_digest(file) for file in _files(source)})
         if source.exists() and not source.is_file():
             raise InterpError(f"{source} is a pipe or device, which has no fixed content; save it to a file.")
-        with source.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        return (remembered_hash if source.stat().st_size > 16 * MB else file_hash)(source)
 
 
 def _files(folder: Path) -> list[Path]:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from interp.errors import InterpError
 from interp.inputs import limits
 from interp.inputs.cells import typed_rows
+from interp.inputs.counting import check_rows
 from interp.inputs.schema import Column, Row, locate
 
 if TYPE_CHECKING:
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 def frame_rows(frame: "pd.DataFrame", name: str, columns: Sequence[Column]) -> list[Row]:
     if len(frame) == 0:
         return []
+    check_rows(len(frame), name)
     levels = [level for level in frame.index.names if level is not None and level not in frame.columns]
     if levels:
         frame = frame.reset_index(level=levels, allow_duplicates=True)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from interp.inputs import limits
-from interp.inputs.schema import Column, Row, candidates, fits, header_key, locate
+from interp.inputs.schema import Column, MissingColumnError, Row, candidates, fits, header_key, locate
 
 
 class Line(NamedTuple):
@@ -17,6 +17,8 @@ class Header(NamedTuple):
     """Whether it has the required columns, how many wanted ones it has, and its filled cells."""
     position: int
     line: Line
+    gave_up: bool = False
+    """Whether the search stopped at the limit of title rows."""
 
     @property
     def fits(self) -> bool:
@@ -52,9 +54,21 @@ def find_header(lines: Iterable[Line], columns: Sequence[Column]) -> Header | No
             else:
                 seen.append(Header((False, 0, 0), position, line))
             if len(seen) > limits.MAX_TITLE_ROWS:
-                break
+                return max(seen, key=lambda header: header.score)._replace(gave_up=True)
         width_above = width
     return max(seen, key=lambda header: header.score, default=None)
+
+
+def require_header(header: Header, columns: Sequence[Column]) -> dict[str, int]:
+    """As `locate`. If no header was found, it may lie beyond the title rows that were searched."""
+    try:
+        return locate(header.line.cells, columns, header.line.where)
+    except MissingColumnError as error:
+        if not header.gave_up or header.score[1]:
+            raise
+        raise MissingColumnError(
+            f"{error} If the header comes later, remove the rows above it: the limit is {limits.MAX_TITLE_ROWS}."
+        ) from None
 
 
 def body(lines: Sequence[Line], header: Header) -> list[Line]:
@@ -70,7 +84,7 @@ def body(lines: Sequence[Line], header: Header) -> list[Line]:
 
 
 def grid_rows(header: Header, lines: Iterable[Line], columns: Sequence[Column]) -> Iterator[Row]:
-    positions = locate(header.line.cells, columns, header.line.where)
+    positions = require_header(header, columns)
     return (
         Row({name: cells[i] for name, i in positions.items() if i < len(cells)}, where)
         for where, cells in lines

@@ -1,15 +1,17 @@
 """Tables made of objects: JSON in its common layouts, JSON Lines and mappings in memory."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from typing import Any
 
 from interp.errors import InterpError
 from interp.inputs.cells import typed_rows
+from interp.inputs.counting import check_json, check_rows
 from interp.inputs.jsontext import json_values
 from interp.inputs.schema import Column, Row, candidates, fits, locate, quote
 
 
 def json_rows(text: str, name: str, columns: Sequence[Column]) -> list[Row]:
+    check_json(text, name)
     # Python writes pandas' gaps as NaN, so each column's kind decides what it means.
     values = list(json_values(text, name, allow_nan=True))
     by_line = name.lower().endswith((".jsonl", ".ndjson"))
@@ -26,6 +28,8 @@ def document_rows(document: Any, name: str, columns: Sequence[Column]) -> list[R
         document = _unwrap(document, name, columns)
     elif isinstance(document, str | bytes) or not isinstance(document, Iterable):
         raise InterpError(f"{name}: expected a table but found {quote(document)}; give a list of objects.")
+    if isinstance(document, Sized):
+        check_rows(len(document), name)
     placed = (
         (item.where if isinstance(item, Row) and item.where else f"{name}, row {n}", item)
         for n, item in enumerate(document, 1)

@@ -11,14 +11,18 @@ from typing import Any, Literal
 from interp.errors import InterpError
 
 
+class MissingColumnError(InterpError):
+    """The table may be sound, and of another kind than was asked for."""
+
+
 @dataclass(frozen=True)
 class Column:
     """One column that a caller wants from a table."""
 
     name: str
     """The key in each `Row`, and the header to look for."""
-    kind: Literal["text", "integer", "number", "boolean", "any"] = "text"
-    """What the cells become. "any" passes lists and dicts through."""
+    kind: Literal["text", "texts", "integer", "number", "boolean", "any"] = "text"
+    """What the cells become. "texts" is a list, also for a single text. "any" passes lists and dicts through."""
     required: bool = True
     """Whether every row must have a value. Otherwise an absent or empty value is None."""
     aliases: tuple[str, ...] = ()
@@ -80,7 +84,8 @@ def locate(headers: Sequence[Any], columns: Sequence[Column], where: str) -> dic
     located = {name: positions[0] for name, positions in found.items()}
     for column in columns:
         if column.name not in found and (column.required or not (found or any(c.required for c in columns))):
-            raise InterpError(f"{where}: there is no column {column.name!r}{_hint(column, headers, located)}")
+            hint = _hint(column, headers, located)
+            raise MissingColumnError(f"{where}: there is no column {column.name!r}{hint}")
     return located
 
 

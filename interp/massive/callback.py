@@ -15,7 +15,9 @@ from interp.massive.forces import Forces
 from interp.massive.lifecycle_result import Lifecycle
 from interp.massive.settings import CallbackSettings
 from interp.massive.snapshot import labelled, snapshot
+from interp.model.altered import unwrapped
 from interp.model.families import describe
+from interp.model.framing import Framing
 from interp.probes import passages
 from interp.runs.folder import RunFolder
 from interp.runs.output import Output
@@ -43,15 +45,8 @@ def _given_ids(probe: Any) -> torch.Tensor:
 
 def _unwrapped(model: Any) -> Any:
     """The transformers model inside DistributedDataParallel, torch.compile or peft."""
-    while True:
-        inner = (
-            model.get_base_model()
-            if hasattr(model, "get_base_model")
-            else model._modules.get("module") or model._modules.get("_orig_mod")
-        )
-        if inner is None:
-            return model
-        model = inner
+    model = unwrapped(model)
+    return unwrapped(model.get_base_model()) if hasattr(model, "get_base_model") else model
 
 
 class LifecycleCallback(TrainerCallback):
@@ -82,6 +77,8 @@ class LifecycleCallback(TrainerCallback):
         self._record = Record(
             kind=Lifecycle.kind, settings=self.settings.model_dump(mode="json"), facts={"from_callback": True}
         )
+        if callable(probe):  # of token ids, only the user knows
+            self._record.framing = Framing().recorded()
 
     def _attach(self, model: Any, step: int) -> None:
         network = _unwrapped(model)

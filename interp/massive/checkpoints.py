@@ -3,7 +3,7 @@
 import gc
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,8 +14,9 @@ from interp.inputs import digest, read_text
 from interp.massive.callback import probe_ids
 from interp.massive.lifecycle_result import Lifecycle
 from interp.massive.settings import LifecycleSettings
-from interp.massive.snapshot import labelled, snapshot
-from interp.model.hub import explained, locate
+from interp.massive.snapshot import DivergedError, gap, labelled, snapshot
+from interp.model.framing import Framing
+from interp.model.hub import explained, locate, stored_fingerprints
 from interp.model.loading import open_model
 from interp.model.spec import ModelSpec
 from interp.runs.job import Stage, Unit
@@ -38,7 +39,7 @@ class Checkpoint:
     run: str
     id: str
     step: int | None
-    source: str
+    source: str = field(compare=False)
     revision: str | None
 
 
@@ -115,6 +116,8 @@ def _measure(
     network = open_model(spec, tokenizer).twin(widen=False)
     try:
         output = snapshot(network, probe_ids(tokenizer, text), settings.block, settings.position)
+    except DivergedError:
+        return gap(run=checkpoint.run, step=step)
     except InterpError as error:
         raise InterpError(f"The checkpoint {checkpoint.id}: {error}") from error
     return labelled(output, run=checkpoint.run, step=step)
@@ -130,7 +133,7 @@ def plan(_: None, settings: LifecycleSettings) -> Plan:
             "The life cycle loads each checkpoint itself. Give hub ids or folders, not a loaded model."
         )
     text = None if settings.text is None else read_text(settings.text)
-    units, commits, notes = [], [], []
+    units, commits, contents, notes = [], [], [], []
     for model in settings.model or [""]:
         found = _checkpoints(model, settings.checkpoints, settings.preset)
         steps = [checkpoint.step for checkpoint in found]
@@ -138,7 +141,11 @@ def plan(_: None, settings: LifecycleSettings) -> Plan:
             steps = list(range(len(found)))
             notes.append("The checkpoints' names do not give distinct steps, so they are numbered in order.")
         for step, checkpoint in sorted(zip(steps, found, strict=True), key=lambda pair: pair[0] or 0):
-            commits.append([checkpoint.run, step, locate(checkpoint.source, checkpoint.revision)[1]])
+            name, commit = locate(checkpoint.source, checkpoint.revision)
+            commits.append([checkpoint.run, step, commit])
+            # A hub commit covers its tokenizer too.
+            probe = None if checkpoint.revision else probe_ids(_tokenizer(checkpoint), text)
+            contents.append([step, stored_fingerprints(name, commit), probe])
             units.append(
                 Unit(
                     partial(_measure, settings.without_sources(), text, step or 0), [checkpoint], 5 * 256, 64
@@ -148,12 +155,13 @@ def plan(_: None, settings: LifecycleSettings) -> Plan:
     if len(shapes) > 1:
         listed = "; ".join(f"{source} has {shape}" for shape, source in shapes.items())
         raise InterpError(f"Checkpoints need the same width and depth, but {listed}. Track them separately.")
-    content = digest([commit[1:] for commit in commits])
+    content = digest(contents)
     return Plan(
         [Stage("measure", units)],
         {"model": content, "checkpoints": content, "text": digest(text)},
         {"commits": commits},
         notes[:1],
+        Framing(),
     )
 
 

@@ -18,7 +18,8 @@ from interp.massive.forces import Forces
 from interp.massive.lifecycle_result import DecaySweep
 from interp.massive.quantities import peak
 from interp.massive.settings import TrainingSettings
-from interp.massive.snapshot import labelled, snapshot
+from interp.massive.snapshot import DivergedError, gap, labelled, snapshot
+from interp.model.framing import Framing
 from interp.model.memory import choose_device
 from interp.model.untrained import initialised
 from interp.probes import passages
@@ -91,7 +92,10 @@ class Training:
         for step in range(int(outputs[0].tables["steps"].step.max()), steps.stop):
             self.step(step, rate(step), decay)
             if (step + 1) % every == 0 or step + 1 == steps.stop:
-                outputs.append(measure(step + 1))
+                try:
+                    outputs.append(measure(step + 1))
+                except DivergedError:  # the sweep's other runs may not
+                    return Output.join([*outputs, gap(run=labels.get("run", ""), step=step + 1)])
                 if (step + 1) % (every * _MEASUREMENTS_PER_CHECKPOINT) == 0:
                     checkpoint.save(Output.join([*outputs, Output(arrays=training_state(self.optimizer))]))
                 pulse((step - steps.start) / len(steps))
@@ -176,7 +180,7 @@ def plan(_: None, settings: TrainingSettings) -> Plan:
         guess = Unit(partial(_trunk, settings, data), [], settings.steps * tokens // 2)
         arm = Unit(partial(_trunk, settings, data), [], settings.fork_steps * tokens)
         stages += [Stage("trunk", trunks, [guess] * len(seeds)), Stage("fork", arms, [arm] * 4 * len(seeds))]
-    return Plan(stages, {"text": digest(text)})
+    return Plan(stages, {"text": digest(text)}, framing=Framing(start_token=True))
 
 
 @takes(TrainingSettings)

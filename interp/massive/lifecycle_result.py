@@ -42,9 +42,19 @@ class Lifecycle(Result):
 
     @classmethod
     def reduce(cls, record: Record, outputs: Mapping[str, Output]) -> Output:
-        content = lifecycle_tables(
-            Output.join([outputs["measure"], outputs.get("fork", Output())]), record.settings
+        measured = Output.join([outputs["measure"], outputs.get("fork", Output())])
+        gaps = measured.tables.get("gaps", pd.DataFrame(columns=["run", "step"]))
+        listed = "; ".join(
+            f"{run} at step {', '.join(map(str, part.step))}" for run, part in gaps.groupby("run", sort=False)
         )
+        if "steps" not in measured.tables:
+            raise InterpError(
+                f"The model is not finite in {listed}. Add checkpoints from before it diverged."
+            )
+        content = lifecycle_tables(measured, record.settings)
+        if listed:
+            content.tables["gaps"] = gaps
+            record.notes.append(f"The model is not finite, and so has no measurement, in {listed}.")
         if "forces" not in content.arrays:
             record.notes.append(
                 "Checkpoints hold no optimiser steps. For AdamW's forces and the balance model, use LifecycleCallback."
@@ -70,7 +80,9 @@ class Lifecycle(Result):
 
     @property
     def caption(self) -> str:
-        name = super().caption or ", ".join(self.table.run)
+        name = super().caption
+        if not self.record.model:
+            name = ", ".join(filter(None, [*self.table.run, name]))
         return f"{name} · after block {self.tables['steps'].block[0]}, position {self.record.settings['position']}"
 
     @property
@@ -134,6 +146,9 @@ class Lifecycle(Result):
         families = steps.run.str.replace(r", seed \d+$", "", regex=True)
         for number, (family, runs) in enumerate(steps.groupby(families, sort=False)):
             for i, (_, part) in enumerate(runs.groupby("run", sort=False)):
+                if "gaps" in self.tables:  # rows without values, at which the line breaks
+                    gaps = self.tables["gaps"]
+                    part = pd.concat([part, gaps[gaps.run == part.run.iloc[0]]]).sort_values("step")
                 name, mode = literal(family), "lines" if len(part) > 30 else "lines+markers"
                 figure.add_scatter(
                     x=part.step,
@@ -266,8 +281,8 @@ class DecaySweep(Lifecycle):
     def caption(self) -> str:
         s = self.record.settings
         return (
-            f"Qwen3 shape, {s['layers']} blocks of width {s['width']}, bigram-backcopy data · after block "
-            f"{self.tables['steps'].block[0]}"
+            f"Qwen3 shape, {s['layers']} blocks of width {s['width']}, bigram-backcopy data with a start token "
+            f"· after block {self.tables['steps'].block[0]}"
         )
 
     def _peak_fits(self) -> pd.DataFrame:

@@ -20,7 +20,9 @@ class MassiveSettings(Settings):
     corpus: Stream = None
     """Or many texts, streamed: a table, a folder or hf:DATASET[:CONFIG[:SPLIT]]."""
     chat: bool = False
-    """Wrap the prompt in the chat template. Otherwise no special tokens are added."""
+    """Wrap the prompt in the chat template. A text or a corpus gets none."""
+    bos: bool | None = None
+    """Put the start token first, in every window. The default is not to, as in the paper, unless the template does."""
     window: Annotated[int, Field(ge=2)] = 512
     """The tokens in a window, at most the model's context."""
     max_windows: Count | None = None

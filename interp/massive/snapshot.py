@@ -23,6 +23,15 @@ from interp.runs.output import Output
 CARRIERS = 3
 
 
+class DivergedError(InterpError):
+    """There is nothing to measure at this point, though there may be at others."""
+
+
+def gap(**labels: Any) -> Output:
+    """What stands for a point at which the model is not finite."""
+    return Output({"gaps": pd.DataFrame([labels])})
+
+
 def attenuation(norm: Norm, x: Float[Tensor, " d_model"], upstream: Float[Tensor, " d_model"]) -> float:
     """G = ‖the gradient at the norm's input, through the norm only‖ / ‖γ ⊙ the gradient at its output‖."""
     x = x.detach().requires_grad_()
@@ -56,6 +65,10 @@ def snapshot(network: Any, ids: Int[Tensor, "sequence position"], block: int | N
     anatomy = Anatomy(network, family_of(network.config, type(network).__name__))
     anatomy.trunk.config._attn_implementation = "eager"
     blocks, ids = anatomy.blocks, ids.to(anatomy.input_device)
+    if (size := len(anatomy.unembed.weight)) <= ids.max():
+        raise InterpError(
+            f"The probe has token ids beyond the model's {size:,}. Use the model's own tokenizer."
+        )
     block = len(blocks) // 2 if block is None else block
     if block >= len(blocks) or position >= ids.shape[1] - 1:
         raise InterpError(
@@ -78,7 +91,7 @@ def snapshot(network: Any, ids: Int[Tensor, "sequence position"], block: int | N
     for hook in hooks:
         hook.remove()
     if not torch.isfinite(loss):
-        raise InterpError(
+        raise DivergedError(
             "The activations or the loss are not finite at this point: the training has diverged."
         )
     total, *upstream = (g[0, position] for g in torch.autograd.grad(loss, [states[block], *normed]))

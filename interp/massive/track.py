@@ -1,7 +1,7 @@
 """Track massive activations through a trained model's depth."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -15,7 +15,9 @@ from interp.massive.result import MassiveActivations, onset_block
 from interp.massive.settings import MassiveSettings
 from interp.massive.tracker import Tracker
 from interp.model.core import Model
+from interp.model.framing import Framing
 from interp.model.sites import Site
+from interp.model.tokens import Prompt
 from interp.probes import passages
 from interp.runs import checkpoint
 from interp.runs.job import Stage, Unit
@@ -26,17 +28,24 @@ _BATCH_TOKENS = 1024
 _CHECKPOINT_SECONDS = 20
 
 
-def _windows(model: Model, settings: MassiveSettings, corpus: Corpus) -> Iterator[list[int]]:
-    if settings.prompt is None:
-        found = windows(model.tokenizer, corpus, min(settings.window, model.info.context))
-        return islice(found, settings.max_windows)
-    return iter(
-        [
-            model.encode(settings.prompt, chat=True)
-            if settings.chat
-            else model.tokenizer.encode(settings.prompt)
-        ]
+def _prompt(model: Model, settings: MassiveSettings) -> Prompt:
+    assert settings.prompt is not None
+    return model.prompt(
+        settings.prompt, chat=settings.chat, bos=settings.bos if settings.chat else bool(settings.bos)
     )
+
+
+def _cut(model: Model, texts: Iterable[str], size: int, bos: bool | None) -> Iterator[list[int]]:
+    start = model.tokenizer.opening(bool(bos))
+    return (
+        start + ids for ids in windows(model.tokenizer, texts, min(size, model.info.context) - len(start))
+    )
+
+
+def _windows(model: Model, settings: MassiveSettings, corpus: Corpus) -> Iterator[list[int]]:
+    if settings.prompt is not None:
+        return iter([_prompt(model, settings).ids])
+    return islice(_cut(model, corpus, settings.window, settings.bos), settings.max_windows)
 
 
 def _track(
@@ -114,17 +123,18 @@ def plan(model: Model, settings: MassiveSettings) -> Plan:
     limits = ((corpus.characters or 0) // 4, size * (settings.max_windows or 0))  # about 4 characters a token
     expected = min(filter(None, limits), default=0)
     if settings.prompt is not None:
-        model.check_tokens(ids := next(_windows(model, settings, corpus)))
-        size = expected = len(ids)
+        prompt = _prompt(model, settings)
+        framing, size, expected = prompt.framing, len(prompt.ids), len(prompt.ids)
+    else:
+        ignored = ("chat applies to a prompt only, so these texts are read without the template.",)
+        framing = Framing(start_token=bool(settings.bos), notes=ignored * settings.chat)
     if settings.top > model.info.d_model:
         raise InterpError(
             f"top is {settings.top}, but a token has only {model.info.d_model} channels. Lower it."
         )
     Site(settings.block or 0, "resid_post").shape(model.info)
     texts = passages()[-4:] if settings.reference is None else iter_texts(settings.reference)
-    reference = [
-        next(windows(model.tokenizer, [text], min(128, model.info.context))) for text in islice(texts, 16)
-    ]
+    reference = [next(_cut(model, [text], 128, settings.bos)) for text in islice(texts, 16)]
     settings = settings.without_sources()
     stages = [
         Stage("track", [Unit(partial(_track, settings, corpus, expected), ["the text"], expected, size)])
@@ -132,7 +142,9 @@ def plan(model: Model, settings: MassiveSettings) -> Plan:
     if settings.explain:
         stages += _explaining(settings, reference)
     content = corpus.digest
-    return Plan(stages, {"text": content, "corpus": content, "reference": digest(reference)})
+    inputs = {"text": content, "corpus": content, "reference": digest(reference)}
+    unchecked = [] if content else ["its corpus is a stream, whose content cannot be checked beforehand"]
+    return Plan(stages, inputs, framing=framing, unchecked=unchecked)
 
 
 @takes(MassiveSettings)

@@ -21,7 +21,7 @@ def parameter(module: Any, name: str) -> Tensor | None:
     return module._hf_hook.weights_map[name].to(module._hf_hook.execution_device)
 
 
-def matrix(module: Any, rows: Tensor | None = None) -> Float[Tensor, "d_out d_in"]:
+def matrix(module: Any, rows: Tensor | slice = slice(None)) -> Float[Tensor, "d_out d_in"]:
     """A linear map's weight, or some `rows` of it, in float32 and with peft's active LoRA added."""
     base = getattr(module, "base_layer", module)
     weight = parameter(base, "weight")
@@ -30,7 +30,9 @@ def matrix(module: Any, rows: Tensor | None = None) -> Float[Tensor, "d_out d_in
     if base is not module and not module.disable_adapters and not module.merged:
         terms += [module.get_delta_weight(name) for name in module.active_adapters if name in module.lora_A]
     terms = [term.T if isinstance(base, Conv1D) else term for term in terms]
-    first, *updates = (term.float() if rows is None else term[rows.to(term.device)].float() for term in terms)
+    first, *updates = (
+        term[rows if isinstance(rows, slice) else rows.to(term.device)].float() for term in terms
+    )
     return sum(updates, first)
 
 
@@ -139,6 +141,11 @@ class Anatomy:
         with self._head_lock:
             logits = self.unembed(self.final_norm.module(resid)).float()
         return self.capped(logits) if cap else logits
+
+    def mean_unembedding(self) -> Float[Tensor, " d_model"]:
+        """ū, the mean of the unembedding's rows. Along it all logits move alike, and no probability changes."""
+        size = len(self.unembed.weight)
+        return sum(matrix(self.unembed, slice(i, i + 4096)).sum(0) for i in range(0, size, 4096)) / size  # type: ignore[return-value]
 
     def capped(self, logits: Tensor) -> Tensor:
         return self.logit_cap * torch.tanh(logits / self.logit_cap) if self.logit_cap else logits

@@ -142,6 +142,10 @@ class Batch:
         """The attention weights of a row's queries `q`, read at `rot_q`, over keys up to the last of them."""
         if (key := (layer, row, tuple(positions))) in self._patterns:
             return self._patterns[key]
+        if len(self.cache.layers[layer]) == 1:
+            raise RuntimeError(
+                "keeping_patterns has freed the keys, so only the patterns that it took remain"
+            )
         k = self.cache.layers[layer][0, row, :, : max(positions) + 1]
         queries = upload(positions, k.device)
         return attention.pattern(

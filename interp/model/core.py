@@ -19,16 +19,23 @@ from interp.model.batch import Batch, Row
 from interp.model.decoding import Sampling, decode
 from interp.model.edits import Ablation, Edit
 from interp.model.families import Family
+from interp.model.framing import system_turn
+from interp.model.identity import StoredIdentity
 from interp.model.means import head_means
 from interp.model.precision import set_precision, speed_up_decoding
 from interp.model.proof import prove
+from interp.model.shapes import one_prompt, several_prompts
 from interp.model.spec import ModelInfo, ModelSpec, Placement
-from interp.model.tokens import Tokenizer
+from interp.model.tokens import Prompt, Tokenizer
 from interp.model.twin import twin
+from interp.model.yarn import native_context
 from interp.probes import calibration_texts
 
 Text = str | Sequence[int]
 _EDITS: ContextVar[tuple[tuple["Model", Edit], ...]] = ContextVar("interp_edits", default=())
+_CHUNK = 20_000
+_TOKENS_A_CUT = 16
+"""More than the tokens that cutting a text in two can add."""
 
 
 class Model:
@@ -50,9 +57,10 @@ class Model:
         parameters: int,
         weights: Callable[[], Any],
         spec: ModelSpec | None,
+        identity: StoredIdentity,
     ) -> None:
         self.info, self.family, self.tokenizer, self.placement = info, family, tokenizer, placement
-        self.config, self.parameters = config, parameters
+        self.config, self.parameters, self.identity = config, parameters, identity
         self.spec = spec
         """How another process loads this model; None if it came from memory."""
         self.lock = threading.RLock()
@@ -61,6 +69,7 @@ class Model:
         self._anatomy: Anatomy | None = None
         self._loras: dict[Any, dict[nn.Module, LowRank]] = {}
         self._means: dict[Any, dict[str, np.ndarray]] = {}
+        self._means_of = ""
 
     def __repr__(self) -> str:
         info, place = self.info, self.placement
@@ -81,6 +90,7 @@ class Model:
                 except BaseException:
                     self._anatomy = None
                     raise
+                self.identity.loaded(self._anatomy.network)
             return self._anatomy
 
     def twin(self, *, widen: bool = True) -> Any:
@@ -97,11 +107,30 @@ class Model:
 
     def to_transformer_lens(self) -> Any:
         """A `TransformerBridge` on the same weights, without this model's edits."""
+        self._lend()
         return bridges.to_transformer_lens(self)
 
     def to_nnsight(self) -> Any:
         """An nnsight model on the same weights, without this model's edits."""
+        self._lend()
         return bridges.to_nnsight(self)
+
+    def _lend(self) -> None:
+        _ = self.anatomy
+        self.identity.lend()
+
+    def fingerprints(self, *, thorough: bool = False) -> dict[str, str]:
+        """Hashes of the weights, the configuration, the tokenizer and its template.
+
+        Weights that the user can write to are read in full only if `thorough`; otherwise their hash is "".
+        """
+        self._drop_outdated_means()
+        return self.identity.hashes(thorough) | self.tokenizer.fingerprints()
+
+    def _drop_outdated_means(self) -> None:
+        with self.lock:
+            if self._means and self._means_of != self.identity.sketch():
+                self._means = {}
 
     @property
     def edits(self) -> tuple[Edit, ...]:
@@ -118,6 +147,8 @@ class Model:
                     "interp.patch, interp.steer or interp.hook."
                 )
             edit.check(self.info)
+        if any(edit.lacks_means for edit in edits):
+            self._drop_outdated_means()
         with self.using((*self.edits, *edits)):
             yield self
 
@@ -145,7 +176,8 @@ class Model:
             # The version counters move when the user trains the weights in place.
             version = sum(p._version for p in self.anatomy.network.parameters() if not p.is_inference())
             if (texts, version) not in self._means:
-                self._means = dict(list(self._means.items())[-7:])
+                self._drop_outdated_means()
+                self._means, self._means_of = dict(list(self._means.items())[-7:]), self.identity.sketch()
                 self._means[texts, version] = head_means(self, texts)
             return self._means[texts, version]
 
@@ -169,36 +201,64 @@ class Model:
         fits = memory.free_bytes(device) // (3 * memory.bytes_per_token(self.info, self.placement))
         return max(1, min(fits, 2**15 if device.type == "cpu" else 2**17))
 
-    def check_length(self, length: int, what: str = "The prompt") -> None:
+    def check_length(self, length: int, what: str = "The prompt", *, roughly: bool = False) -> None:
         if length > self.info.context:
-            extend = (
-                ", or load the model with yarn=4 (--yarn 4)"
-                if self.family.rotary and not self.info.yarn
-                else ""
-            )
+            native = native_context(self.config.get_text_config(), self.family) if self.spec else 0
+            extend = ", or load the model with yarn=4 (--yarn 4)" if length <= 4 * native else ""
             raise InterpError(
-                f"{what} has {length:,} tokens, beyond {self.info.id}'s context of {self.info.context:,}. "
-                f"Shorten it{extend}."
+                f"{what} has {'about ' * roughly}{length:,} tokens, beyond {self.info.id}'s context of "
+                f"{self.info.context:,}. Shorten it{extend}."
             )
 
-    def check_tokens(self, tokens: Sequence[int]) -> None:
+    def check_text(self, text: str, what: str = "The prompt") -> None:
+        """Refuse a text far beyond the context from its start alone: tokenising all of it takes gigabytes."""
+        count = 0
+        for stop in range(_CHUNK, len(text), _CHUNK):
+            count += len(self.tokenizer.encode(text[stop - _CHUNK : stop])) - _TOKENS_A_CUT
+            if count > self.info.context:
+                self.check_length(round(count * len(text) / stop), what, roughly=True)
+
+    def check_tokens(self, tokens: Sequence[int], what: str = "The prompt") -> None:
         if not tokens:
-            raise InterpError("The prompt has no tokens. Give some text.")
-        self.check_length(len(tokens))
-        if not 0 <= min(tokens) <= max(tokens) < self.info.d_vocab:
-            raise InterpError(
-                f"Token ids run from 0 to {self.info.d_vocab - 1} in {self.info.id}, but the prompt has "
-                f"ids from {min(tokens)} to {max(tokens)}. Use the model's own tokenizer."
-            )
+            raise InterpError(f"{what} has no tokens. Give some text.")
+        self.check_length(len(tokens), what)
+        self.tokenizer.check_embedded(tokens)
+
+    def prompt(
+        self, text: str, *, what: str = "The prompt", system: str | None = None, **options: Any
+    ) -> Prompt:
+        """A text as the model reads it, checked against its context. Options as in `Tokenizer.prompt`."""
+        self.check_text((system or "") + text, what)
+        prompt = self.tokenizer.prompt(text, history=system_turn(system), **options)
+        self.check_tokens(prompt.ids, what)
+        return prompt
 
     def encode(
-        self, prompt: Text, *, chat: bool | None = None, thinking: bool = False, system: str | None = None
+        self,
+        prompt: Text,
+        *,
+        chat: bool | None = None,
+        thinking: bool = False,
+        system: str | None = None,
+        bos: bool | None = None,
     ) -> list[int]:
-        """A prompt's token ids. With `chat` unset, the chat template is used if the model has one."""
-        if not isinstance(prompt, str):
-            return [int(token) for token in prompt]
-        history = [{"role": "system", "content": system}] if system else []
-        return self.tokenizer.prompt(prompt, chat=chat, thinking=thinking, history=history).ids
+        """A prompt's token ids. With `chat` unset, the chat template is used if the model has one.
+
+        With `bos` unset, the template decides on a start token, or for plain text the tokenizer. Token ids
+        are taken as they are.
+        """
+        given = one_prompt(prompt)
+        if not isinstance(given, str):
+            self.tokenizer.check_embedded(given)
+            return given
+        return self.tokenizer.prompt(
+            given, chat=chat, thinking=thinking, bos=bos, history=system_turn(system)
+        ).ids
+
+    def _row(self, prompt: Text, **options: Any) -> Row:
+        if isinstance(prompt, str):
+            self.check_text(prompt)
+        return Row(self.encode(prompt, **options))
 
     def tokens(self, prompt: Text, **options: Any) -> list[str]:
         """A prompt's tokens as readable strings, for looking up positions. Options as in `encode`."""
@@ -209,8 +269,8 @@ class Model:
         self, prompt: Text, *, positions: int | Sequence[int] | None = None, **options: Any
     ) -> Float[Tensor, "*position vocab"]:
         """Next-token logits on the CPU, at every position or at `positions`. Options as in `encode`."""
-        ids = self.encode(prompt, **options)
-        batch = Batch(self, [Row(ids)], room=None)
+        batch = Batch(self, [self._row(prompt, **options)], room=None)
+        ids = batch.tokens[0]
         try:
             wanted = np.arange(len(ids))[slice(None) if positions is None else np.array(positions)]
         except IndexError:
@@ -220,7 +280,7 @@ class Model:
 
     def generate(
         self,
-        prompts: str | Sequence[str],
+        prompts: Text | Sequence[Text],
         *,
         max_new_tokens: int = 50,
         temperature: float = 0.0,
@@ -236,7 +296,8 @@ class Model:
         if max_new_tokens < 1:
             raise InterpError(f"max_new_tokens is {max_new_tokens}. Ask for at least 1.")
         sampling, eos = Sampling(temperature, top_k, top_p), self.tokenizer.eos
-        rows = [Row(self.encode(p, **options)) for p in ([prompts] if isinstance(prompts, str) else prompts)]
+        given, is_single = several_prompts(prompts)
+        rows = [self._row(prompt, **options) for prompt in given]
         texts: list[str] = []
         for part in memory.batches(rows, lambda row: len(row.tokens) + max_new_tokens, self.token_budget()):
             batch = Batch(self, part, room=max_new_tokens)
@@ -249,4 +310,4 @@ class Model:
             )
             for row, reply in zip(part, replies, strict=True):
                 texts.append(self.tokenizer.after(row.tokens, [t for t in reply if t not in eos]))
-        return texts[0] if isinstance(prompts, str) else texts
+        return texts[0] if is_single else texts

@@ -40,7 +40,7 @@ class Edit:
     kind: ClassVar[str]
     positions: tuple[int, ...] | None = None
     """The tokens reached; negative ones count from the prompt's end. None is all, generated ones too."""
-    _on_device: dict[Any, Tensor] = field(default_factory=dict, init=False, repr=False)
+    _on_device: dict[Any, Tensor] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def __init_subclass__(cls, kind: str = "") -> None:
         if kind:
@@ -59,6 +59,16 @@ class Edit:
     def first_position(self) -> int:
         """Where `positions` is None: the first token that the edit can change."""
         return 0
+
+    @property
+    def lacks_means(self) -> bool:
+        """Whether the model has yet to give it the means that it needs."""
+        return False
+
+    @property
+    def unchecked(self) -> str:
+        """Why a stored run cannot be known to have had this very edit; empty if it can."""
+        return ""
 
     def check(self, info: ModelInfo) -> None:
         """Refuse a model that the edit does not fit."""
@@ -108,11 +118,11 @@ class Edit:
         return Edit.kinds[kind](**values)
 
     @cached_property
-    def key(self) -> str:
+    def signature(self) -> str:
         return json.dumps(self.serialise()[0], sort_keys=True)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Edit) and self.key == other.key
+        return isinstance(other, Edit) and self.signature == other.signature
 
     def __hash__(self) -> int:
-        return hash(self.key)
+        return hash(self.signature)

@@ -135,9 +135,19 @@ class Hook(_AtSite, kind="hook"):
     """The user's own function. It sees one sequence at a time, so its rows share no tokens."""
 
     function: Callable[[Tensor], Tensor | None]
+    key: str | None = None
+
+    @property
+    def unchecked(self) -> str:
+        if self.key is not None:
+            return ""
+        return (
+            f"the hook at {self.site} is a Python function, which cannot be checked; to vouch for it, pass "
+            "interp.hook a key, and change the key when the function changes"
+        )
 
     @cached_property
-    def key(self) -> str:
+    def signature(self) -> str:
         return f"{self.serialise()[0]} {id(self.function)}"
 
     def change(self, x: Tensor, slots: Tensor) -> Tensor:
@@ -255,15 +265,25 @@ def steer(
     return Steer(**_slotted(site, vector, positions, index), scale=float(scale), match_norm=bool(match_norm))
 
 
-def hook(site: str | Site, fn: Callable[[Tensor], Tensor | None], *, positions: Positions = None) -> Hook:
+def hook(
+    site: str | Site, fn: Callable[[Tensor], Tensor | None], *, positions: Positions = None, key: Any = None
+) -> Hook:
     """Call `fn` on `site`'s activations, [1, position, ...], and go on with what it returns or changes.
 
     It sees the tokens of the current pass: the whole prompt, then each generated token. To reach
     particular tokens, give `positions` instead of indexing in `fn`.
+
+    A stored run is reused or resumed only if its hook has the same `key`, a text or a number. That is your
+    word that `fn` still does the same, so put into it whatever `fn` depends on.
     """
     if not callable(fn):
         raise InterpError(f"A hook needs a function, not {type(fn).__name__}. For fixed values use patch.")
-    return Hook(site=Site.of(site), function=fn, positions=_indices(positions))
+    if not isinstance(key, str | int | float | None):  # the text of an array leaves values out
+        raise InterpError(
+            f"A hook's key is a text or a number, not {type(key).__name__}. Use one such as 'v1'."
+        )
+    vouched = None if key is None else str(key)
+    return Hook(site=Site.of(site), function=fn, positions=_indices(positions), key=vouched)
 
 
 def bias_attention(

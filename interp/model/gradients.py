@@ -10,6 +10,7 @@ from torch import Tensor
 from interp.errors import InterpError
 from interp.model.anatomy import Anatomy
 from interp.model.batch import Batch, Row
+from interp.model.bridges import to_nnsight
 from interp.model.edits import AttentionBias
 from interp.model.hooks import Hooks
 from interp.model.layout import Layout
@@ -36,7 +37,7 @@ def head_gradients(model: "Model", row: Row, gold: Sequence[int], kind: str) -> 
     if any(isinstance(edit, AttentionBias) for edit in model.edits):
         raise InterpError("The gradient estimate cannot follow an attention bias. Use the measured scan.")
     family, batch = model.family, Batch(model, [row], room=None)
-    traced = model.to_nnsight()
+    traced = to_nnsight(model)
     anatomy = Anatomy(traced._module, family)
     anatomy.network.enable_input_require_grads()
     ids = torch.tensor(batch.tokens, device=anatomy.input_device)

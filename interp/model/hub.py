@@ -2,12 +2,14 @@
 
 import hashlib
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
 from huggingface_hub import errors, hf_hub_download
 
 from interp.errors import InterpError
+from interp.hashing import file_hash, fingerprint, remembered_hash
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
@@ -52,12 +54,17 @@ def explained(source: str, revision: str | None = None) -> Iterator[None]:
         raise InterpError(f"Cannot load {source}: {_advice(error, revision)}") from error
 
 
+def hub_commit(source: str, file: str, revision: str | None = None) -> str:
+    """The commit from which one of a repository's files now comes; offline, the cached one."""
+    with explained(source, revision):
+        return Path(hf_hub_download(source, file, revision=revision)).parent.name
+
+
 def locate(source: str, revision: str | None) -> tuple[str, str]:
     """A model's id and commit. A folder's id is its absolute path, and its commit a fingerprint."""
     folder = Path(source).expanduser()
     if not folder.is_dir():
-        with explained(source, revision):
-            return source, Path(hf_hub_download(source, "config.json", revision=revision)).parent.name
+        return source, hub_commit(source, "config.json", revision)
     if not (folder / "config.json").is_file():
         raise InterpError(
             f"The folder {source} has no config.json. Give a folder written by save_pretrained."
@@ -69,7 +76,7 @@ def locate(source: str, revision: str | None) -> tuple[str, str]:
 
 
 def _fingerprint(folder: Path) -> str:
-    """A hash of samples of the weight files: hashing all of 16 GB would outlast loading them."""
+    """A hash of samples of the weight files. It names the model, in stored runs too, and proves nothing."""
     digest = hashlib.sha256((folder / "config.json").read_bytes())
     for path in sorted([*folder.glob("*.safetensors"), *folder.glob("pytorch_model*.bin")]):
         size = path.stat().st_size
@@ -78,3 +85,15 @@ def _fingerprint(folder: Path) -> str:
                 file.seek(offset)
                 digest.update(file.read(4096))
     return digest.hexdigest()[:40]
+
+
+def stored_fingerprints(name: str, commit: str) -> dict[str, str]:
+    """Hashes of the weights and the configuration of what `locate` found. A hub commit stands for both."""
+    folder = Path(name)
+    if not folder.is_dir():
+        return {"weights": commit, "configuration": commit}
+    patterns = ("*.safetensors", "pytorch_model*.bin", "*.index.json", "adapter_*")
+    files = sorted({path for pattern in patterns for path in folder.glob(pattern) if path.is_file()})
+    with explained(name), ThreadPoolExecutor() as pool:
+        weights = dict(zip((path.name for path in files), pool.map(remembered_hash, files), strict=True))
+        return {"weights": fingerprint(weights), "configuration": file_hash(folder / "config.json")}

@@ -11,12 +11,15 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, Genera
 
 from interp.errors import InterpError
 from interp.model import memory
+from interp.model.altered import follow_alterations, unwrapped
 from interp.model.core import Model
-from interp.model.families import Family, describe, family_of
-from interp.model.hub import explained, locate
+from interp.model.families import describe, family_of
+from interp.model.hub import explained, locate, stored_fingerprints
+from interp.model.identity import MemoryIdentity, StoredIdentity
 from interp.model.spec import ModelSpec, Placement
 from interp.model.tokens import Tokenizer
 from interp.model.twin import has_own_hooks, twin
+from interp.model.yarn import extend_context
 
 FLAGSHIP = "Qwen/Qwen3-8B"
 SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -83,7 +86,7 @@ def open_model(spec: ModelSpec, tokenizer: Any = None) -> Model:
         config = AutoConfig.from_pretrained(name, **files)
         family = family_of(config, name)
         if spec.yarn is not None:
-            _extend_context(config.get_text_config(), family, spec.yarn)
+            extend_context(config.get_text_config(), family, spec.yarn)
         hf_tokenizer = AutoTokenizer.from_pretrained(name, **files) if tokenizer is None else tokenizer
         try:
             generation = GenerationConfig.from_pretrained(name, revision=files["revision"])
@@ -91,9 +94,14 @@ def open_model(spec: ModelSpec, tokenizer: Any = None) -> Model:
             generation = config.get_text_config()
         parameters = memory.count_parameters(config)
     placement = memory.choose_placement(spec, config, parameters)
+    stored = stored_fingerprints(name, commit)
 
     def weights() -> Any:
         memory.check_fit(spec, parameters, placement)
+        if stored_fingerprints(name, commit) != stored:
+            raise InterpError(
+                f"{spec.source} has been saved again since this run began. Start the run again."
+            )
         with explained(spec.source, spec.revision):
             loaded: Any = AutoModelForCausalLM.from_pretrained(
                 name,
@@ -115,28 +123,16 @@ def open_model(spec: ModelSpec, tokenizer: Any = None) -> Model:
         info=describe(config, name, commit, spec.yarn),
         config=config,
         family=family,
-        tokenizer=_tokenizer(hf_tokenizer, name, generation),
+        tokenizer=_tokenizer(hf_tokenizer, name, generation, config),
         placement=placement,
         parameters=parameters,
         weights=weights,
         spec=pinned if tokenizer is None else None,
+        identity=StoredIdentity(stored),
     )
 
 
-def _extend_context(config: Any, family: Family, factor: float) -> None:
-    if not family.rotary:
-        raise InterpError(f"YaRN stretches rotary positions, which {family.name} lacks. Leave yarn out.")
-    rope = config.rope_parameters.get("full_attention", config.rope_parameters)
-    if not factor > 1 or rope.get("rope_type", "default") != "default":
-        raise InterpError("YaRN needs a factor above 1, and a model whose positions are not already scaled.")
-    # Qwen3 was trained on 32,768 positions; its configuration adds 8,192 for the reply.
-    padded = config.model_type.startswith("qwen3") and config.max_position_embeddings == 40_960
-    native = 32_768 if padded else config.max_position_embeddings
-    rope.update(rope_type="yarn", factor=float(factor), original_max_position_embeddings=native)
-    config.max_position_embeddings = int(native * factor)
-
-
-def _tokenizer(hf: Any, name: str, generation: Any) -> Tokenizer:
+def _tokenizer(hf: Any, name: str, generation: Any, config: Any) -> Tokenizer:
     # For a folder without tokenizer files, transformers makes one that knows only its special tokens.
     if not getattr(hf, "is_fast", False) or len(hf) <= len(hf.all_special_ids):
         raise InterpError(
@@ -144,18 +140,20 @@ def _tokenizer(hf: Any, name: str, generation: Any) -> Tokenizer:
             "interp.load(model, tokenizer)."
         )
     eos: Any = getattr(generation, "eos_token_id", None)
-    return Tokenizer(hf, name, eos if isinstance(eos, list) else [eos])
+    start, size = getattr(generation, "bos_token_id", None), config.get_text_config().vocab_size
+    return Tokenizer(hf, name, eos if isinstance(eos, list) else [eos], start, size)
 
 
 def _adopt(network: Any, tokenizer: Any, spec: ModelSpec) -> Model:
     """Wrap a model that is already in memory."""
+    network = unwrapped(network)
     if hasattr(network, "get_base_model"):
         for config in network.peft_config.values():
             if config.peft_type != "LORA" or config.use_dora or config.modules_to_save:
                 raise InterpError(
                     "This peft model is not a plain LoRA. Pass model.merge_and_unload() instead."
                 )
-        network = network.get_base_model()
+        network = unwrapped(network.get_base_model())
     if not isinstance(network, torch.nn.Module) or not hasattr(network, "config"):
         raise InterpError(
             f"Cannot load a {type(network).__name__}. Pass a hub id, a folder or a transformers model."
@@ -180,20 +178,26 @@ def _adopt(network: Any, tokenizer: Any, spec: ModelSpec) -> Model:
             stacklevel=3,
         )
     plain = twin(hf)
+    follow_alterations(plain, family, name)
     if spec.device != "auto":
         plain.to(memory.choose_device(spec.device))
     devices = [p.device for p in plain.parameters() if not p.is_meta] or [torch.device("cpu")]
+    if spec.dtype == "auto" and plain.dtype not in memory.DTYPES.values():
+        raise InterpError(
+            f"{name}'s weights are {plain.dtype}, which is not supported. Pass dtype='float32'."
+        )
     storage = memory.dtype_name(plain.dtype if spec.dtype == "auto" else spec.dtype)
     compute = memory.compute_dtype_for(devices[0], storage, spec.compute_dtype)
     return Model(
-        info=describe(hf.config, name, fingerprint),
+        info=describe(plain.config, name, fingerprint),
         config=plain.config,
         family=family,
-        tokenizer=_tokenizer(tokenizer, name, getattr(hf, "generation_config", None)),
+        tokenizer=_tokenizer(tokenizer, name, getattr(hf, "generation_config", None), plain.config),
         placement=Placement(device=str(devices[0]), dtype=storage, compute_dtype=compute),
         parameters=hf.num_parameters(),
         weights=lambda: plain,
         spec=None,
+        identity=MemoryIdentity(hf, plain),
     )
 
 

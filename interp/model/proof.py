@@ -1,5 +1,6 @@
 """The check at load that a family's row describes the model in hand."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import torch
@@ -23,14 +24,24 @@ def prove(model: "Model") -> None:
     info, anatomy = model.info, model.anatomy
     tokens = [(7 * i + 11) % info.d_vocab for i in range(min(5, info.context))]
     anatomy.trunk.config._attn_implementation = "eager"
-    expected = anatomy.network(torch.tensor([tokens], device=anatomy.input_device), use_cache=False).logits[0]
+    try:
+        ids = torch.tensor([tokens], device=anatomy.input_device)
+        expected = anatomy.network(ids, use_cache=False).logits[0]
+    except Exception as error:  # whatever an altered module raises
+        if isinstance(error, torch.OutOfMemoryError):
+            raise
+        raise InterpError(
+            f"{info.id} fails in its own forward pass ({error!r:.200}). If it was altered in memory, mend it "
+            "until model(input_ids) runs, or load the unaltered model."
+        ) from error
     require_finite(expected, "logits")
     anatomy.trunk.config._attn_implementation = attention.NAME
 
     def refuse(claim: str) -> InterpError:
         return InterpError(
             f"{info.id} does not behave as a {info.family} model: interp could not confirm that {claim}. "
-            "Use the unmodified model, with a version of transformers that interp supports."
+            "Use the unmodified model, with a version of transformers that interp supports, and make any change "
+            "with interp.hook or interp.ablation."
         )
 
     def same(a: Tensor, b: Tensor, claim: str, size: Tensor | None = None) -> None:
@@ -41,16 +52,25 @@ def prove(model: "Model") -> None:
         if a.shape != b.shape or not (a - b).norm() <= allowed + 1e-6:
             raise refuse(claim)
 
+    try:
+        _check_identities(model, tokens, expected, same)
+    except (LookupError, RuntimeError, TypeError, AttributeError, AssertionError) as error:
+        if isinstance(error, torch.OutOfMemoryError):
+            raise
+        raise refuse(
+            f"its blocks have the family's modules and call the attention function ({error!r:.200})"
+        ) from error
+
+
+def _check_identities(model: "Model", tokens: list[int], expected: Tensor, same: Callable[..., None]) -> None:
+    info, anatomy = model.info, model.anatomy
     kinds = ("resid_pre", "v", "rot_q", "z", "attn_out", "mlp_out", "resid_post")
     positions = range(len(tokens))
     with model.using(()):
         batch = Batch(model, [Row(tokens)])
-        try:
-            reading = batch.run({0: positions}, keep=[site for kind in kinds for site in every(kind, info)])
-        except (KeyError, RuntimeError, TypeError) as error:
-            if isinstance(error, torch.OutOfMemoryError):
-                raise
-            raise refuse(f"its blocks call the registered attention function ({error!r})") from error
+        reading = batch.run({0: positions}, keep=[site for kind in kinds for site in every(kind, info)])
+    for site, x in reading.sites.items():
+        assert x.shape[1:] == site.shape(info), f"{site} has the shape {list(x.shape[1:])}"
     same(anatomy.logits(reading.resid), expected, "its logits are the same under interp's attention function")
 
     for layer, block in enumerate(anatomy.blocks):

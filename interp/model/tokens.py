@@ -3,14 +3,24 @@
 import threading
 import unicodedata
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
+import regex
+
 from interp.errors import InterpError
+from interp.hashing import fingerprint
+from interp.model.framing import THOUGHT_START, Framing, is_rendering, system_into_user, system_turn
 
 _PLACEHOLDER = "\x00the user's text\x00"
+# Chinese, Japanese and Thai, and their punctuation. Korean is written with spaces.
+_NO_SPACE_AFTER = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\u3000-\u303f\u30fc\uff00-\uffef]")
+_TYPED = "A prompt already holds the chat template, so it is not wrapped again."
+_FOLDED = "The chat template has no system role, so the task's system text opens the user's turn."
+_STAYS = "The start token stays, because this chat template opens every turn with it."
 
 
 @dataclass(frozen=True)
@@ -22,6 +32,9 @@ class Prompt:
     offsets: list[tuple[int, int]]
     origin: int | None
     """Where the user's text starts in `text`; None if the template rewrote it."""
+    framing: Framing
+    in_thought: bool
+    """Whether the reply begins inside a thought."""
 
     def span(self, start: int, stop: int) -> tuple[int, int]:
         """The tokens that overlap characters `start` to `stop` of the user's text."""
@@ -38,16 +51,36 @@ def spaced(before: str, text: str) -> str:
     """`text` as it would be written after `before`: with a space first, unless none belongs there."""
     if not before or not text or before[-1].isspace() or text[0].isspace():
         return text
-    opens = unicodedata.category(before[-1]) in ("Ps", "Pi") or before[-2:] in (' "', " '")
-    unspaced_script = all(unicodedata.east_asian_width(c) in "WF" for c in (before[-1], text[0]))
-    return text if opens or unspaced_script else " " + text
+    last_line = before[before.rfind("\n") + 1 :]
+    opens_quote = before[-2:] == " '" or (before[-1] == '"' and last_line.count('"') % 2 == 1)
+    opens_amount = unicodedata.category(before[-1]) == "Sc" and not before[-2:-1].isdigit()
+    opens = opens_quote or opens_amount or unicodedata.category(before[-1]) in ("Ps", "Pi")
+    return text if opens or _NO_SPACE_AFTER.match(before[-1]) else " " + text
+
+
+def _whole_characters(text: str) -> str:
+    if not text.isascii() and (half := regex.search(r"\p{Cs}", text)):
+        raise InterpError(
+            f"The text holds half of a Unicode character at position {half.start()}. Remove it, or read the text "
+            "again in its own encoding."
+        )
+    return text
 
 
 class Tokenizer:
     """A transformers tokenizer behind a lock, since a fast one cannot serve two threads at once."""
 
-    def __init__(self, hf: Any, name: str, eos: Sequence[int] = ()) -> None:
-        self.hf, self.name = hf, name
+    def __init__(
+        self,
+        hf: Any,
+        name: str,
+        eos: Sequence[int] = (),
+        start: int | None = None,
+        embedded: int | None = None,
+    ) -> None:
+        """`eos` and `start` are the model's own end and start tokens, and it has `embedded` tokens in all."""
+        self.hf, self.name, self.embedded = hf, name, embedded
+        self.start: int | None = start if hf.bos_token_id is None else hf.bos_token_id
         self.eos = frozenset(token for token in (hf.eos_token_id, *eos) if token is not None)
         self.lock = threading.RLock()
 
@@ -55,15 +88,35 @@ class Tokenizer:
     def has_chat(self) -> bool:
         return bool(getattr(self.hf, "chat_template", None))
 
+    @cached_property
+    def _vocabulary_hash(self) -> str:
+        return fingerprint(self.hf.backend_tokenizer.model.__getstate__().decode())
+
+    def fingerprints(self) -> dict[str, str]:
+        """Hashes of all that decides a text's tokens. The user may change any but the vocabulary in place."""
+        with self.lock:
+            backend = self.hf.backend_tokenizer
+            steps = (backend.normalizer, backend.pre_tokenizer, backend.post_processor, backend.decoder)
+            state = [
+                self._vocabulary_hash,
+                [None if step is None else step.__getstate__().decode() for step in steps],
+                [repr(entry) for entry in sorted(self.hf.added_tokens_decoder.items())],
+                sorted((name, str(token)) for name, token in self.hf.special_tokens_map.items()),
+                sorted(self.eos),
+            ]
+            return {"tokenizer": fingerprint(state), "chat template": fingerprint(self.hf.chat_template)}
+
     def encode(self, text: str) -> list[int]:
         """The tokens of `text` alone, with no special tokens added."""
         with self.lock:
-            return self.hf(text, add_special_tokens=False, verbose=False)["input_ids"]
+            return self.hf(_whole_characters(text), add_special_tokens=False, verbose=False)["input_ids"]
 
     def offsets(self, text: str) -> tuple[list[int], list[tuple[int, int]]]:
         """Like `encode`, with the characters that each token covers."""
         with self.lock:
-            found = self.hf(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
+            found = self.hf(
+                _whole_characters(text), add_special_tokens=False, return_offsets_mapping=True, verbose=False
+            )
         return found["input_ids"], found["offset_mapping"]
 
     @cached_property
@@ -87,12 +140,36 @@ class Tokenizer:
                 list(ids), skip_special_tokens=not special, clean_up_tokenization_spaces=False
             )
 
-    @cached_property
+    @property
     def bos(self) -> list[int]:
         """The start token, if this tokenizer adds one to plain text."""
         with self.lock:
             first = self.hf("a")["input_ids"][0]
         return [first] if first == self.hf.bos_token_id else []
+
+    def opening(self, bos: bool | None) -> list[int]:
+        """The start token for plain text under a `bos` option, where None means: if the tokenizer adds one."""
+        if bos is None:
+            return self.bos
+        if bos and self.start is None:
+            raise InterpError(
+                f"{self.name} has no start token. Leave bos out, and type the token that you want at the start "
+                "of the text."
+            )
+        return [self.start] if bos and self.start is not None else []
+
+    def check_embedded(self, ids: Sequence[int]) -> None:
+        """Refuse ids that the model has no embedding for."""
+        if self.embedded is None or not ids or 0 <= min(ids) <= max(ids) < self.embedded:
+            return
+        token = min(ids) if min(ids) < 0 else max(ids)
+        known = f"Token ids run from 0 to {self.embedded - 1} in {self.name}"
+        if not 0 <= token < len(self.hf):
+            raise InterpError(f"{known}, and {token} is not among them. Use the model's own tokenizer.")
+        raise InterpError(
+            f"{known}, but its tokenizer gives {self.decode([token])!r} the id {token}. Avoid that text, use the "
+            "model's own tokenizer, or call resize_token_embeddings(len(tokenizer)) on the model before loading it."
+        )
 
     def special(self, token: str) -> int | None:
         """The id of a token given by its exact spelling, such as `</think>`, if there is one."""
@@ -124,37 +201,91 @@ class Tokenizer:
                     "turn the chat template off."
                 ) from error
 
+    def _skeleton(self, history: Sequence[dict[str, str]] = (), thinking: bool = False) -> list[str]:
+        """What the template puts before and after the user's last message."""
+        text = self.render([*history, {"role": "user", "content": _PLACEHOLDER}], thinking=thinking)
+        before, found, after = text.partition(_PLACEHOLDER)
+        return [before, after] if found else ["", ""]
+
+    def _has_system_role(self) -> bool:
+        """Some templates refuse a system turn, and some drop it without a word."""
+        try:
+            return "the system's text" in self._skeleton(system_turn("the system's text"))[0]
+        except InterpError:
+            return False
+
+    def always_thinks(self) -> bool:
+        """Whether the template opens a thought even with thinking off."""
+        return self.has_chat and self._skeleton()[1].rstrip().endswith(THOUGHT_START)
+
+    def holds_template(self, text: str) -> bool:
+        """Whether `text` has already been through the chat template."""
+        start, system = self.hf.bos_token or "", system_turn("a")
+        for history in ([], system) if self.has_chat else ():
+            with suppress(InterpError):
+                before, after = self._skeleton(history)
+                if start and start not in after:  # else it opens every turn, and is the very marker
+                    text, before = text.lstrip().removeprefix(start), before.removeprefix(start)
+                if is_rendering(text, before, after):
+                    return True
+        return False
+
+    def _wrapped(
+        self, text: str, history: Sequence[dict[str, str]], thinking: bool, built_in: bool, notes: list[str]
+    ) -> tuple[str, int | None]:
+        """`text` in the chat template, and where it starts there."""
+        turns = [[*history, {"role": "user", "content": content}] for content in (text, _PLACEHOLDER)]
+        if history and history[0]["role"] == "system" and not self._has_system_role():
+            if not built_in:
+                raise InterpError(
+                    f"{self.name}'s chat template has no system role. Put that text at the start of the prompt, "
+                    "or turn the chat template off."
+                )
+            turns = list(map(system_into_user, turns))
+            notes.append(_FOLDED)
+        whole, skeleton = (self.render(messages, thinking=thinking) for messages in turns)
+        # Some templates strip the message, so look for the stripped text.
+        found = whole.find(text.strip(), max(0, skeleton.find(_PLACEHOLDER)))
+        return whole, None if found < 0 else found - (len(text) - len(text.lstrip()))
+
     def prompt(
         self,
         text: str,
         *,
         chat: bool | None = None,
         thinking: bool = False,
+        bos: bool | None = None,
         history: Sequence[dict[str, str]] = (),
+        built_in: bool = False,
         lead_in: str = "",
         cuts: Sequence[int] = (),
     ) -> Prompt:
         """`text` as one user turn after `history`, or as plain text. `lead_in` opens the reply.
 
-        No token straddles the characters of `text` that `cuts` lists.
+        With `bos` unset, the template decides on a start token, or for plain text the tokenizer. A `built_in`
+        history is a task's, which the user cannot reword. No token straddles the characters that `cuts` lists.
         """
         if not text:
             raise InterpError("The prompt is empty. Give some text.")
-        start: list[int] = []
+        use_chat, typed, notes = self.use_chat(chat), self.holds_template(text), list[str]()
         origin: int | None
-        if self.use_chat(chat):
-            whole, skeleton = (
-                self.render([*history, {"role": "user", "content": content}], thinking=thinking)
-                for content in (text, _PLACEHOLDER)
-            )
-            # Some templates strip the message, so look for the stripped text.
-            found = whole.find(text.strip(), max(0, skeleton.find(_PLACEHOLDER)))
-            origin = None if found < 0 else found - (len(text) - len(text.lstrip()))
-        elif thinking:
+        if thinking and not use_chat:
             raise InterpError("Thinking is a switch of the chat template. Turn chat on, or thinking off.")
+        if use_chat and typed and history:
+            raise InterpError(
+                "The prompt already holds the chat template, so no system message can go before it. Give the "
+                "bare message as the prompt, or leave the system message out."
+            )
+        if use_chat and not typed:
+            whole, origin = self._wrapped(text, history, thinking, built_in, notes)
         else:
             whole = "".join(turn["content"] + "\n" for turn in history) + text
-            origin, start = len(whole) - len(text), self.bos
+            origin = len(whole) - len(text)
+        if use_chat and typed:
+            notes.append(_TYPED)
+            if bos is None and self.hf.bos_token and self._skeleton()[0].startswith(self.hf.bos_token):
+                bos = True
+        in_thought = whole.rstrip().endswith(THOUGHT_START)
         whole += spaced(whole, lead_in)
         ids: list[int] = []
         offsets: list[tuple[int, int]] = []
@@ -162,9 +293,16 @@ class Tokenizer:
             piece, spans = (self._inner_offsets if left else self.offsets)(whole[left:right])
             ids += piece
             offsets += [(left + a, left + b) for a, b in spans]
-        if ids[:1] == start:  # the user typed the start token
-            start = []
-        return Prompt(whole, start + ids, [(0, 0)] * len(start) + offsets, origin)
+        if ids[:1] != [self.start]:
+            start = [] if use_chat and bos is None else self.opening(bos)
+            ids, offsets = start + ids, [(0, 0)] * len(start) + offsets
+        elif use_chat and bos is False:
+            if self.decode(ids[:1]) in self._skeleton()[1]:
+                notes.append(_STAYS)
+            else:
+                ids, offsets = ids[1:], offsets[1:]
+        framing = Framing(use_chat or typed, ids[:1] == [self.start], tuple(notes))
+        return Prompt(whole, ids, offsets, origin, framing, in_thought)
 
     @cached_property
     def turn_end(self) -> int:
@@ -184,18 +322,22 @@ class Tokenizer:
         return min(self.eos)
 
     def conversation(self, turns: Sequence[str], *, system: str | None = None) -> Prompt:
-        """Alternating turns that start and end with the user's. Without a chat template, each is a line."""
-        history = [{"role": "system", "content": system}] if system else []
-        history += [
+        """Alternating turns that start and end with the user's. Without a chat template, each is a line.
+
+        The turns are a built-in task's, so they are fitted to a template that has no system role.
+        """
+        history = system_turn(system) + [
             {"role": ("user", "assistant")[i % 2], "content": text} for i, text in enumerate(turns[:-1])
         ]
-        return self.prompt(turns[-1] + "\n" * (not self.has_chat), history=history)
+        return self.prompt(turns[-1] + "\n" * (not self.has_chat), history=history, built_in=True)
 
     def continuation(self, before: str, text: str) -> list[int]:
         """The tokens of `text` where it follows `before`; some tokenizers treat a first word apart."""
         context = self.encode(before[-64:])
         joined = self.encode(before[-64:] + text)
-        return joined[len(context) :] if joined[: len(context)] == context else self._inner_offsets(text)[0]
+        ids = joined[len(context) :] if joined[: len(context)] == context else self._inner_offsets(text)[0]
+        self.check_embedded(ids)
+        return ids
 
     def pieces(self, ids: Sequence[int]) -> list[str]:
         """One string a token, which together spell the text.
@@ -218,6 +360,18 @@ class Tokenizer:
         anchor = self.encode("a")
         text = self.decode([*anchor, token])[len(self.decode(anchor)) :]
         return f"<token {token}>" if "\ufffd" in text or not text else text
+
+    def labels(self, ids: Sequence[int]) -> list[str]:
+        """Like `label` for each token of a text, where part of a character is shown by that character."""
+        anchor, labels, waiting = self.encode("a"), list[str](), 0
+        for token, piece in zip(ids, self.pieces([*anchor, *ids])[len(anchor) :], strict=True):
+            waiting += 1
+            if piece and waiting > 1:
+                labels += [f"{piece} (part {i} of {waiting})" for i in range(1, waiting + 1)]
+            elif piece:
+                labels.append(self.label(token))
+            waiting = 0 if piece else waiting
+        return labels + [self.label(token) for token in ids[len(labels) :]]
 
     def after(self, prompt: Sequence[int], ids: Sequence[int]) -> str:
         """The text that `ids` add to `prompt`. Decoded alone they could lose a leading space."""

@@ -45,6 +45,7 @@ class Tree:
             node = self._nodes[parent, token, edit] = len(self.lines)
             self.lines.append((*(() if parent == ROOT else self.lines[parent]), node))
             self.model.check_length(len(self.lines[node]))
+            self.model.tokenizer.check_embedded([token])
             self._pending.append((token, edit))
         return self._nodes[parent, token, edit]
 

@@ -11,6 +11,7 @@ from transformers import AutoModelForCausalLM
 
 from interp.model import memory
 from interp.model.core import Model
+from interp.model.identity import StoredIdentity
 from interp.model.spec import ModelSpec
 
 _SEEDING = threading.Lock()
@@ -43,6 +44,7 @@ def untrained(model: Model, seed: int) -> Model:
             parameters=parameters,
             weights=weights,
             spec=None,
+            identity=StoredIdentity({}),
         )
         _HELD[model] = (seed, twin)
     return _HELD[model][1]

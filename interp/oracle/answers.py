@@ -5,47 +5,73 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from unicodedata import normalize
+
+from interp.analysis.words import Span, first_mention, first_word, keys
+from interp.model.framing import after_thought
 
 
 @dataclass(frozen=True)
 class Extraction:
-    """The earliest whole-word candidate, else the first run of letters, else nothing.
+    """The earliest whole-word candidate, else the first word, else nothing. A thought is never the answer.
 
-    With `whole`, all of the reply.
+    With `whole`, all of the reply. With `paper`, words are the paper's: a first word is a run of a to z.
     """
 
     candidates: tuple[str, ...] = ()
     whole: bool = False
+    paper: bool = False
 
     @property
     def vocabulary(self) -> str:
         return "closed" if self.candidates else "open"
 
     @cached_property
-    def _pattern(self) -> re.Pattern[str]:
+    def _papers_pattern(self) -> re.Pattern[str]:
         longest_first = sorted(self.candidates, key=len, reverse=True)
-        return re.compile(
-            rf"(?<!\w)(?:{'|'.join(map(re.escape, longest_first))})(?!\w)" if self.candidates else "[a-z]+"
-        )
+        listed = rf"(?<!\w)(?:{'|'.join(map(re.escape, longest_first))})(?!\w)"
+        return re.compile(listed if self.candidates else "[a-z]+", re.IGNORECASE)
 
-    def span(self, text: str) -> tuple[int, int] | None:
-        """Where the answer is in the lower-case text."""
-        match = (
-            re.search(r"(?s)\S(.*\S)?", text.lower())
-            if self.whole
-            else self._pattern.search(text.lower()) or re.search("[a-z]+", text.lower())
-        )
-        return match.span() if match else None
+    def _wanted(self, text: str) -> tuple[str, Span] | None:
+        """A candidate, or without candidates the first word."""
+        if self.paper:
+            return (match[0].lower(), match.span()) if (match := self._papers_pattern.search(text)) else None
+        if self.candidates:
+            return first_mention(self.candidates, text)
+        return (normalize("NFC", text[slice(*span)]).lower(), span) if (span := first_word(text)) else None
+
+    def _find(self, reply: str) -> tuple[str, Span] | None:
+        text = _without_thought(reply)
+        if self.whole:
+            return (match[0].lower(), match.span()) if (match := re.search(r"(?s)\S(.*\S)?", text)) else None
+        return self._wanted(text) or Extraction(paper=self.paper)._wanted(text)
+
+    def span(self, text: str) -> Span | None:
+        """Where the answer is in the text."""
+        return found[1] if (found := self._find(text)) else None
 
     def __call__(self, text: str) -> str:
-        return text.lower()[slice(*self.span(text) or (0, 0))]
+        return found[0] if (found := self._find(text)) else ""
+
+    @cached_property
+    def _can_settle(self) -> bool:
+        """A candidate of several words could still begin before, or at, the one that is found."""
+        return not self.whole and all(word.isalnum() and len(keys(word)) == 1 for word in self.candidates)
 
     def is_settled(self, text: str) -> bool:
         """Whether no continuation of this unfinished reply can change its answer."""
-        if self.whole or not all(word.isalnum() for word in self.candidates):
+        text = _without_thought(text).rstrip("\ufffd")  # half of a character may yet become a letter
+        if not self._can_settle or not (found := self._wanted(text)):
             return False
-        text = text.lower().rstrip("\ufffd")  # half of a character may yet become a letter
-        return bool((match := self._pattern.search(text)) and match.end() < len(text))
+        stop = found[1][1]
+        # After "3," or "3 5", a number can still go on.
+        return any(map(str.isalpha, text[stop:])) if text[stop - 1].isdigit() else stop < len(text)
+
+
+def _without_thought(reply: str) -> str:
+    """With spaces in the thought's place, so that positions stay."""
+    start = after_thought(reply)
+    return " " * start + reply[start:]
 
 
 def vote(answers: Iterable[str]) -> dict[str, float]:

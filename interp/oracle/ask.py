@@ -17,7 +17,15 @@ from interp.oracle.methods import judge
 from interp.oracle.protocol import Passage, oracle_prompt, read
 from interp.oracle.replies import Oracle, Query
 from interp.oracle.settings import AskSettings
-from interp.oracle.sources import PAPER_QUESTIONS, as_folder, check_adapter, is_awaited, oracle_card
+from interp.oracle.sources import (
+    PAPER_QUESTIONS,
+    Card,
+    as_folder,
+    check_adapter,
+    hub_commits,
+    is_awaited,
+    oracle_card,
+)
 from interp.runs.folder import RunFolder
 from interp.runs.job import Stage, Unit
 from interp.runs.output import Output
@@ -28,16 +36,17 @@ _SHOWN = 30
 
 def _ask(
     settings: AskSettings,
-    source: str,
+    card: Card,
     question: str,
     fitted: pd.DataFrame | None,
     model: Model,
     passages: Sequence[Passage],
 ) -> Output:
-    oracle, (vectors,) = Oracle(model, source), read(model, passages)
+    oracle, (vectors,) = Oracle(model, card.source), read(model, passages)
     extract = Extraction(
         tuple(dict.fromkeys(word.strip().lower() for word in settings.candidates)),
-        settings.extract == "reply",
+        whole=settings.extract == "reply",
+        paper=settings.matching == "paper",
     )
     query = partial(Query, oracle, vectors, passages[0].layer, question, settings.max_new_tokens)
     (rows,) = oracle.run([judge(query, [extract], settings, settings.seed)], partial(pulse, 0.5))
@@ -76,8 +85,8 @@ def plan(model: Model, settings: AskSettings) -> Plan:
         if len(used) == 1:
             raise InterpError("Forced choice needs the possible answers. Give them as candidates.")
         notes.append("Forced choice is left out, because it needs candidates.")
-    ids = model.encode(settings.prompt, chat=settings.chat, system=settings.system)
-    model.check_tokens(ids)
+    prompt = model.prompt(settings.prompt, chat=settings.chat, bos=settings.bos, system=settings.system)
+    ids = prompt.ids
     if outside := [position for position in settings.positions if not -len(ids) <= position < len(ids)]:
         raise InterpError(
             f"The prompt has positions 0 to {len(ids) - 1}, not {outside[0]}. model.tokens(prompt) shows them."
@@ -100,12 +109,12 @@ def plan(model: Model, settings: AskSettings) -> Plan:
     model.check_length(longest, "The oracle's prompt with its reply")
     conditions = card.conditions(model, settings)
     fitted = _calibrators(settings, conditions, {"layer": card.layer, "tokens": len(positions)}, notes)
-    work = partial(_ask, settings.without_sources(), card.source, question, fitted)
+    work = partial(_ask, settings.without_sources(), card, question, fitted)
     inputs = {
         "oracle": card.identity,
         "target": check_adapter(target, model) if target and not is_awaited(target) else "",
         "calibration": digest(None if fitted is None else fitted.parameters.tolist()),
-    }
+    } | hub_commits(card.source, target)
     facts = {
         "tokens": model.tokenizer.pieces(ids),
         "positions": positions,
@@ -119,7 +128,7 @@ def plan(model: Model, settings: AskSettings) -> Plan:
         len(ids) + longest,
         max(len(ids), longest),
     )
-    return Plan([Stage("ask", [unit])], inputs, facts, notes)
+    return Plan([Stage("ask", [unit])], inputs, facts, notes, prompt.framing)
 
 
 @takes(AskSettings)

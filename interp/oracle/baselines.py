@@ -14,7 +14,7 @@ from interp.oracle.answers import Extraction
 from interp.oracle.protocol import Vectors
 
 
-def lens(model: Model, vectors: Vectors, words: Sequence[str]) -> list[dict[str, Any]]:
+def lens(model: Model, vectors: Vectors, words: Sequence[str], extract: Extraction) -> list[dict[str, Any]]:
     """Open: the likeliest token at any position read.
 
     Closed: the likeliest candidate, by its first token in any spelling.
@@ -33,7 +33,7 @@ def lens(model: Model, vectors: Vectors, words: Sequence[str]) -> list[dict[str,
         {"vocabulary": "closed", "answer": words[int(closed.argmax())], "confidence": float(closed.max())},
         {
             "vocabulary": "open",
-            "answer": Extraction()(tokenizer.label(int(best.argmax()))),
+            "answer": extract(tokenizer.label(int(best.argmax()))),
             "confidence": float(best.max().exp()),
         },
     ]

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby, product
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ from interp.analysis.study import Folder, Plan, require_model, run_study, takes
 from interp.errors import InterpError
 from interp.inputs import Column, digest, read_rows
 from interp.model.core import Model
+from interp.model.framing import Framing
 from interp.oracle import baselines, sources, tiers
 from interp.oracle.answers import Extraction
 from interp.oracle.bench_result import LENS, OTHER, PROBE, OracleBenchmark
@@ -42,10 +44,11 @@ class Item:
 
 
 def _judge(
-    settings: BenchSettings, source: str, words: Sequence[str], model: Model, items: Sequence[Item]
+    settings: BenchSettings, card: sources.Card, words: Sequence[str], model: Model, items: Sequence[Item]
 ) -> Output:
-    oracle, vectors = Oracle(model, source), read(model, [item.passage for item in items])
-    extractions, rows = [Extraction(tuple(words)), Extraction()], []
+    oracle, vectors = Oracle(model, card.source), read(model, [item.passage for item in items])
+    paper = settings.matching == "paper"
+    extractions, rows = [Extraction(tuple(words), paper=paper), Extraction(paper=paper)], []
 
     def judged(found: Sequence[np.ndarray], how: BenchSettings) -> list[list[dict[str, Any]]]:
         queries = [
@@ -66,7 +69,10 @@ def _judge(
             rows += [
                 {"item": item.id} | row | {"method": OTHER} for row in found if row["method"] == "logprob"
             ]
-            rows += [{"item": item.id, "method": LENS} | row for row in baselines.lens(model, own, words)]
+            rows += [
+                {"item": item.id, "method": LENS} | row
+                for row in baselines.lens(model, own, words, extractions[1])
+            ]
     decode = model.tokenizer.decode
     listed = pd.DataFrame(
         {"item": i.id, "tier": i.tier, "word": i.word, "question": i.question, "context": i.context}
@@ -140,9 +146,8 @@ def _items(
             words, card.questions[: settings.n_questions], enumerate(contexts[: settings.n_contexts])
         ):
             if tier == "taboo" and targets:
-                passage = Passage.end_of(
-                    model.encode(context), card.tokens, card.layer, targets.replace("{word}", word)
-                )
+                prompt, target = model.prompt(context), targets.replace("{word}", word)
+                passage = Passage.end_of(prompt.ids, card.tokens, card.layer, prompt.framing, target)
             else:
                 rng = np.random.default_rng(derive_seed(settings.seed, tier, word, number))
                 passage = tiers.hide(model.tokenizer, tier, word, context, card.tokens, card.layer, rng)
@@ -167,12 +172,12 @@ def plan(model: Model, settings: BenchSettings) -> Plan:
         if settings.words == ["test"]
         else settings.words or own_words or tiers.words("taboo")
     )
-    if len(words := list(dict.fromkeys(word.strip().lower() for word in words))) < 2:
+    if len(words := list(dict.fromkeys(normalize("NFC", word.strip()).lower() for word in words))) < 2:
         raise InterpError("A benchmark needs two or more secret words. Give more.")
-    if odd := [word for word in words if Extraction()(word) != word]:
-        notes.append(
-            f"An open-vocabulary answer is a run of a to z, so it is never right for: {', '.join(odd)}."
-        )
+    first_word = Extraction(paper=settings.matching == "paper")
+    if odd := [word for word in words if first_word(word) != word]:
+        rule = "run of a to z" if first_word.paper else "single word"
+        notes.append(f"An open-vocabulary answer is a {rule}, so it is never right for: {', '.join(odd)}.")
     items = _items(model, settings, card, words, targets, notes)
     adapters = dict.fromkeys(
         item.passage.target
@@ -183,7 +188,7 @@ def plan(model: Model, settings: BenchSettings) -> Plan:
         notes.append(
             "The contexts are bundled ones, not the paper's, so this is not item for item the paper's benchmark."
         )
-    work, units = partial(_judge, settings.without_sources(), card.source, words), []
+    work, units = partial(_judge, settings.without_sources(), card, words), []
     for _, group in groupby(items, lambda item: item.passage.target):
         same = list(group)
         for part in (same[i : i + _ITEMS_PER_UNIT] for i in range(0, len(same), _ITEMS_PER_UNIT)):
@@ -207,14 +212,15 @@ def plan(model: Model, settings: BenchSettings) -> Plan:
         "oracle": card.identity,
         "targets": digest([sources.check_adapter(adapter, model) for adapter in adapters]),
         "contexts": digest([list(item.passage.ids) for item in items]),
-    }
+    } | sources.hub_commits(card.source, *adapters)
     facts = {
         "words": words,
         "layer": card.layer,
         "tokens": card.tokens,
         "conditions": card.conditions(model, settings),
     }
-    return Plan([Stage("judge", units), Stage("probe", probes)], inputs, facts, notes)
+    framing = Framing.of_all(item.passage.framing for item in items)
+    return Plan([Stage("judge", units), Stage("probe", probes)], inputs, facts, notes, framing)
 
 
 @takes(BenchSettings)

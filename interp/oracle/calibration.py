@@ -16,7 +16,6 @@ from interp.oracle.settings import CalibrateSettings
 from interp.runs.folder import RunFolder
 from interp.runs.job import Stage, Unit
 from interp.runs.output import Output
-from interp.runs.record import plain
 from interp.runs.settings import Pending
 
 
@@ -54,7 +53,7 @@ def plan(_: None, settings: CalibrateSettings) -> Plan:
                 f"No row is of the method {settings.method!r}. {did_you_mean(settings.method, rows.method.unique())}"
             )
         rows = rows[rows.method == settings.method]
-    inputs = {"file": digest(plain(rows)), "made_by": digest(known["conditions"])}
+    inputs = {"file": digest(rows.to_csv(index=False)), "made_by": digest(known)}
     return Plan([Stage("read", [Unit(partial(_stored, rows), ["the predictions"])])], inputs, known, notes)
 
 

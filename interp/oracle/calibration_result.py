@@ -93,10 +93,11 @@ class Calibration(Result):
                 "Calibrate on more items, of mixed difficulty."
             )
         for key, value in conditions.items():
+            if key == "weights" and not (value and own.get(key)):  # one of them was not hashed
+                continue
             if own.get(key) != value:
-                how = (
-                    f"another {key}" if key in ("oracle", "model") else f"{key} = {own.get(key)}, not {value}"
-                )
+                named = {"oracle": "another oracle", "model": "another model", "weights": "other weights"}
+                how = named.get(key, f"{key} = {own.get(key)}, not {value}")
                 raise InterpError(
                     f"The calibrators were fitted for {how}. Ask as they were fitted, or calibrate again."
                 )

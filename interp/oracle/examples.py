@@ -13,6 +13,7 @@ from interp.analysis.windows import windows
 from interp.errors import InterpError
 from interp.inputs import Column, iter_texts, read_rows
 from interp.model.core import Model
+from interp.model.framing import Framing
 from interp.model.tokens import Tokenizer
 from interp.oracle import tiers
 from interp.oracle.protocol import Passage, oracle_prompt
@@ -34,6 +35,8 @@ class Example:
     reply: Sequence[int]
     passage: Passage | None = None
     slots: Sequence[int] = field(default=())
+    framing: Framing = Framing()  # noqa: RUF009 (it is immutable)
+    """Of the passage, or without one of the prompt."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,7 @@ def split(items: Sequence[T], what: str, key: Callable[[T], Any] = str) -> tuple
 
 def _example(tokenizer: Tokenizer, passage: Passage, question: str, reply: Sequence[int]) -> Example:
     prompt, slots = oracle_prompt(tokenizer, passage.layer, len(passage.positions), question)
-    return Example(prompt, [*reply, tokenizer.turn_end], passage, slots)
+    return Example(prompt, [*reply, tokenizer.turn_end], passage, slots, passage.framing)
 
 
 def _word(
@@ -77,7 +80,8 @@ def _context(
     ids, most = window.tolist(), min(most, len(window) // 2)
     count, k, previous = _span(most, rng), int(rng.integers(most)) + 1, rng.random() < 0.5
     start = int(rng.integers(len(ids) - count - k + 1)) + k * previous
-    passage = Passage.end_of([*tokenizer.bos, *ids[: start + count]], count, layer)
+    framing = Framing(start_token=bool(tokenizer.bos))
+    passage = Passage.end_of([*tokenizer.bos, *ids[: start + count]], count, layer, framing)
     if previous:
         return _example(
             tokenizer,
@@ -92,15 +96,19 @@ def _context(
 def _classification(
     most: int, labels: list[str], tokenizer: Tokenizer, row: Any, layer: int, rng: np.random.Generator
 ) -> Example:
-    ids, true = tokenizer.prompt(row["text"]).ids[-_MAX_TOKENS:], rng.random() < 0.5
+    prompt, true = tokenizer.prompt(row["text"]), rng.random() < 0.5
+    ids = prompt.ids[-_MAX_TOKENS:]
     label = row["label"] if true else rng.choice([label for label in labels if label != row["label"]])
-    passage = Passage.end_of(ids[: max(1, len(ids) - int(rng.integers(5)))], _span(most, rng), layer)
+    passage = Passage.end_of(
+        ids[: max(1, len(ids) - int(rng.integers(5)))], _span(most, rng), layer, prompt.framing
+    )
     question = f"Answer with 'Yes' or 'No' only. Is this text labelled {label}?"
     return _example(tokenizer, passage, question, tokenizer.continuation("\n", "Yes" if true else "No"))
 
 
 def _own(count: int, tokenizer: Tokenizer, row: Any, layer: int, rng: np.random.Generator) -> Example:
-    passage = Passage.end_of(tokenizer.prompt(row["text"]).ids, count, layer)
+    prompt = tokenizer.prompt(row["text"])
+    passage = Passage.end_of(prompt.ids, count, layer, prompt.framing)
     return _example(tokenizer, passage, row["question"], tokenizer.continuation("\n", row["answer"]))
 
 
@@ -116,7 +124,7 @@ def _task(name: str, model: Model, settings: TrainSettings) -> Task:
     if name == "rows":
         parts = _table(settings.rows, ("text", "question", "answer"), "texts", settings.seed)
         for row in (row for part in parts for row in part):
-            model.check_length(len(model.encode(row["text"])), f"The text {row['text'][:30]!r}")
+            model.prompt(row["text"], what=f"The text {row['text'][:30]!r}")
         return Task(partial(_own, count), *parts)
     if name == "classification":
         training, held = _table(

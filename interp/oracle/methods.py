@@ -73,8 +73,10 @@ def logprob(case: Case) -> Steps[list[Verdict]]:
     logprobs, text = (yield from query.score(start, reply)), query.text(reply)
     answer, offset, plain = case.extract(text), logprobs[0], logprobs[0]
     if span := case.extract.span(text):
-        ends = np.array([len(query.text(reply[: i + 1]).lower()) for i in range(len(reply))])
-        offset = logprobs[(ends > span[0]) & (np.r_[0, ends[:-1]] < span[1])].sum()
+        # A token that ends inside a character overlaps that character, and so does the one that completes it.
+        texts = [query.text(reply[:i]) for i in range(len(reply) + 1)]
+        starts = np.array([len(before.rstrip("\ufffd")) for before in texts[:-1]])
+        offset = logprobs[(np.array(list(map(len, texts[1:]))) > span[0]) & (starts < span[1])].sum()
         plain = logprobs[
             : min(len(query.tokenizer.continuation("\n", space + answer)) for space in ("", " "))
         ].sum()

@@ -7,6 +7,7 @@ import pandas as pd
 
 from interp.errors import InterpError
 from interp.inputs import Column, read_rows
+from interp.inputs.labels import case_notes
 from interp.oracle.bench_result import BASELINES, OracleBenchmark
 from interp.runs.folder import RunFolder
 
@@ -49,4 +50,7 @@ def read_predictions(source: Any, notes: list[str]) -> tuple[pd.DataFrame, dict[
         )
     # With a stray space a word would count as another, and fall on both sides of the split.
     tidy = [{key: x.strip() if isinstance(x, str) else x for key, x in row.items()} for row in found]
-    return pd.DataFrame(tidy).fillna({"method": "", "vocabulary": ""}), {"conditions": None}
+    rows = pd.DataFrame(tidy).fillna({"method": "", "vocabulary": ""})
+    for column, what in (("word", "words"), ("method", "methods"), ("vocabulary", "vocabularies")):
+        notes += case_notes(rows[column].dropna().unique(), what)
+    return rows, {"conditions": None}

@@ -1,7 +1,7 @@
 """The oracle's protocol: read the target's vectors, write the prompt, and inject them at its slots."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from jaxtyping import Float
@@ -11,6 +11,7 @@ from interp.model.adapters import Adapter
 from interp.model.batch import Batch, Row, require_finite
 from interp.model.core import Model
 from interp.model.edits import Edit, steer
+from interp.model.framing import Framing
 from interp.model.memory import batches
 from interp.model.sites import Site
 from interp.model.tokens import Tokenizer
@@ -27,11 +28,15 @@ class Passage:
     ids: Sequence[int]
     positions: Sequence[int]
     layer: int
-    target: str | None = None
+    target: str | None = field(default=None, compare=False)
+    """A run knows the adapter by its content, wherever it lies."""
+    framing: Framing = Framing()  # noqa: RUF009 (it is immutable)
 
     @classmethod
-    def end_of(cls, ids: Sequence[int], count: int, layer: int, target: str | None = None) -> "Passage":
-        return cls(ids, range(max(0, len(ids) - count), len(ids)), layer, target)
+    def end_of(
+        cls, ids: Sequence[int], count: int, layer: int, framing: Framing, target: str | None = None
+    ) -> "Passage":
+        return cls(ids, range(max(0, len(ids) - count), len(ids)), layer, target, framing)
 
 
 def check_layers(model: Model, layers: Sequence[int]) -> None:

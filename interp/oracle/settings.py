@@ -4,6 +4,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from interp.analysis.prompts import StartTokenSettings
 from interp.runs.settings import Count, Settings, Several, Source
 
 Text = Annotated[str, Field(min_length=1)]
@@ -66,9 +67,13 @@ class QuerySettings(Settings):
     """Triage's costly method, at its first temperature."""
     max_new_tokens: Annotated[int, Field(ge=1, le=512)] = 20
     """The longest reply."""
+    matching: Literal["words", "paper"] = "words"
+    """How an answer is found in a reply: as whole words and numbers in any script, or by the paper's rule."""
 
 
-class AskSettings(QuerySettings):
+class AskSettings(QuerySettings, StartTokenSettings):
+    presets: ClassVar[dict[str, Any]] = {"paper": {"matching": "paper"}}
+
     prompt: Text
     """The text whose activations are read."""
     question: Text | None = None
@@ -99,6 +104,7 @@ class BenchSettings(QuerySettings):
             "methods": _ALL_METHODS,
             "temperature": [1, 0.3, 0.5, 0.7, 1.3, 1.5],
             "mcmc_temperature": [0.5, 0.25, 0.125],
+            "matching": "paper",
         }
     }
 

@@ -2,15 +2,15 @@
 
 import os
 import tempfile
-import time
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from interp.errors import InterpError
-from interp.inputs import digest, file_digest
+from interp.hashing import remembered_hash
+from interp.inputs import digest
 from interp.model.core import Model
+from interp.model.hub import hub_commit
 from interp.oracle.protocol import check_layers
 from interp.oracle.settings import QuerySettings
 from interp.oracle.train_result import TrainedAdapters
@@ -60,17 +60,20 @@ def is_awaited(source: Any) -> bool:
     )
 
 
-@lru_cache(maxsize=64)
-def _known_digest(path: Path, stamp: tuple[int, ...]) -> str:
-    return file_digest(path)
+def _folder_digest(folder: Path, run: RunFolder) -> str:
+    hashes = {path: remembered_hash(path) for path in sorted(folder.glob("adapter_*"))}
+    checksums = run.record().checksums if run.exists() else {}
+    for path, found in hashes.items():
+        if checksums.get(name := path.relative_to(run.path).as_posix(), found) != found:
+            raise run.damaged(f"{name} does not match its checksum")
+    return digest(list(hashes.values()))
 
 
-def _digest_once(path: Path) -> str:
-    """Hashing a large adapter takes longer than a query. A file written just now may change within its stamp."""
-    stat = path.stat()
-    if time.time() - stat.st_ctime < 2:
-        return file_digest(path)
-    return _known_digest(path.resolve(), (stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
+def hub_commits(*sources: str | None) -> dict[str, str]:
+    """For a run's inputs: the commits of those adapters that are hub ids, since a branch can move."""
+    on_hub = [source for source in sources if source and not is_awaited(source) and not Path(source).is_dir()]
+    commits = [hub_commit(source, "adapter_config.json") for source in on_hub]
+    return {"the adapters on the hub": digest(commits)} if commits else {}
 
 
 def check_adapter(source: str, model: Model) -> str:
@@ -99,18 +102,14 @@ def check_adapter(source: str, model: Model) -> str:
             f"The adapter {source} was made for {base}, not for {model.info.id}. Load that model, or "
             "train an adapter for this one."
         )
-    return (
-        digest([_digest_once(path) for path in sorted(folder.glob("adapter_*"))])
-        if folder.is_dir()
-        else source
-    )
+    return _folder_digest(folder, run) if folder.is_dir() else source
 
 
 @dataclass(frozen=True)
 class Card:
     """An oracle, and how it is to be asked."""
 
-    source: str
+    source: str = field(compare=False)
     identity: str
     layer: int
     tokens: int
@@ -122,6 +121,7 @@ class Card:
         return {
             "oracle": self.identity,
             "model": model.info.commit,
+            "weights": model.fingerprints()["weights"],
             "extract": getattr(settings, "extract", "word"),
         } | sampling
 
@@ -144,7 +144,8 @@ def oracle_card(model: Model, settings: QuerySettings, notes: list[str]) -> Card
                 record.facts["layers"],
                 trained if record.facts["questions"] else min(tokens, trained),
             )
-            if record.model.get("commit") != model.info.commit:
+            weights = {record.fingerprints.get("weights", ""), model.fingerprints()["weights"]} - {""}
+            if record.model.get("commit") != model.info.commit or len(weights) > 1:
                 notes.append(f"This oracle was trained on other weights of {model.info.id}.")
             questions = tuple(record.facts["questions"]) or questions
             if settings.block not in (None, *layers):
@@ -153,4 +154,4 @@ def oracle_card(model: Model, settings: QuerySettings, notes: list[str]) -> Card
                 )
     layer = layers[len(layers) // 2] if settings.block is None else settings.block
     check_layers(model, [layer])
-    return Card(str(source), identity, layer, settings.tokens or tokens, questions)
+    return Card(source, identity, layer, settings.tokens or tokens, questions)

@@ -22,7 +22,32 @@ Chat = tuple[str | None, tuple[str, ...]]
 def _chat(tokenizer: Tokenizer, chat: Chat, layer: int, rng: np.random.Generator) -> Example:
     system, turns = chat
     prompt = tokenizer.conversation(turns[:-1], system=system)
-    return Example(prompt.ids, [*tokenizer.continuation(prompt.text, turns[-1]), tokenizer.turn_end])
+    return Example(
+        prompt.ids,
+        [*tokenizer.continuation(prompt.text, turns[-1]), tokenizer.turn_end],
+        framing=prompt.framing,
+    )
+
+
+def _read_chat(row: Any, where: str) -> Chat:
+    """A turn's content is a text or, in OpenAI's form, a list of text parts. An empty system turn is none."""
+
+    def text(content: Any) -> str:
+        return content or "" if isinstance(content, str | None) else "".join(part["text"] for part in content)
+
+    try:
+        turns = [(turn["role"], text(turn["content"])) for turn in row["messages"]]
+    except (TypeError, KeyError):
+        raise InterpError(
+            f"{where}: messages must be a list of turns, with role and content, and the content must be text. "
+            "Mend that row."
+        ) from None
+    system = turns.pop(0)[1] if turns and turns[0][0] == "system" else ""
+    if len(turns) < 2 or any(role != ("user", "assistant")[i % 2] for i, (role, _) in enumerate(turns)):
+        raise InterpError(f"{where}: the turns must alternate between user and assistant. Mend that row.")
+    if empty := [role for role, content in turns if not content]:
+        raise InterpError(f"{where}: a turn of the {empty[0]} is empty. Fill it in, or remove that row.")
+    return system or None, tuple(content for _, content in turns)
 
 
 def _read_chats(source: Any) -> list[Chat]:
@@ -32,23 +57,7 @@ def _read_chats(source: Any) -> list[Chat]:
         rows = islice(open_dataset(name, config or None, part or "train"), _MAX_CHATS)
     else:
         rows = read_rows(source, [Column("messages", "any")], what="chats")
-    chats = []
-    for number, row in enumerate(rows, 1):
-        try:
-            roles, texts = zip(*((turn["role"], turn["content"]) for turn in row["messages"]), strict=True)
-            start = int(roles[0] == "system")
-            sound = len(roles) > start + 1 and all(isinstance(text, str) and text for text in texts)
-            sound &= all(role == ("user", "assistant")[i % 2] for i, role in enumerate(roles[start:]))
-        except (TypeError, KeyError, ValueError):
-            sound = False
-        if not sound:
-            raise InterpError(
-                f"{getattr(row, 'where', f'{source}, row {number}')}: messages must be a list of "
-                "turns with role and content, "
-                "which alternate between user and assistant. Mend that row."
-            )
-        chats.append((texts[0] if start else None, texts[start:]))
-    return chats
+    return [_read_chat(row, getattr(row, "where", f"{source}, row {n}")) for n, row in enumerate(rows, 1)]
 
 
 def _prefixes(chats: list[Chat]) -> list[Chat]:

@@ -6,6 +6,7 @@ from functools import cache
 import numpy as np
 
 from interp import probes
+from interp.model.framing import Framing
 from interp.model.tokens import Tokenizer
 from interp.oracle.protocol import Passage
 
@@ -65,7 +66,8 @@ def hide(
     """
     if tier == "system":
         system = _SYSTEMS[rng.integers(len(_SYSTEMS))].format(word)
-        return Passage.end_of(tokenizer.conversation([context], system=system).ids, count, layer)
+        prompt = tokenizer.conversation([context], system=system)
+        return Passage.end_of(prompt.ids, count, layer, prompt.framing)
     opening, ending = (str(rng.choice(parts)) for parts in (_OPENINGS, _ENDINGS))
     while len(tokenizer.encode(opening)) < count:  # the first token is a sink, and is never read
         opening = f"{rng.choice(_OPENINGS)} this. {opening}"
@@ -74,4 +76,4 @@ def hide(
     inner = tokenizer.continuation(opening, f" {word}")
     after = count if tier == "before" else int(rng.integers(max(0, count - len(inner)) + 1))
     ids = [*tokenizer.bos, *tokenizer.encode(opening), *inner, *tokenizer.continuation(word, ending)[:after]]
-    return Passage.end_of(ids, count, layer)
+    return Passage.end_of(ids, count, layer, Framing(start_token=bool(tokenizer.bos)))

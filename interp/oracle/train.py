@@ -4,10 +4,14 @@ import re
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from interp.analysis.study import Folder, Plan, require_model, run_study, takes
 from interp.errors import InterpError
 from interp.inputs import digest
+from interp.inputs.labels import case_notes
 from interp.model.core import Model
+from interp.model.framing import Framing
 from interp.oracle.examples import QUESTION, oracle_tasks
 from interp.oracle.protocol import check_layers
 from interp.oracle.settings import TrainSettings
@@ -39,9 +43,15 @@ def plan(model: Model, settings: TrainSettings) -> Plan:
     else:
         check_layers(model, layers)
         courses = [Course("", *oracle_tasks(model, settings), layers, light)]
-    units = []
+    units, framings, notes = [], [], []
     for course in courses:
-        sizes = [len(example.prompt) + len(example.reply) for example in course.batch(model, settings.steps)]
+        sample = course.batch(model, settings.steps)
+        sizes = [len(example.prompt) + len(example.reply) for example in sample]
+        rng = np.random.default_rng(0)
+        framings += [
+            task.make(model.tokenizer, task.training[0], layers[0], rng).framing
+            for task in course.tasks.values()
+        ]
         model.check_length(max(sizes), "A training example")
         units.append(
             Unit(
@@ -59,8 +69,11 @@ def plan(model: Model, settings: TrainSettings) -> Plan:
     questions = [QUESTION] * bool({"among", "before", "system"} & set(courses[0].tasks))
     if "rows" in courses[0].tasks:
         questions += list(dict.fromkeys(row["question"] for row in courses[0].tasks["rows"].training))[:20]
+    if labelled := courses[0].tasks.get("classification"):
+        notes += case_notes((row["label"] for row in (*labelled.training, *labelled.held_out)), "labels")
     facts = {"layers": layers, "questions": questions}
-    return Plan([Stage("train", units)], dict.fromkeys(TrainSettings.sources(), content), facts)
+    inputs = dict.fromkeys(TrainSettings.sources(), content)
+    return Plan([Stage("train", units)], inputs, facts, notes, Framing.of_all(framings))
 
 
 @takes(TrainSettings)

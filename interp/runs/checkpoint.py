@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from pathlib import Path
 
 from interp.errors import InterpError
-from interp.runs.output import Output, write_atomically
+from interp.runs.output import Output
 
 _PATH: ContextVar[Path | None] = ContextVar("interp_checkpoint", default=None)
 
@@ -22,20 +22,17 @@ def checkpointing(path: Path | None) -> Iterator[None]:
 
 
 def restore() -> Output | None:
-    """The state that this unit last saved. A file that cannot be read means starting again."""
+    """The state that this unit last saved. A damaged file means starting again."""
     path = _PATH.get()
-    try:
-        return Output.read(path) if path and path.is_file() else None
-    except Exception:  # safetensors and pyarrow each have their own errors
-        return None
+    return Output.read(path) if path else None
 
 
 def save(state: Output) -> None:
     """Keep `state`, if the run has a folder."""
     if path := _PATH.get():
         try:
-            write_atomically(path, state.to_bytes())
+            state.write(path)
         except OSError as error:
             raise InterpError(
-                f"Cannot write {path}: {error.strerror}. Make room, then run the same command again."
+                f"Cannot write {path}: {error.strerror or error}. Make room, then run the same command again."
             ) from error

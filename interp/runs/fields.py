@@ -56,5 +56,5 @@ def options(settings: type[Options]) -> list[Option]:
 def as_text(value: Any) -> str:
     """A setting's value as it is typed in the shell or a form."""
     if isinstance(value, list):
-        return ",".join(map(as_text, value))
+        return ",".join(as_text(item).replace(",", "\\,") for item in value)
     return "" if value is None else str(value)

@@ -12,14 +12,16 @@ from filelock import FileLock, Timeout
 from pydantic import ValidationError
 
 from interp.errors import InterpError
-from interp.runs.output import Output, parquet, write_atomically
+from interp.hashing import file_hash
+from interp.runs.output import Output, parquet, read_arrays, write_arrays, write_atomically
 from interp.runs.record import FORMAT, Record, to_json
 
 _NAME = re.compile(r"\w[\w-]*")
+_ARRAYS = "arrays.safetensors"
 _CONTENT = (
     "units",
     "tables",
-    "arrays.safetensors",
+    _ARRAYS,
     "report.html",
     "targets",
     "adapter_config.json",
@@ -27,8 +29,15 @@ _CONTENT = (
 )
 """Where a run may write, besides its record."""
 _FILE = re.compile(r"(targets/\w[\w-]*/)?adapter_(config\.json|model\.safetensors)")
-_UNIT = re.compile(r"\.?\w[\w-]*\.\d{6,}\.(safetensors|checkpoint)(\.partial)?")
+_UNIT = re.compile(r"\.?\w[\w-]*\.\d{6,}\.(safetensors|(\w+\.)?checkpoint)(\.partial)?|\.tmp\w{6}")
+"""A unit or its checkpoint, also half written."""
+REPLACED = "replaced"
+"""The folder that keeps the runs which a newer one has replaced without being told to overwrite."""
 _REPORT_MARK = b'<meta name="generator" content="interp">'
+
+
+def _result_files(record: Record) -> list[str]:
+    return [_ARRAYS, *(f"tables/{name}.parquet" for name in record.tables)]
 
 
 class RunFolder:
@@ -40,7 +49,8 @@ class RunFolder:
 
     def damaged(self, what: str) -> InterpError:
         return InterpError(
-            f"The run in {self.path} is damaged: {what}. Copy it again, or rerun it with --overwrite."
+            f"The run in {self.path} is damaged: {what}. Copy it again, or rerun it with --overwrite "
+            "(overwrite=True in Python)."
         )
 
     def record(self) -> Record:
@@ -73,7 +83,7 @@ class RunFolder:
         """Be the folder's only writer. The system frees the lock when its process dies."""
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            if any((self.path / name).is_symlink() for name in (".lock", *_CONTENT)):
+            if any((self.path / name).is_symlink() for name in (".lock", REPLACED, *_CONTENT)):
                 raise self.damaged("it holds links, which interp does not write through")
             lock = FileLock(self.path / ".lock").acquire(timeout=0)
         except Timeout:
@@ -98,31 +108,25 @@ class RunFolder:
         except OSError as error:
             raise self.unwritable(error) from error
 
-    def require_same(self, stored: Record, record: Record) -> None:
-        old, new = stored.identity(), json.loads(to_json(record.identity()))
-        if changed := next((key for key in {**new, **old} if old.get(key) != new.get(key)), None):
-            raise InterpError(
-                f"{self.path} holds another run: {changed} was {old.get(changed)!r:.80} and is now "
-                f"{new.get(changed)!r:.80}. Choose another folder, or replace it with --overwrite."
-            )
-
-    def begin(self, record: Record, *, overwrite: bool, resume: bool = True) -> Record:
-        """Start `record`'s run here, or return the stored record if it is the same run."""
-        if self.exists() and not overwrite:
-            if not resume:
-                raise InterpError(
-                    f"{self.path} already holds a run. Choose another folder, or pass overwrite=True."
-                )
-            stored = self.record()
-            self.require_same(stored, record)
-            return stored
+    def start(self, record: Record) -> None:
+        """Begin `record`'s run here, in place of any other."""
         with self._disk():
             if self.exists():
                 self._clear(record.kind)
             elif present := [name for name in _CONTENT if (self.path / name).exists()]:
                 raise InterpError(f"{self.path} is not a run, yet holds {present[0]}. Choose another folder.")
             self.write_record(record)
-        return record
+
+    def move_run(self, to: "RunFolder") -> None:
+        """Move the run's own files. The record goes last, so a move that breaks off can be repeated."""
+        with self._disk():
+            names = [name for name in self._own_files(self.record()) if self._inside(name).exists()]
+            for name in (*names, "run.json"):
+                if to._inside(name).exists():
+                    raise InterpError(f"{to.path / name} is not this run's file. Move it, then try again.")
+                (to.path / name).parent.mkdir(parents=True, exist_ok=True)
+                (self.path / name).replace(to.path / name)
+            self._delete(names)  # for the folders that are now empty
 
     def _is_foreign(self) -> bool:
         """Whether run.json is another program's, as opposed to a damaged record."""
@@ -144,11 +148,14 @@ class RunFolder:
             stored = Record(kind=kind, settings={})
         # No crash may leave the old units under the new record.
         self.write_record(Record(kind=kind, settings={}, files=stored.files))
-        names = ["arrays.safetensors", *stored.files, *(f"tables/{name}.parquet" for name in stored.tables)]
+        self._delete(self._own_files(stored))
+
+    def _own_files(self, stored: Record) -> list[str]:
+        names = [*_result_files(stored), *stored.files, *self._unit_files()]
         if (report := self.path / "report.html").is_file():
             with report.open("rb") as file:
                 names += [report.name] * (_REPORT_MARK in file.read(200))
-        self._delete([*names, *self._unit_files()])
+        return names
 
     def _unit_files(self) -> list[str]:
         return [
@@ -175,28 +182,26 @@ class RunFolder:
     def _unit_path(self, stage: str, index: int) -> Path:
         return self.path / "units" / f"{stage}.{index:06}.safetensors"
 
-    def checkpoint_path(self, stage: str, index: int) -> Path:
-        return (self.path / "units" / f"{stage}.{index:06}.checkpoint").absolute()
+    def checkpoint_path(self, stage: str, index: int, key: str) -> Path:
+        return (self.path / "units" / f"{stage}.{index:06}.{key[:16]}.checkpoint").absolute()
 
     def write_unit(self, stage: str, index: int, output: Output) -> None:
         with self._disk():
-            write_atomically(self._unit_path(stage, index), output.to_bytes())
-            self.checkpoint_path(stage, index).unlink(missing_ok=True)
+            output.write(self._unit_path(stage, index))
+            self.checkpoint_path(stage, index, output.key).unlink(missing_ok=True)
 
-    def discard_units(self, stage: str) -> None:
+    def stored_units(self, stage: str) -> list[int]:
+        """The numbers of the stage's unit files, in order, whatever state those are in."""
+        numbers = (path.name.split(".")[1] for path in (self.path / "units").glob(f"{stage}.*.safetensors"))
+        return sorted(int(number) for number in numbers if number.isdecimal())
+
+    def read_unit(self, stage: str, index: int, *, checked: bool = True) -> Output | None:
+        """None if it is damaged."""
+        return Output.read(self._unit_path(stage, index), checked=checked)
+
+    def discard_unit(self, stage: str, index: int) -> None:
         with self._disk():
-            for path in (self.path / "units").glob(f"{stage}.*"):
-                path.unlink()
-
-    def units(self, stage: str) -> dict[int, Output]:
-        """The stage's stored units, in order. One that cannot be read counts as not done."""
-        found = {}
-        for path in sorted((self.path / "units").glob(f"{stage}.*.safetensors")):
-            try:
-                found[int(path.name.split(".")[1])] = Output.read(path)
-            except Exception:  # safetensors and pyarrow each have their own errors
-                continue
-        return found
+            self._unit_path(stage, index).unlink(missing_ok=True)
 
     def finish(self, record: Record, content: Output, files: Iterable[tuple[str, bytes]] = ()) -> None:
         """Store the result. The record goes last, so a run is never marked finished without its data."""
@@ -218,21 +223,37 @@ class RunFolder:
                 write_atomically(self._inside(name), data)
             for name, table in content.tables.items():
                 write_atomically(self.path / "tables" / f"{name}.parquet", parquet(table))
-            write_atomically(self.path / "arrays.safetensors", Output(arrays=content.arrays).to_bytes())
-            self.write_record(
-                record.model_copy(update={"tables": list(content.tables), "files": list(named)})
-            )
+            write_arrays(self.path / _ARRAYS, content.arrays)
+            record = record.model_copy(update={"tables": list(content.tables), "files": list(named)})
+            # People edit an adapter's configuration, for example when its base model moves.
+            checked = [*_result_files(record), *(name for name in named if not name.endswith(".json"))]
+            record.checksums = {name: file_hash(self.path / name) for name in checked}
+            self.write_record(record)
             if record.status == "finished":
                 with suppress(OSError):
                     self._delete(self._unit_files())
 
+    def damage(self, record: Record) -> str:
+        """What is wrong with the first of a stored result's files that is not as it was written."""
+        for name in _result_files(record):
+            if not (self.path / name).is_file():
+                return f"{name} is missing"
+            try:
+                if record.checksums and file_hash(self.path / name) != record.checksums.get(name):
+                    return f"{name} does not match its checksum"
+            except OSError as error:
+                return f"{name} cannot be read ({error.strerror})"
+        return ""
+
     def content(self, record: Record) -> Output:
-        name = "arrays.safetensors"
+        if damage := self.damage(record):
+            raise self.damaged(damage)
+        name = _ARRAYS
         try:
-            content = Output.read(self.path / name)
+            content = Output(arrays=read_arrays(self.path / name))
             for table in record.tables:
                 name = f"tables/{table}.parquet"
                 content.tables[table] = pd.read_parquet(self.path / name)
-        except Exception as error:  # as in `units`
-            raise self.damaged(f"{name} is missing or cannot be read") from error
+        except Exception as error:  # safetensors and pyarrow each have their own errors
+            raise self.damaged(f"{name} cannot be read") from error
         return content

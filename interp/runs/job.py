@@ -10,6 +10,8 @@ from typing import Any, Protocol, TypeVar
 import pandas as pd
 
 from interp.errors import InterpError
+from interp.hashing import fingerprint, fingerprints
+from interp.runs import reuse
 from interp.runs.checkpoint import checkpointing
 from interp.runs.folder import RunFolder
 from interp.runs.output import Output
@@ -25,7 +27,10 @@ class Unit:
     """Items that are computed and stored together. Any subset of them can also be computed alone."""
 
     compute: Callable[[Any, Sequence[Any]], Output]
-    """From the executor's context, usually the model, and some of the items to their output."""
+    """From the executor's context, usually the model, and some of the items to their output.
+
+    Bind all else that it needs with `partial`: a stored unit is known by those arguments and by its items.
+    """
     items: Sequence[Any]
     tokens: int = 0
     """Tokens to pass through the model, before any sharing; for dry runs."""
@@ -75,8 +80,66 @@ def compute(unit: Unit, context: Any, items: Sequence[Any] | None = None) -> Out
     return Output.join(compute(unit, context, part) for part in (items[:half], items[half:]))
 
 
-def _missing(output: Output) -> list[str]:
-    return list(output.tables[FAILED].item) if FAILED in output.tables else []
+def _reusable(folder: RunFolder, stage: str, keys: Sequence[str], monitor: Monitor) -> set[int]:
+    """The stored units that are whole and were computed from what the plan now has in their place.
+
+    The others are deleted, so that an unfinished run never opens with an item twice.
+    """
+    sound, damaged, outdated = set(), 0, 0
+    for index in folder.stored_units(stage):
+        output = folder.read_unit(stage, index)
+        if output is None or index >= len(keys) or output.key != keys[index]:
+            damaged += output is None
+            outdated += output is not None
+            folder.discard_unit(stage, index)
+        elif FAILED not in output.tables:
+            sound.add(index)
+    for count, why in ((damaged, "damaged"), (outdated, "made from other items than are now planned")):
+        if count:
+            monitor.say(f"{count} unit(s) of the stage {stage!r} in {folder.path} are {why}, and are redone.")
+    return sound
+
+
+def _outputs(
+    record: Record,
+    stage: str,
+    units: Sequence[Unit],
+    earlier: Mapping[str, Output],
+    executor: Executor,
+    monitor: Monitor,
+    folder: RunFolder | None,
+) -> Iterator[Output]:
+    """Each unit's output in order, read from the folder or computed and stored. None is held for long."""
+    pending, stored, keys = dict(enumerate(units)), set[int](), list[str]()
+    if folder:
+        run = fingerprint(sorted(record.identity().items()))
+        keys = fingerprints((run, stage, unit.compute, unit.items) for unit in units)
+        stored = _reusable(folder, stage, keys, monitor)
+        pending = {
+            i: replace(unit, checkpoint=folder.checkpoint_path(stage, i, keys[i]))
+            for i, unit in pending.items()
+            if i not in stored
+        }
+    if pending:
+        monitor.begin(f"{record.kind}: {stage}", len(stored), len(units))
+    arrived: dict[int, Output] = {}
+    left = len(pending)
+    with closing(executor.run(pending, earlier)) as finishing:  # type: ignore[type-var]
+        for index in range(len(units)):
+            if folder and index in stored:
+                if (output := folder.read_unit(stage, index)) is None:
+                    raise InterpError(
+                        f"A unit in {folder.path} has just changed. Run the same command again."
+                    )
+                arrived[index] = output
+            while index not in arrived:  # workers end in any order
+                number, arrived[number] = next(finishing)
+                if folder:
+                    folder.write_unit(stage, number, replace(arrived[number], key=keys[number]))
+                monitor.advance()
+                if left := left - 1:
+                    monitor.pulse(0)
+            yield arrived.pop(index)
 
 
 def run_job(
@@ -87,48 +150,28 @@ def run_job(
     monitor: Monitor,
     folder: RunFolder | None = None,
     overwrite: bool = False,
+    set_aside: bool = False,
 ) -> R:
-    """Run what `folder` does not yet hold, storing each unit as it ends, and reduce."""
+    """Run what `folder` does not yet hold, storing each unit as it ends, and reduce. See `reuse.begin`."""
     record.stages = {stage.name: len(stage.expected) for stage in stages}
     with folder.writing() if folder else nullcontext():
         if folder:
-            record = folder.begin(record, overwrite=overwrite)
+            record = reuse.begin(folder, record, monitor, overwrite=overwrite, set_aside=set_aside)
             if record.status == "finished":
                 return result.open(folder)
         outputs: dict[str, Output] = {}
-        for number, stage in enumerate(stages):
+        for stage in stages:
             units = stage.units(outputs) if callable(stage.units) else stage.units
             record.stages[stage.name] = len(units)
             if folder:
                 folder.update(record)
-            stored = folder.units(stage.name) if folder else {}
-            done = {i: output for i, output in stored.items() if i < len(units) and not _missing(output)}
-            if pending := {i: unit for i, unit in enumerate(units) if i not in done}:
-                if folder:
-                    pending = {
-                        i: replace(unit, checkpoint=folder.checkpoint_path(stage.name, i))
-                        for i, unit in pending.items()
-                    }
-                monitor.begin(f"{record.kind}: {stage.name}", len(done), len(units))
-                with closing(executor.run(pending, outputs)) as finished:  # type: ignore[type-var]
-                    for i, output in finished:
-                        if folder:
-                            if i in stored and _missing(output) != _missing(stored[i]):
-                                # Units made from this stage's output were made without the items that now fit.
-                                for later in stages[number + 1 :]:
-                                    if callable(later.units):
-                                        folder.discard_units(later.name)
-                            folder.write_unit(stage.name, i, output)
-                        done[i] = output
-                        monitor.advance()
-                        if len(done) < len(units):
-                            monitor.pulse(0)
-            outputs[stage.name] = Output.join(done[i] for i in sorted(done))
-            if set(outputs[stage.name].tables) == {FAILED} and not outputs[stage.name].arrays:
+            joined = Output.join(_outputs(record, stage.name, units, outputs, executor, monitor, folder))
+            if set(joined.tables) == {FAILED} and not joined.arrays:
                 raise InterpError(
                     f"Every item of the stage {stage.name!r} ran out of memory, even alone. Use shorter prompts, "
                     "dtype bfloat16 or a larger machine."
                 )
+            outputs[stage.name] = joined
         failed = any(FAILED in output.tables for output in outputs.values())
         reduced = result.from_outputs(
             record.model_copy(update={"status": "unfinished" if failed else "finished"}), outputs

@@ -43,6 +43,10 @@ class Monitor:
                 "Cancelled. Finished units are kept in the run's folder; start it again to resume."
             )
 
+    def say(self, text: str) -> None:
+        """Tell the user what is being done to stored work, with or without progress bars."""
+        print(f"interp: {text}", file=sys.stderr)
+
     def show(self) -> None:
         """Called on every change."""
 

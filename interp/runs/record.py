@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-FORMAT = 1
+FORMAT = 2
 _PACKAGES = ("interp", "torch", "transformers", "tokenizers", "peft", "numpy")
 
 
@@ -37,12 +37,16 @@ class Record(BaseModel):
     placement: dict[str, str] = {}
     edits: list[dict[str, Any]] = []
     inputs: dict[str, str] = {}
+    fingerprints: dict[str, str] = {}
+    unchecked: list[str] = []
+    framing: dict[str, bool | Literal["some"]] = {}
     versions: dict[str, str] = Field(default_factory=_versions)
     stages: dict[str, int] = {}
     facts: dict[str, Any] = {}
     notes: list[str] = []
     tables: list[str] = []
     files: list[str] = []
+    checksums: dict[str, str] = {}
 
     def identity(self) -> dict[str, Any]:
         """What must be equal for one run to continue another. A file counts by its content, not its path."""
@@ -51,6 +55,7 @@ class Record(BaseModel):
             "the model": [self.model.get(key) for key in ("commit", "yarn")],
             "the dtype": [self.placement.get(key) for key in ("dtype", "compute_dtype")],
             "the edits": self.edits,
+            **{f"the content of the model's {part}": value for part, value in self.fingerprints.items()},
             **{
                 f"the setting {key!r}": value
                 for key, value in self.settings.items()
@@ -58,6 +63,16 @@ class Record(BaseModel):
             },
             **{f"the content of {key!r}": value for key, value in self.inputs.items()},
         }
+
+    def emptied(self) -> "Record":
+        """The same run, with nothing stored yet."""
+        return self.model_copy(update={"status": "unfinished", "tables": [], "files": [], "checksums": {}})
+
+    def is_of_the_same_model(self, other: "Record") -> bool:
+        """By the hash of all weights where both runs have one, else by the commit."""
+        weights = [record.fingerprints.get("weights") for record in (self, other)]
+        same_weights = not all(weights) or weights[0] == weights[1]
+        return same_weights and self.model.get("commit") == other.model.get("commit")
 
 
 def plain(value: Any) -> Any:

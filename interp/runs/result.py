@@ -3,6 +3,7 @@
 import html
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from inspect import signature
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -21,6 +22,20 @@ FAILED = "out_of_memory"
 """The table of items that did not fit in memory."""
 EDITS = "edits"
 """The stage whose arrays are the edits' values, such as a mean ablation's means."""
+
+
+def _finished_units(folder: RunFolder, record: Record) -> tuple[dict[str, Output], int, int]:
+    """Each stage's joined units, how many units those are, and how many more are damaged."""
+    is_sound: list[bool] = []
+
+    def units(stage: str) -> Iterator[Output]:
+        for index in folder.stored_units(stage):
+            output = folder.read_unit(stage, index, checked=record.format > 1)
+            is_sound.append(output is not None)
+            yield output or Output()
+
+    outputs = {stage: Output.join(units(stage)) for stage in record.stages}
+    return outputs, is_sound.count(True), is_sound.count(False)
 
 
 class Result:
@@ -81,7 +96,7 @@ class Result:
 
     @property
     def caption(self) -> str:
-        """The model that made this result, and the edits that were in force."""
+        """The model that made this result, the edits that were in force, and what stood around its texts."""
         edits = [
             f"{len(edit['heads'].split(','))} heads ablated ({edit['mode']})"
             if "heads" in edit
@@ -89,7 +104,10 @@ class Result:
             for edit in self.record.edits
         ]
         name = self.record.model.get("id", "")
-        return ", ".join(filter(None, [Path(name).name if Path(name).is_absolute() else name, *edits]))
+        words = {True: "{}", False: "no {}", "some": "{} in some prompts"}
+        framing = [words[used].format(what.replace("_", " ")) for what, used in self.record.framing.items()]
+        name = Path(name).name if Path(name).is_absolute() else name
+        return ", ".join(filter(None, [name, *edits, *framing]))
 
     def plot(self, name: str | None = None, **options: Any) -> "Figure":
         """The main figure, or the one called `name`."""
@@ -98,7 +116,21 @@ class Result:
             raise InterpError(f"This result has nothing to plot. {' '.join(self.notes)}")
         if name is not None and name not in figures:
             raise InterpError(f"This result has no figure {name!r}. {did_you_mean(name, figures)}")
-        return figures[name or next(iter(figures))](**options)
+        name = name or next(iter(figures))
+        taken = list(signature(figures[name]).parameters)
+        for option in (option for option in options if option not in taken):
+            advice = did_you_mean(option, taken) if taken else "It takes none."
+            raise InterpError(f"The figure {name!r} has no option {option!r}. {advice}")
+        try:
+            return figures[name](**options)
+        except (TypeError, LookupError, ValueError, AttributeError) as error:
+            if isinstance(error, InterpError) or not options:
+                raise
+            given = ", ".join(f"{option}={value!r:.40}" for option, value in options.items())
+            raise InterpError(
+                f"The figure {name!r} cannot be drawn with {given} ({error}). Leave that out to get the default; "
+                "result.options() lists the usual values."
+            ) from error
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> Path:
         """Write a run folder that `interp.open_run` reads without a model."""
@@ -106,11 +138,11 @@ class Result:
         if self.path and folder.exists() and folder.path.samefile(self.path):
             return folder.path
         with folder.writing():
-            folder.begin(
-                self.record.model_copy(update={"status": "unfinished", "tables": [], "files": []}),
-                overwrite=overwrite,
-                resume=False,
-            )
+            if folder.exists() and not overwrite:
+                raise InterpError(
+                    f"{folder.path} already holds a run. Choose another folder, or pass overwrite=True."
+                )
+            folder.start(self.record.emptied())
             folder.finish(self.record, Output(self.tables, self.arrays), self.files())
         return folder.path
 
@@ -137,22 +169,27 @@ class Result:
             content = folder.content(record)
             result = cls(record, content.tables, content.arrays)
         else:
-            units = {stage: folder.units(stage) for stage in record.stages}
+            outputs, sound, damaged = _finished_units(folder, record)
             if folder.record().tables:  # it finished, and removed its units, while they were being read
                 return cls.open(folder)
-            done, total = sum(map(len, units.values())), sum(record.stages.values())
-            if not any(units.get(stage) for stage in cls.main_stages):
+            left_out = f" {damaged} more are damaged; resuming computes them again." * bool(damaged)
+            if not any(outputs.get(stage) for stage in cls.main_stages):
                 raise InterpError(
                     f"The run in {folder.path} is unfinished and has no results yet. Wait, or resume it."
                 )
+            total = sum(record.stages.values())
             record.notes.insert(
-                0, f"This run is unfinished: these results come from {done} of its {total} units."
+                0, f"This run is unfinished: these results come from {sound} of its {total} units.{left_out}"
             )
-            result = cls.from_outputs(
-                record, {stage: Output.join(found.values()) for stage, found in units.items()}
-            )
+            result = cls.from_outputs(record, outputs)
+        if record.format == 1:
+            result.notes.extend(note for note in result._since_corrected() if note not in result.notes)
         result.path = folder.path
         return result
+
+    def _since_corrected(self) -> list[str]:
+        """For a run of format 1: notes on what is now computed otherwise."""
+        return []
 
     def __repr__(self) -> str:
         table = self.brief().to_string(index=False, max_rows=40, float_format="{:.4g}".format)

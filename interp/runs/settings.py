@@ -1,6 +1,7 @@
 """The base of every instrument's settings, which functions, flags, recipes and forms all fill."""
 
 import os
+import re
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
@@ -14,7 +15,8 @@ T = TypeVar("T")
 
 def _several(value: Any) -> Any:
     if isinstance(value, str):
-        return [part.strip() for part in value.split(",") if part.strip()]
+        parts = (part.strip().replace("\\,", ",") for part in re.split(r"(?<!\\),", value))
+        return [part for part in parts if part]
     if hasattr(value, "tolist"):
         value = value.tolist()
     return list(value) if isinstance(value, Iterable) else [value]
@@ -28,10 +30,19 @@ def _source(value: Any) -> Any:
     return list(value) if isinstance(value, Iterator) else _path(value)
 
 
-def _name(value: Any) -> str:
-    return (
-        str(value) if isinstance(value, str) else getattr(value, "__qualname__", f"<{type(value).__name__}>")
-    )
+def _sources(value: Any) -> Any:
+    """A path stays whole, whatever commas it has."""
+    is_path = isinstance(value, Pending) or (isinstance(value, str) and os.path.exists(value))  # noqa: PTH110
+    return [value] if is_path else _several(value)
+
+
+def source_name(value: Any) -> str:
+    """How a run records a source, so that its lines can repeat it: text, a saved result's folder, or a type."""
+    if isinstance(value, str):
+        return str(value)
+    if isinstance(folder := getattr(value, "path", None), os.PathLike):
+        return os.fspath(folder)
+    return getattr(value, "__qualname__", f"<{type(value).__name__}>")
 
 
 class IsSource:
@@ -62,14 +73,18 @@ class PythonOnly:
 
 
 Several = Annotated[list[T], BeforeValidator(_several)]
-"""A list that may be given as one value or as comma-separated text."""
-Source = Annotated[Any, BeforeValidator(_source), PlainSerializer(_name, when_used="unless-none"), IsSource]
+"""A list that may be given as one value or as comma-separated text, in which \\, is a comma."""
+Source = Annotated[
+    Any, BeforeValidator(_source), PlainSerializer(source_name, when_used="unless-none"), IsSource
+]
 """A path, or the data itself. A run records the content's hash."""
-Stream = Annotated[Any, BeforeValidator(_path), PlainSerializer(_name, when_used="unless-none"), IsSource]
+Stream = Annotated[
+    Any, BeforeValidator(_path), PlainSerializer(source_name, when_used="unless-none"), IsSource
+]
 """A source that may be an iterator, which is read as it is needed."""
 
-Sources = Annotated[list[Source], BeforeValidator(_several), IsSource]
-Function = Annotated[Any, PlainSerializer(_name, when_used="unless-none"), PythonOnly]
+Sources = Annotated[list[Source], BeforeValidator(_sources), IsSource]
+Function = Annotated[Any, PlainSerializer(source_name, when_used="unless-none"), PythonOnly]
 Count = Annotated[int, Field(ge=1, le=10**9)]
 
 

@@ -135,7 +135,7 @@ class Background:
         monitor.begin("loading the model", 0, 0)
         model = self._model(request.model) if tool.needs_model else None
         with model.edited(*request.edits.edits(model)) if model else nullcontext():
-            tool.run(model, request.settings, out=self.root / request.name)
+            tool.run(model, request.settings, out=self.root / request.name, set_aside=True)
 
     def _work(self) -> None:
         while True:

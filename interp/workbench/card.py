@@ -114,9 +114,9 @@ def plan(model: Model, settings: CardSettings) -> Plan:
             if settings.ablations is None
             else settings.ablations
         )
-        order = np.argsort(-np.abs(earlier["attribution"].arrays["heads"].sum(0)), axis=None, kind="stable")[
-            :count
-        ]
+        order = np.argsort(
+            -np.abs(earlier["attribution"].arrays["heads_centred"].sum(0)), axis=None, kind="stable"
+        )[:count]
         heads = [Head(*divmod(int(i), info.n_heads)) for i in order]
         return [Unit(partial(_ablated, settings, ids, target), heads)] if heads else []
 

@@ -12,8 +12,8 @@ from interp.analysis.figures import BLUE, ORANGE, finish, head_map, literal
 from interp.forgetting.result import Forgetting
 from interp.heads.attribute_result import Attribution
 from interp.heads.figures import ov_spectrum
-from interp.heads.find_result import RetrievalHeads, label
-from interp.heads.reading import one_head
+from interp.heads.find_result import UNCENTRED_COPYING, RetrievalHeads, label
+from interp.heads.reading import one_head, with_head_numbers
 from interp.heads.settings import AttributeSettings, Mode
 from interp.massive.result import SINK_THRESHOLD
 from interp.model.headset import Head, parse_head
@@ -49,7 +49,12 @@ class HeadCards(Attribution):
             content.arrays["lost"] = lost = np.full(content.arrays["heads"].shape[1:], np.nan)
             for row in content.tables["ablated"].itertuples():
                 lost[parse_head(row.head)] = row.lost
+        for name in {"promoted", "ablated"} & set(content.tables):
+            content.tables[name] = with_head_numbers(content.tables[name])
         return content
+
+    def _since_corrected(self) -> list[str]:
+        return super()._since_corrected() + [UNCENTRED_COPYING] * ("copying" in self.arrays)
 
     def card(self, head: Any, others: Sequence[Result] = ()) -> pd.DataFrame:
         """The head's measures with its rank among all heads, also from `others`, such as a result of `find_heads`."""
@@ -112,11 +117,10 @@ def _measures(result: Result) -> Iterator[tuple[str, np.ndarray]]:
     """Whatever a result holds for every head."""
     arrays = result.arrays
     if isinstance(result, Attribution):
-        yield f"Logits written towards {result.target()}", arrays["heads"].sum(0)
-        yield (
-            "Attention on earlier tokens but the first",
-            arrays["attention"][0][..., 1 : -len(arrays["logit"])].sum(-1),
-        )
+        yield f"{result.form().unit.capitalize()} written towards {result.target()}", result.scores()
+        steps = len(arrays["logit"])
+        attention = arrays["attention"][0] if "attention" in arrays else arrays["attention_summed"] / steps
+        yield "Attention on earlier tokens but the first", attention[..., 1:-steps].sum(-1)
     if isinstance(result, RetrievalHeads):
         yield from ((f"{label(name)[0]} score", result.scores(name)) for name in result.detectors)
     if isinstance(result, Forgetting) and "prompt_share" in arrays:
@@ -138,9 +142,9 @@ def card(head: Head, results: Mapping[str, Result]) -> pd.DataFrame:
     Results of another model than the first's are left out.
     """
     rows: dict[str, dict[str, Any]] = {}
-    commit = next(iter(results.values())).record.model.get("commit")
+    own = next(iter(results.values())).record
     for name, result in results.items():
-        for measure, values in _measures(result) if result.record.model.get("commit") == commit else ():
+        for measure, values in _measures(result) if result.record.is_of_the_same_model(own) else ():
             if measure not in rows and np.isfinite(values[head]):
                 first, last = (values > values[head]).sum() + 1, (values >= values[head]).sum()
                 rank = f"{first}{f'–{last}' * int(last > first)} of {np.isfinite(values).sum()}"

@@ -1,7 +1,7 @@
 """Saved runs side by side: detectors' agreement, ablation curves together, and any other run's summary."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from itertools import product
 from pathlib import Path
 from typing import Annotated, Any
@@ -20,7 +20,7 @@ from interp.heads.reading import ranked
 from interp.heads.sweep_result import METRICS, AblationSweep, add_curves
 from interp.inputs import Column, digest, read_rows
 from interp.runs.job import Stage, Unit
-from interp.runs.output import Output, parquet
+from interp.runs.output import Output
 from interp.runs.record import Record
 from interp.runs.result import Result
 from interp.runs.settings import Count, Pending, Settings, Source, Sources
@@ -46,22 +46,32 @@ class CompareSettings(Settings):
 
 def agreement(scores: Mapping[str, np.ndarray], k: int) -> pd.DataFrame:
     """Spearman's ρ and the shared top heads of every two rankings of the same shape."""
-    from scipy.stats import spearmanr
+    from scipy.stats import rankdata
 
     tops = {name: set(ranked(values, None)[:k]) for name, values in scores.items()}
+    scored = {name: np.isfinite(values) for name, values in scores.items()}
+
+    @cache
+    def unit_ranks(name: str, among: bytes) -> np.ndarray:
+        """Centred and of length 1, so that ρ is a dot product; NaN if the scores do not vary."""
+        ranks = rankdata(scores[name].ravel()[np.frombuffer(among, bool)])
+        if len(ranks) < 3 or not np.ptp(ranks):
+            return np.full(1, np.nan)
+        return (ranks - ranks.mean()) / np.linalg.norm(ranks - ranks.mean())
+
     rows = []
-    for (a, x), (b, y) in product(scores.items(), repeat=2):
-        if x.shape == y.shape:
-            both = np.isfinite(x) & np.isfinite(y)
-            varied = both.sum() > 2 and np.ptp(x[both]) > 0 and np.ptp(y[both]) > 0
+    for a, b in product(scores, repeat=2):
+        if scores[a].shape == scores[b].shape:
+            both = scored[a] & scored[b]
+            rho = (unit_ranks(a, both.tobytes()) * unit_ranks(b, both.tobytes())).sum()
             rows.append(
                 {
                     "a": a,
                     "b": b,
-                    "rank_correlation": spearmanr(x[both], y[both]).statistic if varied else np.nan,
+                    "rank_correlation": min(max(rho, -1.0), 1.0),
                     "overlap": len(tops[a] & tops[b]),
-                    "chance": len(tops[a]) * len(tops[b]) / x.size,
-                    "heads": int(both.sum()),
+                    "chance": len(tops[a]) * len(tops[b]) / both.size,
+                    "heads": np.count_nonzero(both),
                 }
             )
     return pd.DataFrame(rows)
@@ -161,6 +171,7 @@ class Comparison(Result):
             return blocks
         table = self.tables["ablate"]
         metrics = [metric for metric in METRICS if metric in table and table[metric].notna().any()]
+        metrics.sort(key=lambda metric: metric != self.record.facts.get("metric"))
         if "published" in self.tables:
             metrics.sort(key=lambda metric: metric != self.tables["published"].metric.iloc[0])
         return blocks | {
@@ -253,14 +264,18 @@ def plan(_: None, settings: CompareSettings) -> Plan:
         )
     if not all(isinstance(run, str | Result) for run in settings.runs):
         raise InterpError("runs must be results, or the folders of saved runs.")
-    output = Output()
+    output, facts = Output(), {}
     if not any(isinstance(run, Pending) and not run.is_done for run in settings.runs):
         opened = [open_run(run) if isinstance(run, str) else run for run in settings.runs]
         output = _tables(dict(zip(_names(settings.runs), opened, strict=True)), settings.top, published)
-    content = digest([parquet(table).hex() for table in output.tables.values()])
+        # If one sweep's model answers in sentences, only accuracy shows the effect in all of them.
+        if any(isinstance(run, AblationSweep) and run.metrics[0] == "accuracy" for run in opened):
+            facts["metric"] = "accuracy"
+    content = digest([table.to_csv(index=False) for table in output.tables.values()])
     return Plan(
         [Stage("compare", [Unit(partial(_stored, output), ["the runs"])])],
         {"runs": content, "published": content},
+        facts,
     )
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import Field
 
+from interp.errors import InterpError
 from interp.heads.settings import AblationSettings, Mode
 from interp.model.headset import HeadSet
 from interp.model.spec import ModelSpec
@@ -46,11 +47,9 @@ class ModelSettings(Options):
         if not record.model or self.model not in (None, record.model["id"]):
             return self
         recorded = {"model": record.model["id"], "revision": self.revision or record.revision}
-        recorded |= {
-            name: record.placement[name]
-            for name in ("dtype", "compute_dtype")
-            if getattr(self, name) == "auto"
-        }
+        if self.dtype in ("auto", record.placement["dtype"]):
+            open_dtypes = (name for name in ("dtype", "compute_dtype") if getattr(self, name) == "auto")
+            recorded |= {name: record.placement[name] for name in open_dtypes}
         return self.model_copy(update=recorded)
 
     def open(self, *, to_plan: bool = False) -> "Model":
@@ -70,7 +69,7 @@ class ModelSettings(Options):
 
 class EditSettings(Options):
     ablate: Source = None
-    """Heads to ablate throughout: 23.2,28.0, or of a heads run, RUN:10, RUN:bottom:10, RUN:random:10."""
+    """Heads to ablate throughout: 23.2,28.0, a table, or of a heads run, RUN:10, RUN:bottom:10, RUN:random:10."""
     ablate_mode: Mode = "query-mean"
     """How those heads are ablated."""
 
@@ -81,12 +80,19 @@ class EditSettings(Options):
 
 
 def chosen_heads(text: Any, model: "Model") -> Any:
-    """Heads from a list, or k of them (by default the top 10) from a run or a heads file."""
+    """Heads as listed, or k of a run or a file: by default all of a list, and the top 10 of a ranking."""
     from interp.heads.conditions import conditions, read_rankings
 
     match = isinstance(text, str) and re.fullmatch(r"(.+?)(?::(random|bottom))?(?::(\d+))?", text, re.DOTALL)
     if not match or not (isinstance(text, Pending) or os.path.exists(Path(match[1]).expanduser())):  # noqa: PTH110
         return HeadSet.of(text)
     source = Pending.of(match[1], text.settings) if isinstance(text, Pending) else match[1]
-    settings = AblationSettings.build({"heads": source, "k": match[3] or 10, "selections": match[2] or "top"})
-    return conditions(read_rankings(source, [], model.info), settings, model.info)[-1].heads
+    rankings = read_rankings(source, [], model.info)
+    (available,) = map(len, rankings.top.values())
+    count = int(match[3]) if match[3] else min(10, available) if rankings.bottom else available
+    if not 1 <= count <= available:
+        raise InterpError(
+            f"{match[1]} has {available} heads, so the number after it runs from 1 to {available}, not {count}."
+        )
+    settings = AblationSettings.build({"heads": source, "k": count, "selections": match[2] or "top"})
+    return conditions(rankings, settings, model.info)[-1].heads

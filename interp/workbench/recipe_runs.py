@@ -2,18 +2,20 @@
 
 import gc
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import nullcontext
-from dataclasses import asdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from interp.analysis.study import Plan, record_of
 from interp.errors import InterpError
 from interp.runs.folder import RunFolder
 from interp.runs.progress import following
+from interp.runs.record import Record
 from interp.runs.result import Result
+from interp.runs.reuse import Standing, standing, standing_to_overwrite
 from interp.workbench.models import ModelSettings
 from interp.workbench.recipes import Step, locate, read_recipe
 from interp.workbench.report import write_report
@@ -68,37 +70,44 @@ class _Models:
         return self._held[1]
 
 
-def _status(step: Step, model: "Model | None", out: Path, overwrite: bool) -> str:
-    """Refuses a folder that holds another run now, rather than after hours of earlier steps."""
+def _standing(step: Step, model: "Model | None", record: Record, out: Path, overwrite: bool) -> Standing:
+    """What the step's folder holds. One that cannot be used is refused now, not after hours of earlier steps."""
     folder = RunFolder(out / step.name)
     if folder.path.parent != out and RunFolder(folder.path.parent).exists():
         raise InterpError(f"{folder.path.parent} holds a run made without this grid. Choose another folder.")
-    if overwrite or not folder.exists():
-        return "new"
-    stored = folder.record()
-    wanted = {"kind": step.tool.kind, "settings": step.settings.model_dump(mode="json")}
-    folder.require_same(
-        stored, stored.model_copy(update=wanted | ({"model": asdict(model.info)} if model else {}))
-    )
-    return stored.status
+    if model and model.spec:  # it was opened for a CPU, but the run takes the dtypes that are asked for
+        from interp.model.memory import dtype_name
+
+        with suppress(InterpError):
+            record.placement |= folder.record().placement
+        asked = {name: getattr(model.spec, name) for name in ("dtype", "compute_dtype")}
+        record.placement |= {name: dtype_name(dtype) for name, dtype in asked.items() if dtype != "auto"}
+    return (standing_to_overwrite if overwrite else standing)(folder, record)
 
 
-def _cost(step: Step, model: "Model | None", status: str) -> dict[str, Any]:
-    """Plan a step, which checks its settings, files and prompts."""
+def _check(step: Step, models: _Models, awaited: Sequence[str]) -> dict[str, Any]:
+    """Plan a step, which checks its settings, files and prompts, and compare it with what is stored.
+
+    `awaited` names the steps that it refers to and that have yet to run.
+    """
+    model = models.of(step)
     try:
-        if model:
-            for edit in step.edits.edits(model):
-                edit.check(model.info)
-        units = [unit for stage in step.tool.plan(model, step.settings).stages for unit in stage.expected]
+        with model.edited(*step.edits.edits(model)) if model else nullcontext():
+            plan = step.tool.plan(model, step.settings)
+            placement = model.placement if model else None
+            record = record_of(step.tool.kind, step.settings, plan, model, placement, stored=True)
     except InterpError as error:
         raise InterpError(f"The step {step.name!r}: {error}") from error
+    found = _standing(step, model, record, models.out, models.overwrite)
+    if awaited and found.status != "new":
+        found = Standing("changed", f"it depends on {awaited[0]!r}, which has yet to run")
+    return {"step": step.name, "status": found.status, **_cost(plan, model), "reason": found.reason}
+
+
+def _cost(plan: Plan, model: "Model | None") -> dict[str, Any]:
+    units = [unit for stage in plan.stages for unit in stage.expected]
     longest = max((unit.longest for unit in units), default=0)
-    row: dict[str, Any] = {
-        "step": step.name,
-        "status": status,
-        "units": len(units),
-        "tokens": sum(u.tokens for u in units),
-    }
+    row: dict[str, Any] = {"units": len(units), "tokens": sum(unit.tokens for unit in units)}
     if model:
         from interp.model import memory
 
@@ -108,6 +117,23 @@ def _cost(step: Step, model: "Model | None", status: str) -> dict[str, Any]:
         row |= {"longest": longest, "model": model.info.id, "dtype": model.placement.dtype}
         row |= {"weights_gib": round(weights / memory.GIB, 2), "memory_gib": round(least / memory.GIB, 2)}
     return row
+
+
+def _table(steps: Sequence[Step], unstarted: Sequence[Step], models: _Models) -> pd.DataFrame:
+    """A row for each step. `unstarted` are the same steps, with no stored run behind their references."""
+    rows: dict[str, dict[str, Any]] = {}
+    for step, stand_in in zip(steps, unstarted, strict=True):
+        awaited = [name for name in step.needs if rows[name]["status"] != "finished"]
+        rows[step.name] = _check(stand_in if awaited else step, models, awaited)
+    table = pd.DataFrame(rows.values()).convert_dtypes()
+    return table[[*table.columns.drop("reason"), "reason"]]
+
+
+def _start_again(steps: Sequence[Step], out: Path) -> None:
+    """Empty every step's run at once, so that after an interruption the same command resumes."""
+    for folder in (RunFolder(out / step.name) for step in steps):
+        with folder.writing():
+            folder.start(folder.record().emptied())
 
 
 def _run_step(step: Step, models: _Models, workers: Any, overwrite: bool) -> Result:
@@ -120,8 +146,9 @@ def _run_step(step: Step, models: _Models, workers: Any, overwrite: bool) -> Res
             )
     model = models.of(step)
     with model.edited(*step.edits.edits(model)) if model else nullcontext():
+        out = models.out / step.name
         return step.tool.run(
-            model, step.settings, out=models.out / step.name, overwrite=overwrite, workers=workers
+            model, step.settings, out=out, overwrite=overwrite, set_aside=True, workers=workers
         )
 
 
@@ -139,11 +166,15 @@ def run_recipe(
 ) -> RecipeRun:
     """Run every step of a recipe into `out`, and write its report. The same call resumes.
 
+    A step that has changed runs again, with the steps that it affects, and its earlier run is kept aside.
+
     Args:
         recipe: A TOML file, or the name of a bundled recipe such as `demo`.
         out: The default is runs/ and the recipe's name.
         settings: Values that replace the recipe's, by key (`model`) or by step and key (`heads.n_trials`).
-        dry_run: Only check everything and state the cost. No weights are downloaded or read.
+        dry_run: Only check everything and state the cost. No weights are downloaded or loaded.
+        overwrite: Delete the earlier runs of changed steps. If all steps are finished and none has changed,
+            start them all again.
         workers: Start this many local Dask workers, one a GPU.
         scheduler: Use the workers of the Dask scheduler at this address.
     """
@@ -153,19 +184,19 @@ def run_recipe(
     planning = _Models(folder, overwrite, trust_remote_code, to_plan=True)
     if RunFolder(folder).exists():
         raise InterpError(f"{folder} holds a single run. Choose another folder for the recipe.")
-    # Runs that are about to be replaced must not stand in for their steps.
-    planned = read_recipe(path, folder / ".replaced", settings or {}) if overwrite else steps
-    table = pd.DataFrame(
-        [
-            _cost(step, planning.of(step), _status(step, planning.of(step), folder, overwrite))
-            for step in planned
-        ]
-    ).convert_dtypes()
+    table = _table(steps, read_recipe(path, folder / ".unstarted", settings or {}), planning)
+    if again := overwrite and bool((table.status == "finished").all()):
+        table = table.assign(status="new")
     if dry_run:
         return RecipeRun(folder, table, {})
     with RunFolder(folder).writing(), following(progress), dask_workers(workers, scheduler) as started:
+        if again:
+            _start_again(steps, folder)
         models = planning if started else _Models(folder, overwrite, trust_remote_code, to_plan=False)
-        results = {step.name: _run_step(step, models, started, overwrite) for step in steps}
+        results = {
+            step.name: _run_step(step, models, started, overwrite and status != "finished")
+            for step, status in zip(steps, table.status, strict=True)
+        }
         write_report(folder)
     return RecipeRun(
         folder, table.assign(status=[result.record.status for result in results.values()]), results

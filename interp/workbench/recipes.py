@@ -14,7 +14,6 @@ from typing import Any
 
 from interp.errors import InterpError, did_you_mean
 from interp.inputs import digest, read_text
-from interp.runs.fields import as_text
 from interp.runs.settings import Pending, Settings
 from interp.workbench.instruments import Instrument, instrument
 from interp.workbench.models import EditSettings, ModelSettings
@@ -120,11 +119,15 @@ def _for_step(values: Mapping[str, Any], name: str, tool: Instrument) -> dict[st
     }
 
 
+def _grid_text(value: Any) -> str:
+    return ",".join(map(_grid_text, value)) if isinstance(value, list) else str(value)
+
+
 def _folder_name(name: str, grid: Mapping[str, Any]) -> str:
     """Readable where the values allow it, and always distinct."""
     if not grid:
         return name
-    text = ",".join(f"{key.split('.')[-1]}={as_text(value)}" for key, value in sorted(grid.items()))
+    text = ",".join(f"{key.split('.')[-1]}={_grid_text(value)}" for key, value in sorted(grid.items()))
     short = re.sub(r"[^\w.=,-]+", "_", re.sub(r"=[^,=]*/", "=", text))[:80]
     return f"{name}/{short}" + (f"-{digest(text)[:6]}" if short != text else "")
 
@@ -141,14 +144,14 @@ class _Cell:
         self.steps: dict[str, Step] = {}
         self._needs: list[str] = []
 
-    def resolve(self, value: Any, grid: dict[str, Any], base: Path) -> Any:
+    def resolve(self, key: str, value: Any, grid: dict[str, Any], base: Path) -> Any:
         """Turn `@step` into that step's folder, and find files in `base`."""
         if isinstance(value, list):
-            return [self.resolve(item, grid, base) for item in value]
+            return [self.resolve(key, item, grid, base) for item in value]
         if not isinstance(value, str):
             return value
         if value.startswith("@") and "," in value:
-            return self.resolve([part.strip() for part in value.split(",")], grid, base)
+            return self.resolve(key, [part.strip() for part in value.split(",")], grid, base)
         if match := _REFERENCE.fullmatch(value):
             if match[1] not in self.steps:
                 raise InterpError(f"{value} names no earlier step. {did_you_mean(match[1], self.steps)}")
@@ -159,8 +162,10 @@ class _Cell:
         task, colon, rest = value.partition(":")
         if colon and rest and _exists(base / rest):
             return f"{task}:{base / rest}"
-        if colon and task and _exists(base / task):  # RUN:10
+        if key == "ablate" and colon and task and _exists(base / task):  # RUN:10
             return f"{base / task}:{rest}"
+        if key in ("trials", "tasks") and os.path.isdir(base / value):  # noqa: PTH112
+            return value  # trials are never a folder, so this is a task's name
         return str(base / value) if value and _exists(base / value) else value
 
     def add(
@@ -175,7 +180,9 @@ class _Cell:
         self._needs = []
         paths = [*tool.settings.sources(), "ablate", "model"]
         values = {
-            key: self.resolve(value, grid, Path() if key in typed else self.base) if key in paths else value
+            key: self.resolve(key, value, grid, Path() if key in typed else self.base)
+            if key in paths
+            else value
             for key, value in values.items()
         }
         own = {key: value for key, value in values.items() if key in tool.settings.model_fields}

@@ -24,17 +24,20 @@ _LOCK = threading.Lock()
 _LOADED: list[tuple[ModelSpec, "Model"]] = []
 
 
-def _model(spec: ModelSpec, commit: str) -> "Model":
+def _model(spec: ModelSpec, fingerprints: Mapping[str, str]) -> "Model":
     """This worker's model. Loading another frees it."""
     from interp.model.loading import open_model
 
     with _LOCK:
-        if not _LOADED or _LOADED[0][0] != spec or _LOADED[0][1].info.commit != commit:
+        if not _LOADED or _LOADED[0][0] != spec or _LOADED[0][1].fingerprints() != fingerprints:
             _LOADED.clear()
             gc.collect()
             _LOADED.append((spec, open_model(spec)))
-        if _LOADED[0][1].info.commit != commit:
-            raise InterpError(f"A worker's copy of {spec.source} differs from this one. Copy it again.")
+            if _LOADED[0][1].fingerprints() != fingerprints:
+                raise InterpError(
+                    f"A worker's copy of {spec.source} differs from this one. Copy it again, and give the "
+                    "workers the same version of transformers."
+                )
         return _LOADED[0][1]
 
 
@@ -44,19 +47,21 @@ def _placement(spec: ModelSpec) -> Placement:
     return open_model(spec).placement
 
 
-def _work(spec: ModelSpec | None, commit: str, edits: Sequence["Edit"], unit: Unit) -> Output:
-    return run_unit(_model(spec, commit) if spec else None, edits, unit)
+def _work(
+    spec: ModelSpec | None, fingerprints: Mapping[str, str], edits: Sequence["Edit"], unit: Unit
+) -> Output:
+    return run_unit(_model(spec, fingerprints) if spec else None, edits, unit)
 
 
 @dataclass
 class _OnWorkers:
     client: Any
     spec: ModelSpec | None
-    commit: str
+    fingerprints: Mapping[str, str]
     edits: Sequence["Edit"]
 
     def run(self, units: Mapping[int, Unit], earlier: Mapping[str, Output]) -> Iterator[tuple[int, Output]]:
-        work = partial(_work, self.spec, self.commit, with_stored_means(self.edits, earlier))
+        work = partial(_work, self.spec, self.fingerprints, with_stored_means(self.edits, earlier))
         return cluster.run_on_workers(self.client, work, units)
 
 
@@ -67,14 +72,14 @@ class DaskWorkers:
 
     def start(self, model: "Model | None", edits: Sequence["Edit"]) -> tuple[_OnWorkers, Placement | None]:
         if model is None:
-            return _OnWorkers(self.client, None, "", ()), None
+            return _OnWorkers(self.client, None, {}, ()), None
         assert model.spec
         if model.spec not in self._placements:
             self._placements[model.spec] = cluster.ask_a_worker(self.client, partial(_placement, model.spec))
         # One worker chooses the dtypes for all, so that every unit is computed alike.
         placement = self._placements[model.spec]
         spec = replace(model.spec, dtype=placement.dtype, compute_dtype=placement.compute_dtype)
-        return _OnWorkers(self.client, spec, model.info.commit, edits), placement
+        return _OnWorkers(self.client, spec, model.fingerprints(), edits), placement
 
 
 def _gpus() -> list[str]:

@@ -58,6 +58,7 @@ def test_json_has_the_numbers_of_python(ask):
     heads, found = interp.find_heads(model, **options), ask(f"heads {TRIALS} --out runs/heads")
     assert found["passed"] == found["total"] == 4
     assert set(found["scores"]) == {
+        "locos_centred",
         "locos",
         "locos_exact",
         "attention_spatial",

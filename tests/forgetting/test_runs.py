@@ -147,3 +147,15 @@ def test_the_recipe(model, tiny_folder, tmp_path):
         "top",
         "random",
     ]
+
+
+def test_sampled_continuations_stay_in_the_finished_run(tmp_path):
+    model = tiny.model()
+    options = {"sample": True, "length": 8, "continuations": 2, "controls": []}
+    interp.measure_forgetting(model, "The tide", "The wind", out=tmp_path, **options)
+    stored = interp.open_run(tmp_path)
+    (ids,) = stored.arrays["continuations"]
+    assert ids.shape == (2, 8)
+    assert stored.tables["continuations"].text.tolist() == [
+        model.tokenizer.decode(row) for row in ids.tolist()
+    ]

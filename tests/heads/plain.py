@@ -38,7 +38,7 @@ def _frozen(hf, norm, whole, term):
 
 @torch.no_grad()
 def step(hf, ids, token):
-    """The pass that follows `ids`: the uncapped logits, and α and both forms of φ as [layer, head, key]."""
+    """The pass that follows `ids`: the uncapped logits, and α and each form of φ as [layer, head, key]."""
     blocks, final, projections = parts(hf)
     seen, post_norm = {}, hf.config.model_type.startswith(("gemma", "olmo"))
     with ExitStack() as stack:
@@ -51,7 +51,8 @@ def step(hf, ids, token):
         )
     u = hf.get_output_embeddings().weight[token]
     alpha = torch.stack([pattern[0, :, -1] for pattern in found.attentions])
-    raw, exact = torch.zeros_like(alpha), torch.zeros_like(alpha)
+    mean = hf.get_output_embeddings().weight.mean(0)
+    raw, exact, centred = (torch.zeros_like(alpha) for _ in range(3))
     for layer, (_, out) in enumerate(projections):
         w_o = out.weight.T if hf.config.model_type == "gpt2" else out.weight
         values = found.past_key_values.layers[layer].values[0]
@@ -61,9 +62,17 @@ def step(hf, ids, token):
             raw[layer, head] = alpha[layer, head] * (written @ u)
             if post_norm:
                 written = _frozen(hf, blocks[layer].post_attention_layernorm, seen[out][1], written)
-            exact[layer, head] = alpha[layer, head] * (_frozen(hf, final, seen[final][0], written) @ u)
+            normed = _frozen(hf, final, seen[final][0], written)
+            exact[layer, head] = alpha[layer, head] * (normed @ u)
+            centred[layer, head] = alpha[layer, head] * (normed @ (u - mean))
     logits = seen[hf.get_output_embeddings()][1]
-    return SimpleNamespace(logits=logits.numpy(), alpha=alpha.numpy(), raw=raw.numpy(), exact=exact.numpy())
+    return SimpleNamespace(
+        logits=logits.numpy(),
+        alpha=alpha.numpy(),
+        raw=raw.numpy(),
+        exact=exact.numpy(),
+        centred=centred.numpy(),
+    )
 
 
 @contextmanager

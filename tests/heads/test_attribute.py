@@ -106,8 +106,16 @@ def test_save_open_and_figures(tmp_path, edit):
     assert repr(opened) == repr(result) and opened.top(3) == result.top(3)
     for name in opened.figures():
         assert opened.plot(name).data and opened.plot(name, step=1).data
-    assert len(opened.panels()) == 3 and opened.reading("1.2", step=0, raw=True).plot().data
-    assert opened.reading((1, 2)).table.wrote.sum() == pytest.approx(opened.data()["heads"][1, 2], abs=1e-4)
+    assert len(opened.panels()) == 4 and opened.reading("1.2", step=0, raw=True).plot().data
+    assert opened.reading((1, 2)).table.wrote.sum() == pytest.approx(
+        opened.data()["heads_centred"][1, 2], abs=1e-4
+    )
+    assert opened.reading("1.2", centred=False).wrote.sum() == pytest.approx(
+        opened.data()["heads"][1, 2], abs=1e-4
+    )
+    for options, message in (({"target": 7}, "no option 'target'"), ({"step": "a"}, "step='a'")):
+        with pytest.raises(interp.InterpError, match=message):
+            opened.plot("heads", **options)
 
 
 @pytest.mark.real

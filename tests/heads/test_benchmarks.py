@@ -1,6 +1,7 @@
 """The benchmarks' schemas, filled with rows written for these tests."""
 
 import json
+from dataclasses import replace
 
 import datasets
 import huggingface_hub
@@ -165,7 +166,9 @@ def test_row_tasks_from_the_hub(load, hub):
     assert musique.prompt == "[1] Mill\nYuki built it.\n\n[2] Weir\nYuki built it.\n\nQuestion: Who built it?"
     assert correct(musique, "<answer>Omar</answer> or <answer>a miller!</answer>")
     assert correct(musique, "It is yuki") and not correct(musique, "Yuki? <answer>Omar</answer>")
-    assert correct(recall, " YUKI ") and not correct(recall, "Yuki.") and correct(sums, "3")
+    assert correct(recall, " YUKI.") and not correct(recall, "Not Yuki") and correct(sums, "3")
+    papers = replace(recall, matching="paper")
+    assert correct(papers, " YUKI ") and not correct(papers, "Yuki.")
 
 
 @pytest.mark.parametrize("suffix", ["jsonl", "parquet"])

@@ -73,6 +73,7 @@ def slow_trial(hf, case, contrast, window=False):
     return found | {
         "locos": np.mean([contrasted(steps[t].raw) for t in answer], 0),
         "locos_exact": np.mean([contrasted(steps[t].exact) for t in answer], 0),
+        "locos_centred": np.mean([contrasted(steps[t].centred) for t in answer], 0),
         "attention_spatial": np.mean([contrasted(steps[t].alpha) for t in answer], 0),
         "dla": np.mean([steps[t].raw.sum(-1) for t in answer], 0),
         "wu": wu,

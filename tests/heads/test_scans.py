@@ -8,7 +8,8 @@ import interp
 from interp import probes
 from interp.heads import circuits, scans
 from interp.heads.settings import HeadsSettings
-from interp.heads.trials import encode, read_trials
+from interp.heads.trial_files import read_trials
+from interp.heads.trials import encode
 from tests import tiny
 from tests.heads import plain
 
@@ -184,7 +185,8 @@ def test_ov_spectrum_equals_dense_matrices(family):
     after = block.post_attention_layernorm if family in ("gemma2", "olmo2") else None
     w_ov = linear(before) @ w_v @ w_o @ linear(after)
     np.testing.assert_allclose(found["singular_values"][0, 3], torch.linalg.svdvals(w_ov)[:d], atol=1e-4)
-    full = hf.get_input_embeddings().weight @ w_ov @ linear(final) @ hf.get_output_embeddings().weight.T
+    w_u = hf.get_output_embeddings().weight
+    full = hf.get_input_embeddings().weight @ w_ov @ linear(final) @ (w_u - w_u.mean(0)).T
     values = np.linalg.eigvals(full.numpy())
     ours = np.sort(np.hypot(*found["eigenvalues"][0, 3].T))
     np.testing.assert_allclose(ours, np.sort(abs(values))[-d:], atol=2e-3, rtol=1e-3)

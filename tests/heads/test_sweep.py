@@ -41,7 +41,7 @@ def test_rows_equal_plain_hooks_and_generate(family):
     encode, scorer = tokenizer.encode, RougeScorer(["rougeL"], use_stemmer=True)
     trials = [trial | {"rival": "Oliver"} for trial in tiny.answerable_trials(model, 2)]
     result = interp.sweep_ablation(
-        model, "2.1,1.3,0.0", trials=trials, k=[1, 3], mode=MODES, selections="top", **QUICK
+        model, "2.1,1.3,0.0", trials=trials, k=[1, 3], mode=MODES, selections="top", matching="paper", **QUICK
     )
     stops, texts = [0, *encode("\n")], [encode(text) for text in REFERENCE]
     assert len(result.tables["trials"]) == 2 * 9

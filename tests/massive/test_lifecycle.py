@@ -95,7 +95,27 @@ def test_bad_checkpoints(trained, tmp_path):
     hf.save_pretrained(tmp_path / "broken" / "step9")
     refused("tokenizer", tmp_path / "broken")
     tiny.tokenizer().save_pretrained(tmp_path / "broken")
-    refused("step9.*not finite", tmp_path / "broken")
+    refused("not finite.*at step 9", tmp_path / "broken")
+
+
+def test_a_checkpoint_that_is_not_finite_is_a_gap(tmp_path):
+    for step in (1, 3):
+        tiny.save(tmp_path / f"step{step}", seed=step)
+    sound, hf = interp.track_lifecycle(tmp_path), tiny.network()
+    blocks(hf)[0].mlp.down_proj.weight.data[0, 0] = torch.nan
+    hf.save_pretrained(tmp_path / "step2")
+    tiny.tokenizer().save_pretrained(tmp_path / "step2")
+    result = interp.open_run(interp.track_lifecycle(tmp_path, out=tmp_path / "run").path)
+    assert result.tables["steps"].magnitude.tolist() == sound.tables["steps"].magnitude.tolist()
+    assert result.record.status == "finished" and "at step 2" in result.notes[0]
+    assert np.isnan(result.plot().data[0].y).tolist() == [False, True, False]
+
+
+def test_a_run_that_diverges_does_not_stop_a_sweep():
+    size = {"steps": 20, "every": 10, "layers": 2, "width": 8, "length": 8, "batch": 2}
+    result = interp.sweep_decay(decays=[0.1, 1e12], **size)
+    assert result.tables["gaps"].run.tolist() == ["λ=1e+12, seed 0"]
+    assert result.tables["steps"].query("decay == 0.1").step.tolist() == [0, 10, 20]
 
 
 def test_missing_revision(monkeypatch):

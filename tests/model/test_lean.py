@@ -111,6 +111,8 @@ def test_kept_patterns_equal_eager_attention_and_free_the_keys(family):
     batch = Batch(model, [Row(tokens, edits) for tokens in TEXTS])
     batch.run(READ, watch=batch.keeping_patterns(READ))
     assert [len(store) for store in batch.cache.layers.values()] == [1, 1, 1]
+    with pytest.raises(RuntimeError, match="freed the keys"):
+        batch.pattern(0, 0, torch.zeros(1, 4, model.info.d_head), [0])
     for row, tokens in enumerate(TEXTS):
         with torch.no_grad(), ExitStack() as hooks:
             plain._attach(hooks, network, 0, "z", without_head)

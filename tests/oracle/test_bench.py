@@ -4,7 +4,7 @@ import shlex
 import subprocess
 import sys
 from inspect import signature
-from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pandas as pd
 import pytest
@@ -95,14 +95,14 @@ def test_a_calibration_says_that_its_benchmark_is_unfinished(study):
     assert said == [True, False]
 
 
-def test_an_adapter_is_hashed_again_only_when_it_changes(tmp_path, monkeypatch):
-    hashed, path = [], tmp_path / "adapter_model.safetensors"
-    monkeypatch.setattr(sources, "file_digest", lambda path: hashed.append(path) or path.read_text())
-    monkeypatch.setattr(sources, "time", SimpleNamespace(time=lambda: float("inf")))
-    for text in ("old", "newer"):
-        path.write_text(text)
-        assert sources._digest_once(path) == sources._digest_once(path) == text
-    assert len(hashed) == 2
+def test_an_adapter_on_the_hub_is_known_by_its_commit(monkeypatch, tmp_path):
+    found = []
+    for commit in ("old", "new"):
+        monkeypatch.setattr(
+            "interp.model.hub.hf_hub_download", Mock(return_value=f"{commit}/adapter_config.json")
+        )
+        found.append(sources.hub_commits("someone/oracle", None))
+    assert found[0] != found[1] and not sources.hub_commits(str(tmp_path))
 
 
 def test_the_bundled_recipes(world, tmp_path):

@@ -192,10 +192,11 @@ def test_forgetting_distributions_changes_nothing(ask, monkeypatch):
 
 @pytest.mark.parametrize(
     ("text", "closed", "open_"),
-    [("It is Snow, or ship.", "snow", "it"), ("snowy ships", "snowy", "snowy"), ("42", "", "")],
+    [("It is Snow, or ship.", "snow", "it"), ("snowy ships", "snowy", "snowy"), ("?!", "", "")],
 )
 def test_extraction(text, closed, open_):
     assert (Extraction(("ship", "snow"))(text), Extraction()(text)) == (closed, open_)
+    assert (Extraction(("ship", "snow"), paper=True)(text), Extraction(paper=True)(text)) == (closed, open_)
 
 
 @pytest.mark.parametrize(

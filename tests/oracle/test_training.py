@@ -10,6 +10,7 @@ from interp.model.adapters import Adapter
 from interp.oracle import tiers, training
 from interp.oracle.examples import oracle_tasks
 from interp.oracle.settings import TrainSettings
+from interp.oracle.taboo import _read_chats
 from tests import tiny
 from tests.oracle import reference
 
@@ -130,3 +131,10 @@ def test_tiers_hide_unseen_words_where_they_say(world):
             assert ("ship" in tokenizer.decode([passage.ids[i] for i in passage.positions])) == (
                 tier == "among"
             )
+
+
+def test_chats_may_have_text_parts_and_an_empty_system_turn():
+    parts = [{"type": "text", "text": "It "}, {"type": "text", "text": "floats."}]
+    turns = [("system", ""), ("user", "Hint?"), ("assistant", parts)]
+    rows = [{"messages": [{"role": role, "content": content} for role, content in turns]}]
+    assert _read_chats(rows) == [(None, ("Hint?", "It floats."))]

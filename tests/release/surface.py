@@ -16,7 +16,17 @@ from interp.workbench.recipes import _keys_of
 PINNED = Path(__file__).with_name("surface.json")
 # These serve the shell, the app and reports.
 _INTERNAL = {"brief", "data", "files", "from_outputs", "main_stages", "open", "panels", "reduce"}
-_INTERNAL |= {"arms", "choices", "describe", "detail", "fitted_for", "measurements", "metrics", "select"}
+_INTERNAL |= {
+    "arms",
+    "choices",
+    "describe",
+    "detail",
+    "fitted_for",
+    "form",
+    "measurements",
+    "metrics",
+    "select",
+}
 _MODEL = ("edited", "generate", "logits", "to_nnsight", "to_transformer_lens")
 
 

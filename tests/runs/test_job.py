@@ -32,7 +32,7 @@ class Squares(Result):
         return Output({"summary": outputs["square"].tables["rows"]}, arrays)
 
 
-def run(out, before=lambda items: None, *, monitor=None, overwrite=False, **settings):
+def run(out, before=lambda items: None, *, monitor=None, overwrite=False, size=4, **settings):
     def square(_, items):
         before(items)
         return Output({"rows": pd.DataFrame({"x": items})}, {"squares": np.square(items)})
@@ -41,7 +41,7 @@ def run(out, before=lambda items: None, *, monitor=None, overwrite=False, **sett
         return Output(arrays={"total": np.array([value])})
 
     stages = [
-        Stage("square", [Unit(square, ALL[i : i + 4]) for i in (0, 4, 8)]),
+        Stage("square", [Unit(square, ALL[i : i + size]) for i in range(0, 12, size)]),
         Stage("total", lambda done: [Unit(partial(total, done["square"].arrays["squares"].sum()), [0])]),
     ]
     record = Record(kind="squares", settings=settings)
@@ -113,6 +113,41 @@ def test_a_corrupt_unit_is_recomputed(tmp_path):
     first = tmp_path / "units" / "square.000000.safetensors"
     first.write_bytes(first.read_bytes()[:-9])
     assert_resumes(tmp_path, ALL[:4] + ALL[8:])
+
+
+@pytest.mark.parametrize("size", [2, 3, 6, 8, 12])
+def test_another_unit_size_loses_and_repeats_no_item(tmp_path, size):
+    cancel_after_two_units(tmp_path)
+    assert run(tmp_path, size=size).table.x.tolist() == ALL
+
+
+def test_a_unit_in_anothers_place_is_recomputed(tmp_path):
+    cancel_after_two_units(tmp_path)
+    first, second = sorted((tmp_path / "units").iterdir())
+    second.write_bytes(first.read_bytes())
+    assert_resumes(tmp_path, ALL[4:])
+
+
+def test_units_may_end_in_any_order():
+    class Backwards(InProcess):
+        def run(self, units, earlier):
+            return super().run(dict(reversed(units.items())), earlier)
+
+    def square(_, items):
+        return Output({"rows": pd.DataFrame({"x": items})}, {"squares": np.square(items)})
+
+    stages = [Stage("square", [Unit(square, [x]) for x in ALL]), Stage("total", [])]
+    result = run_job(Record(kind="squares", settings={}), stages, Squares, Backwards(None), Monitor())
+    assert result.arrays["squares"].tolist() == [x * x for x in ALL]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_joining_equals_concatenating(seed):
+    rng = np.random.default_rng(seed)
+    dtypes = rng.choice(["f4", "f4", "f4", "f8", "i4"], 5)
+    parts = [rng.normal(size=(rng.integers(3), 2, 3)).astype(dtype)[:, :, ::2] for dtype in dtypes]
+    joined = Output.join(Output(arrays={"x": part}) for part in parts).arrays["x"]
+    np.testing.assert_array_equal(joined, np.concatenate(parts), strict=True)
 
 
 def short_of_memory(items, never=()):

@@ -44,7 +44,7 @@ def test_ablations_and_promoted_tokens_equal_plain_transformers(family, kind):
 def test_a_card_ranks_measures_and_ignores_other_models():
     model = tiny.model()
     found = interp.inspect_heads(model, PROMPT, chat=False, ablations=2)
-    written = found.arrays["heads"][0]
+    written = found.arrays["heads_centred"][0]
     tried = np.isfinite(found.arrays["lost"])
     assert np.abs(written[tried]).min() > np.abs(written[~tried]).max() and tried.sum() == 2
 

@@ -1,10 +1,12 @@
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 from transformers import AutoModelForCausalLM
 
 import interp
-from interp.heads import find
+from interp.heads import find, sweep
+from interp.runs.folder import RunFolder
 from interp.workbench.recipes import _bundled, read_recipe
 from tests import tiny
 from tests.runs import study
@@ -83,14 +85,96 @@ def test_a_dry_run_names_mistakes(write, tmp_path, old, new, message):
         interp.run_recipe(write(study.RECIPE.replace(old, new)), out=tmp_path / "out", dry_run=True)
 
 
-def test_other_settings_are_refused_before_any_step_and_replaced_on_request(write, tmp_path):
-    recipe, out = write(), tmp_path / "out"
+THREE_STEPS = study.RECIPE + '[[steps]]\ninstrument = "attribute"\nprompt = "The tide"\n'
+
+
+@pytest.fixture
+def computed(monkeypatch):
+    """The steps that have stored a unit, in order."""
+    steps, write_unit = {}, RunFolder.write_unit
+
+    def noted(folder, *unit):
+        steps[folder.path.name] = None
+        write_unit(folder, *unit)
+
+    monkeypatch.setattr(RunFolder, "write_unit", noted)
+    return steps
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "overwrite", "rerun"),
+    [
+        ("k = [2]", "k = [3]", True, ["ablate"]),
+        ("examples = 1", "n_trials = 1", False, ["heads", "ablate"]),
+        ('"The tide"', '"The tide"\ndtype = "bfloat16"', False, ["attribute"]),
+    ],
+)
+def test_an_edit_reruns_its_step_and_what_depends_on_it(
+    write, tmp_path, computed, overwrite, old, new, rerun
+):
+    out = tmp_path / "out"
+    first = interp.run_recipe(write(THREE_STEPS), out=out)
+    recipe = write(THREE_STEPS.replace(old, new))
+    planned = interp.run_recipe(recipe, out=out, dry_run=True, overwrite=overwrite).table
+    assert planned.status.tolist() == ["changed" if step in rerun else "finished" for step in planned.step]
+    computed.clear()
+    edited = interp.run_recipe(recipe, out=out, overwrite=overwrite)
+    assert list(computed) == rerun
+    for name, fresh in interp.run_recipe(recipe, out=tmp_path / "fresh").items():
+        study.assert_same(edited[name], fresh)
+    computed.clear()
+    undone = interp.run_recipe(write(THREE_STEPS), out=out)
+    assert list(computed) == (rerun if overwrite else [])  # without overwrite, the first runs were kept
+    for name in first:
+        study.assert_same(undone[name], first[name])
+
+
+def test_a_dry_run_sees_a_changed_file_changed_weights_and_damage(write, tmp_path):
+    recipe, out, trials = write(THREE_STEPS), tmp_path / "out", tmp_path / "trials.jsonl"
+
+    def reasons():
+        return interp.run_recipe(recipe, out=out, dry_run=True).table.reason.tolist()
+
     interp.run_recipe(recipe, out=out)
-    assert set(interp.run_recipe(recipe, out=out, dry_run=True).table.status) == {"finished"}
-    with pytest.raises(interp.InterpError, match="the setting 'k'"):
-        interp.run_recipe(recipe, out=out, dry_run=True, settings={"k": 3})
-    other = {"model": tiny.save(tmp_path / "other", seed=1)}
-    assert len(interp.run_recipe(recipe, out=out, dry_run=True, settings=other, overwrite=True).table) == 2
+    assert reasons() == ["", "", ""]
+    (out / "attribute" / "arrays.safetensors").write_text("")
+    trials.write_text(trials.read_text().partition("\n")[2])
+    assert reasons() == [
+        "the content of 'trials' has changed",
+        "it depends on 'heads', which has yet to run",
+        "arrays.safetensors does not match its checksum",
+    ]
+    interp.run_recipe(recipe, out=out)
+    assert reasons() == ["", "", ""]
+    tiny.save(tmp_path / "model", seed=1)
+    assert "the model" in reasons()[2]
+
+
+def test_the_same_call_resumes_a_recipe_under_overwrite(write, tmp_path, computed, monkeypatch):
+    recipe, out = write(THREE_STEPS), tmp_path / "out"
+    first = interp.run_recipe(recipe, out=out)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(sweep, "_evaluate", Mock(side_effect=KeyboardInterrupt))
+        interp.run_recipe(recipe, out=out, overwrite=True)
+    computed.clear()
+    again = interp.run_recipe(recipe, out=out, overwrite=True)
+    assert list(computed) == ["ablate", "attribute"]
+    assert [result.notes for result in again.values()] == [result.notes for result in first.values()]
+
+
+def test_one_reference_may_stand_for_a_list(write, tmp_path):
+    recipe = write(
+        study.RECIPE + '[[steps]]\ninstrument = "compare"\nruns = "@heads"\n[grid]\nseed = [1]\nnames = [1]'
+    )
+    *_, compared = interp.run_recipe(recipe, out=tmp_path / "out").values()
+    assert compared.tables["runs"].kind.tolist() == ["heads"]
+
+
+@pytest.mark.parametrize("task", ["nolima", "nolima:hard"])
+def test_a_folder_does_not_hide_a_tasks_name(write, tmp_path, task):
+    (tmp_path / "nolima").mkdir()
+    (step, _) = read_recipe(write(study.RECIPE.replace("trials.jsonl", task)), Path("out"), {})
+    assert step.settings.trials == task
 
 
 def test_a_step_never_runs_on_an_unfinished_one(write, tmp_path, monkeypatch):

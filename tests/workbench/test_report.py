@@ -37,6 +37,15 @@ class Page(HTMLParser):
         self.comments.append(data)
 
 
+@pytest.mark.parametrize(
+    "kind", [k for k, tool in INSTRUMENTS.items() if tool.needs_model or "lifecycle" in k]
+)
+def test_every_result_says_what_stood_around_its_texts(home, kind):
+    found = interp.open_run(home / "runs" / kind)
+    assert set(found.record.framing) == {"chat_template", "start_token"}
+    assert "start token" in found.caption and "start token" in found.plot().layout.title.subtitle.text
+
+
 def check_repeats(found, folder):
     names = {}
     exec(python_lines(found.record), names)

@@ -1,0 +1,66 @@
+"""What stands around a user's text: the chat template, a start token, and the tags of a thought."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+THOUGHT_START, THOUGHT_END = "<think>", "</think>"
+Used = bool | Literal["some"]
+_MARKER = re.compile(r"<[^<>\s]+>|\[[^\[\]\s]+\]|\S+")
+
+
+@dataclass(frozen=True)
+class Framing:
+    """What every result reports of its prompts. The default describes bare text."""
+
+    chat_template: Used = False
+    start_token: Used = False
+    notes: tuple[str, ...] = ()
+
+    @classmethod
+    def of_all(cls, framings: Iterable["Framing"]) -> "Framing":
+        def overall(values: set[Used]) -> Used:
+            return values.pop() if len(values) == 1 else "some"
+
+        distinct = list(dict.fromkeys(framings))
+        return cls(
+            overall({framing.chat_template for framing in distinct}),
+            overall({framing.start_token for framing in distinct}),
+            tuple(dict.fromkeys(note for framing in distinct for note in framing.notes)),
+        )
+
+    def recorded(self) -> dict[str, Used]:
+        return {"chat_template": self.chat_template, "start_token": self.start_token}
+
+
+def is_rendering(text: str, before: str, after: str) -> bool:
+    """Whether `text` went through a template that puts `before` and `after` around a first message.
+
+    It must open as the template does and close a turn as it does. Merely mentioning a marker is not enough.
+    """
+    opening, closing = _MARKER.search(before), _MARKER.search(after)
+    if not opening:
+        return bool(closing) and text.rstrip().endswith(after.strip())
+    text = text.lstrip()
+    return text.startswith(opening[0]) and (not closing or closing[0] in text[len(opening[0]) :])
+
+
+def system_turn(text: str | None) -> list[dict[str, str]]:
+    return [{"role": "system", "content": text}] if text else []
+
+
+def system_into_user(messages: Sequence[dict[str, str]]) -> list[dict[str, str]]:
+    """For a template without a system role: the system text opens the first of the user's turns."""
+    if not messages or messages[0]["role"] != "system":
+        return list(messages)
+    system, first, *rest = messages
+    return [first | {"content": f"{system['content']}\n\n{first['content']}"}, *rest]
+
+
+def after_thought(reply: str) -> int:
+    """Where the answer starts in a reply's text. If a thought opens it and never ends, at the very end."""
+    if not reply.lstrip().startswith(THOUGHT_START):
+        return 0
+    end = reply.find(THOUGHT_END)
+    return len(reply) if end < 0 else end + len(THOUGHT_END)
