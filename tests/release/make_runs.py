@@ -1,6 +1,6 @@
 """Makes the stored runs that every later release must open: `python -m tests.release.make_runs`.
 
-It adds the kinds that have no folder yet. Never replace a released run, as its age is the point.
+It adds the kinds that have no folder of the present format yet. Never replace a released run, as its age is the point.
 """
 
 import json
@@ -9,16 +9,19 @@ from contextlib import chdir, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import pandas as pd
-
 import interp
 from interp import probes
 from interp.runs.progress import CancelledError, Monitor, monitored
+from interp.runs.record import FORMAT
 from interp.workbench.instruments import INSTRUMENTS
 from tests import tiny
 
 HERE = Path(__file__).resolve().parent
 PROMPT = {"prompt": "The tide is in", "chat": False}
+
+
+def folder_name(kind, version):
+    return kind if version == 1 else f"{kind}.{version}"
 
 
 class StopAfterOneUnit(Monitor):
@@ -72,15 +75,12 @@ def make(scratch):
     with monitored(StopAfterOneUnit()), suppress(CancelledError):
         interp.measure_forgetting(model, out="unfinished", **options["forget"])
     for name in (*INSTRUMENTS, "unfinished"):
-        if not (kept := HERE / "runs" / name).exists():
+        if not (kept := HERE / "runs" / folder_name(name, FORMAT)).exists():
             shutil.copytree(name, kept, ignore=shutil.ignore_patterns(".lock"))
             # A model in a folder is known by its absolute path.
             record = kept / "run.json"
             record.write_text(record.read_text().replace(f"{scratch}/", ""))
-            for path in kept.glob("tables/*"):
-                if scratch in (table := pd.read_parquet(path)).to_csv():
-                    table.replace(f"{scratch}/", "", regex=True).to_parquet(path, index=False)
-            yield name
+            yield kept.name
 
 
 def contents(result):

@@ -8,8 +8,10 @@ from pathlib import Path
 import pytest
 
 import interp
+from interp.runs.record import FORMAT
 from interp.workbench.instruments import INSTRUMENTS
 from tests.release import surface
+from tests.release.make_runs import folder_name
 
 RUNS = Path(__file__).with_name("runs")
 EXPECTED = json.loads(RUNS.with_suffix(".json").read_text())
@@ -41,13 +43,14 @@ def test_the_public_surface_is_the_pinned_one():
 
 
 def test_every_kind_has_a_stored_run():
-    assert set(EXPECTED) == {path.name for path in RUNS.iterdir()} == {*INSTRUMENTS, "unfinished"}
+    assert set(EXPECTED) == {path.name for path in RUNS.iterdir()}
+    assert {folder_name(kind, FORMAT) for kind in (*INSTRUMENTS, "unfinished")} <= set(EXPECTED)
 
 
 @pytest.mark.parametrize("name", EXPECTED)
 def test_a_stored_run_opens_whole(name):
     result, expected = interp.open_run(RUNS / name), EXPECTED[name]
-    assert result.record.status == ("unfinished" if name == "unfinished" else "finished")
+    assert result.record.status == ("unfinished" if name.startswith("unfinished") else "finished")
     for table, (rows, columns) in expected["tables"].items():
         assert len(result.tables[table]) == rows
         assert result.tables[table].shape[1] >= columns
