@@ -5,10 +5,11 @@ from types import SimpleNamespace
 
 import pandas as pd
 import pytest
+from playwright.sync_api import Error
 
 import interp
 from interp.errors import InterpError
-from interp.experiments.benchmark import checkpoint, harness, retrieval
+from interp.experiments.benchmark import browser, checkpoint, harness, retrieval
 from interp.experiments.benchmark.__main__ import main
 from tests import tiny
 
@@ -84,6 +85,33 @@ def test_no_clock_runs_while_a_model_loads(run, monkeypatch):
 
 def test_growth(run):
     assert run("growth").work.str.startswith("ten times").tolist() == [True] * 4 + [False] * 2
+
+
+def test_limits(run):
+    assert run("limits").work.str.split().str[0].str.strip(",").tolist() == [
+        *("attribute", "capture", "calibrate", "calibrate", "compare", "refuse", "refuse")
+    ]
+
+
+@pytest.mark.parametrize("found", ["on the path", "after fetching", "nowhere"])
+def test_a_browser_is_found_or_fetched_or_missed(monkeypatch, found):
+    fetched = []
+
+    def launch(args, executable_path=None, channel=None):
+        if executable_path or (fetched and not channel and found == "after fetching"):
+            return executable_path or "Playwright's"
+        raise Error("no such browser")
+
+    installed = {"google-chrome": "the user's"} if found == "on the path" else {}
+    monkeypatch.setattr(browser, "shutil", SimpleNamespace(which=installed.get))
+    monkeypatch.setattr(browser.subprocess, "run", lambda command, **_: fetched.append(command))
+    playwright = SimpleNamespace(chromium=SimpleNamespace(launch=launch))
+    if found == "nowhere":
+        with pytest.raises(browser.NoBrowserError, match="Install one"):
+            browser.launch(playwright)
+    else:
+        assert browser.launch(playwright) == ("the user's" if installed else "Playwright's")
+    assert len(fetched) == (not installed)
 
 
 def test_flagship(run, monkeypatch):

@@ -20,6 +20,7 @@ ROWS = {
     "massive": "passes:massive",
     "forgetting": "passes:forgetting",
     "growth": "growth:growth",
+    "limits": "limits:limits",
     "app": "app:app",
     "flagship": "flagship:flagship",
 }
@@ -55,7 +56,7 @@ def main(words: list[str] | None = None) -> pd.DataFrame:
     bench = Bench(**options)
     print(bench.hardware(), flush=True)
     for name in names:
-        if name not in ("app", "flagship"):
+        if name not in ("limits", "app", "flagship"):
             bench.load()
         resolve_name(f"interp.experiments.benchmark.{ROWS[name]}")(bench)
     table = pd.DataFrame(bench.rows)

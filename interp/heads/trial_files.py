@@ -3,12 +3,11 @@
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, NamedTuple, get_args
 
 from interp.errors import InterpError, did_you_mean
 from interp.heads.trials import Split, Trial
-from interp.inputs import Column, Row, read_json, read_rows
+from interp.inputs import Column, Row, read_rows
 from interp.inputs.labels import case_notes
 from interp.inputs.schema import MissingColumnError
 
@@ -47,7 +46,7 @@ def _accepted(row: Row) -> list[_Accepted]:
             if not isinstance(text, str | int | float):
                 raise TypeError
             found.append(_Accepted(str(text), None if start is None else int(start)))
-    except (KeyError, TypeError, ValueError):
+    except (KeyError, TypeError, ValueError, OverflowError):
         raise InterpError(
             f'{row.where}, column \'answers\': it must list the accepted answers, such as ["Oslo", "Christiania"].'
         ) from None
@@ -130,44 +129,32 @@ def _squad_trial(row: Row, number: int, accepted: list[_Accepted]) -> Trial:
     return _trial(row, number, accepted, **fields, cue="\nAnswer:")
 
 
-def _squad_document(source: Any) -> tuple[str, Any] | None:
-    """The name and the articles of a document in SQuAD's nested form."""
-    name, document = "the given trials", source
-    if isinstance(source, str) and Path(source).suffix.lower() == ".json":
-        with suppress(InterpError):  # the reader of tables says what is wrong with it
-            name, document = Path(source).name, read_json(source)
-    articles = document.get("data") if isinstance(document, Mapping) else None
-    is_squad = isinstance(articles, list) and any(
-        isinstance(a, Mapping) and "paragraphs" in a for a in articles
-    )
-    return (name, articles) if is_squad else None
-
-
-def _questions(name: str, articles: Any) -> Iterator[Row]:
-    where = name
-    try:
-        for a, article in enumerate(articles, 1):
-            where = f"{name}, article {a}"
+def _questions(articles: list[Row]) -> Iterator[Row]:
+    """The questions of SQuAD's nested form."""
+    for article in articles:
+        place = where = article.where.replace(", row ", ", article ")
+        try:
             for p, paragraph in enumerate(article["paragraphs"], 1):
-                where = f"{name}, article {a}, paragraph {p}"
+                where = f"{place}, paragraph {p}"
                 for q, question in enumerate(paragraph["qas"], 1):
                     yield Row({"context": paragraph["context"], **question}, f"{where}, question {q}")
-    except (KeyError, TypeError):
-        raise InterpError(
-            f"{where}: an article needs paragraphs, and each of those a context and a list qas. Mend it."
-        ) from None
+        except (KeyError, TypeError):
+            raise InterpError(f"{where}: each paragraph needs a context and a list qas. Mend it.") from None
 
 
 def _rows(source: Any) -> list[Row]:
-    if document := _squad_document(source):
-        return read_rows(_questions(*document), _SQUAD, what="questions")
+    """By its columns, the source is a table of trials, SQuAD's articles, or a table of SQuAD's questions."""
     try:
         return read_rows(source, _OWN, what="trials")
     except MissingColumnError as error:
-        try:
+        no_trials = error
+    try:
+        articles = read_rows(source, [Column("paragraphs", "any")], what="articles")
+    except MissingColumnError:
+        with suppress(MissingColumnError):
             return read_rows(source, _SQUAD, what="questions")
-        except MissingColumnError:
-            raise error from None
+        raise no_trials from None
+    return read_rows(_questions(articles), _SQUAD, what="questions")
 
 
 def read_trials(source: Any, notes: list[str] | None = None) -> list[Trial]:

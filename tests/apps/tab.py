@@ -56,6 +56,7 @@ class Tab:
 
     def visit(self, kind):
         topic = TOPICS[kind]
+        self.drawn()
         self.page.get_by_test_id("stTopNavSection").get_by_text(topic.section, exact=True).last.click()
         self.page.locator(f'a[href*="/{kind}"]').filter(has_text=topic.title).last.click()
         self.sees(topic.question)

@@ -41,6 +41,7 @@ def test_a_refused_form_can_be_mended(kept_tab):
     tab.fill({"scales": "much"})
     tab.button("Run").click()
     expect(tab.errors()).to_contain_text("'scales' cannot be 'much'")
+    tab.drawn()
     tab.page.get_by_label("Scales", exact=True).fill("3")
     name = tab.press()
     expect(tab.errors()).to_have_count(0)
