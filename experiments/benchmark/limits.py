@@ -64,13 +64,13 @@ def limits(bench: Bench) -> None:
 
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        stored = {"out": folder / "run", "overwrite": True}
+        stored: dict[str, Any] = {"out": folder / "run", "overwrite": True}
         prompt, target = " the" * size(1000), " of" * size(100)
-        work = partial(interp.attribute, model, prompt, target=target, chat=False, **stored)
-        measure(f"attribute, {size(1000):,} + {size(100)} tokens", work)
+        attributing = partial(interp.attribute, model, prompt, target=target, chat=False, **stored)
+        measure(f"attribute, {size(1000):,} + {size(100)} tokens", attributing)
         count = size(30_000)
-        work = partial(interp.capture, model, corpus=[" the" * count], max_tokens=count, **stored)
-        measure(f"capture, {count:,} tokens", work, stored_gib=count * 36 * 128 * 4 / GIB)
+        capturing = partial(interp.capture, model, corpus=[" the" * count], max_tokens=count, **stored)
+        measure(f"capture, {count:,} tokens", capturing, stored_gib=count * 36 * 128 * 4 / GIB)
         for count in (size(60_000), size(600_000)):
             measure(
                 f"calibrate, {count:,} rows", partial(interp.calibrate, _predictions(count, folder / "p.csv"))

@@ -105,6 +105,7 @@ def record_of(
     if model and placement:
         record.model, record.placement = asdict(model.info), asdict(placement)
         record.revision = model.spec.revision if model.spec else None
+        record.chosen, record.date = model.chosen, model.tokenizer.template.printed_date
         record.edits = [edit.serialise()[0] for edit in model.edits]
         record.fingerprints = model.fingerprints(thorough=stored)
         record.unchecked += [*model.identity.unchecked, *filter(None, (e.unchecked for e in model.edits))]
@@ -112,6 +113,13 @@ def record_of(
             record.unchecked.append("it was made without out=, so the weights in memory were not hashed")
         record.notes += model.identity.notes()
     return record
+
+
+def _refuse_if_altered_since(folder: RunFolder, model: "Model") -> None:
+    """The twin that computes is then as it was, so no hash shows that the user means another model."""
+    for note in model.identity.notes():
+        if folder.exists() and note not in folder.record().notes:
+            raise InterpError(f"The run in {folder.path} is not reused. {note}")
 
 
 def run_study(
@@ -134,6 +142,8 @@ def run_study(
     if workers:
         executor, placement = workers.start(model, edits)
     record = record_of(result.kind, settings, planned, model, placement, stored=bool(folder))
+    if model and folder and not overwrite:
+        _refuse_if_altered_since(folder, model)
     if edits:
         stages = [Stage(EDITS, [Unit(_edit_arrays, list(enumerate(edits)))]), *stages]
     with following(progress) as monitor:

@@ -2,13 +2,29 @@
 
 import sys
 from contextlib import nullcontext
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from interp.cli.flags import add_flags, add_output_flags, given
 from interp.cli.main import Parser
 from interp.errors import InterpError
 from interp.workbench.instruments import instrument
 from interp.workbench.models import EditSettings, ModelSettings
+
+if TYPE_CHECKING:
+    from interp.model.core import Model
+
+
+def _open_model(flags: dict[str, Any], out: str | None, overwrite: bool) -> "Model":
+    """A command that names no model means that of the run in `out`, as it was loaded there."""
+    from interp.runs.folder import RunFolder
+    from interp.runs.reuse import to_go_on_with
+
+    record = to_go_on_with(RunFolder(out), overwrite) if out else None
+    if record and record.model and not overwrite and not flags.get("model"):
+        loaded = {"revision": record.revision} | record.placement
+        chosen = record.chosen if record.format > 1 else ("revision", "dtype", "compute_dtype")
+        flags = {name: loaded[name] for name in chosen} | flags | {"model": record.model["id"]}
+    return ModelSettings.build(flags).open(resuming=record)
 
 
 def main(command: str, words: list[str]) -> None:
@@ -32,10 +48,7 @@ def main(command: str, words: list[str]) -> None:
         model = None
         edits: tuple[Any, ...] = ()
         if tool.needs_model:
-            chosen = ModelSettings.build(given(arguments, ModelSettings)).as_recorded(
-                arguments.out, arguments.overwrite
-            )
-            model = chosen.open()
+            model = _open_model(given(arguments, ModelSettings), arguments.out, arguments.overwrite)
             print(f"Using {model!r}", file=sys.stderr)
             edits = EditSettings.build(given(arguments, EditSettings)).edits(model)
         with model.edited(*edits) if model else nullcontext():

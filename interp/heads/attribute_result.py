@@ -81,8 +81,8 @@ class Attribution(Result):
 
     def _at(self, name: str, step: int | None) -> np.ndarray:
         values = self.arrays[name]
-        if step is not None and not 0 <= step < len(values):
-            raise InterpError(f"The target has the tokens 0 to {len(values) - 1}, not {step}.")
+        if step is not None and not (isinstance(step, int | np.integer) and 0 <= step < len(values)):
+            raise InterpError(f"The target has the tokens 0 to {len(values) - 1}, not {step!r}.")
         return values.sum(0) if step is None else values[step]
 
     def target(self, step: int | None = None) -> str:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
-from interp.analysis.words import Span, first_mention, keys, mention
+from interp.analysis.words import Span, first_mention, keys, mention, overlap_keys
 from interp.heads.trials import Trial
 
 _ARTICLES = ("a", "an", "the")
@@ -22,8 +22,8 @@ class _Words:
         self.gold = gold
 
     def tokenize(self, text: str) -> list[str]:
-        stemmed = _papers_words().tokenize
-        return [stemmed(key)[0] if re.fullmatch("[a-z]+", key) else key for key in keys(text, self.gold)]
+        stemmed, counted = _papers_words().tokenize, overlap_keys(text, self.gold)
+        return [stemmed(key)[0] if re.fullmatch("[a-z]+", key) else key for key in counted]
 
 
 @cache

@@ -114,7 +114,7 @@ def load_task(source: Any, split: Split, settings: TrialSettings, tokenizer: Tok
     chat = tokenizer.use_chat(settings.chat)
     can_think, must_think = (
         chat and tokenizer.special(THOUGHT_END) is not None,
-        chat and tokenizer.always_thinks(),
+        chat and tokenizer.template.always_thinks(),
     )
     if must_think and not settings.thinking:
         task.notes.append(

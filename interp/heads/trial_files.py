@@ -1,5 +1,6 @@
 """Trials from a user's file or table: rows of prompt, needle and answer, or questions in SQuAD's format."""
 
+import math
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -8,6 +9,7 @@ from typing import Any, NamedTuple, get_args
 from interp.errors import InterpError, did_you_mean
 from interp.heads.trials import Split, Trial
 from interp.inputs import Column, Row, read_rows
+from interp.inputs.cells import listed_texts
 from interp.inputs.labels import case_notes
 from interp.inputs.schema import MissingColumnError
 
@@ -32,17 +34,23 @@ class _Accepted(NamedTuple):
 
 
 def _accepted(row: Row) -> list[_Accepted]:
-    """`answer`, then `answers`: a text, a list of texts, or either of SQuAD's layouts."""
-    listed = row["answers"]
+    """`answer`, or without one `answers`: a text, a list of texts, or either of SQuAD's layouts."""
+    listed, passage = row["answer"] or row["answers"], row.get("prompt") or row["context"]
+    if (
+        row["answer"] and len(listed) == 1 and listed[0].strip() not in passage
+    ):  # else that is the very answer
+        listed = listed_texts(listed[0]) or listed
     try:
         if isinstance(listed, Mapping):  # the hub's layout, a record of lists
             starts = listed.get("answer_start") or [None] * len(listed["text"])
             listed = [{"text": t, "answer_start": s} for t, s in zip(listed["text"], starts, strict=True)]
-        found = [_Accepted(text) for text in row["answer"] or ()]
-        for item in listed if isinstance(listed, list) else [] if listed is None else [listed]:
+        found = []
+        for item in listed if isinstance(listed, list) else [listed]:
             text, start = (
                 (item["text"], item.get("answer_start")) if isinstance(item, Mapping) else (item, None)
             )
+            if text is None or (isinstance(text, float) and math.isnan(text)):
+                continue
             if not isinstance(text, str | int | float):
                 raise TypeError
             found.append(_Accepted(str(text), None if start is None else int(start)))
@@ -126,7 +134,9 @@ def _squad_trial(row: Row, number: int, accepted: list[_Accepted]) -> Trial:
     left, right = _sentence_around(context, start, start + len(answer.text))
     prompt = f"{context}\n\nQuestion: {row['question'].strip()}"
     fields = {"prompt": prompt, "needle": context[left:right], "needle_start": left, "group": context[:200]}
-    return _trial(row, number, accepted, **fields, cue="\nAnswer:")
+    # As in SQuAD's own scoring, "Broncos" is right for "the Broncos".
+    bare = [_Accepted(re.sub(r"^(?:[Tt]he|an?) ", "", answer.text)) for answer in accepted]
+    return _trial(row, number, accepted + bare, **fields, cue="\nAnswer:")
 
 
 def _questions(articles: list[Row]) -> Iterator[Row]:
@@ -161,6 +171,8 @@ def read_trials(source: Any, notes: list[str] | None = None) -> list[Trial]:
     """The trials of a file, a DataFrame or a list of dicts."""
     rows, notes = _rows(source), [] if notes is None else notes
     notes += case_notes((row["group"].strip() for row in rows if row["group"]), "groups")
+    if any(row["answer"] and row["answers"] for row in rows):
+        notes.append("The column 'answers' is ignored where 'answer' is filled in. Keep one of the two.")
     if "prompt" in rows[0]:
         return [_own_trial(row, number) for number, row in enumerate(rows, 1)]
     answered = [(row, number, found) for number, row in enumerate(rows, 1) if (found := _accepted(row))]

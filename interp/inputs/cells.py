@@ -1,9 +1,12 @@
 """From a cell as the file holds it to a value of its column's kind."""
 
+import ast
 import datetime
+import json
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
@@ -22,6 +25,8 @@ _BOOLEANS = {
 # How R, databases and pandas spell an absent value. In a text column these are words like any other.
 _ABSENT = {"", "na", "n/a", "<na>", "null", "none"}
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_QUOTED = r"""(?:"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+')"""
+_LIST_OF_TEXTS = re.compile(rf"\[\s*{_QUOTED}(?:(?:\s*,\s*|\s+){_QUOTED})*\s*\]")
 
 
 @dataclass(frozen=True)
@@ -150,7 +155,20 @@ def _integer(value: Any) -> int:
     return int(number)
 
 
+def listed_texts(cell: str) -> list[str] | None:
+    """The texts of a cell that lists them in quotes, as JSON does and as pandas writes a list or an array."""
+    if not _LIST_OF_TEXTS.fullmatch(cell.strip()):
+        return None
+    with suppress(ValueError):
+        return list(json.loads(cell))
+    with suppress(ValueError, SyntaxError):
+        return [ast.literal_eval(item) for item in re.findall(_QUOTED, cell)]
+    return None
+
+
 def _nested(cell: str) -> Any:
+    if texts := listed_texts(cell):
+        return texts
     text = cell.strip()
     if text[:1] + text[-1:] not in ("[]", "{}"):
         return cell

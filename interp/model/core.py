@@ -1,7 +1,7 @@
 """`Model`, the object that every instrument takes."""
 
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -33,6 +33,7 @@ from interp.probes import calibration_texts
 
 Text = str | Sequence[int]
 _EDITS: ContextVar[tuple[tuple["Model", Edit], ...]] = ContextVar("interp_edits", default=())
+_PROMPT_OPTIONS = ("chat", "thinking", "system", "bos")
 _CHUNK = 20_000
 _TOKENS_A_CUT = 16
 """More than the tokens that cutting a text in two can add."""
@@ -58,11 +59,14 @@ class Model:
         weights: Callable[[], Any],
         spec: ModelSpec | None,
         identity: StoredIdentity,
+        chosen: Sequence[str] = (),
     ) -> None:
         self.info, self.family, self.tokenizer, self.placement = info, family, tokenizer, placement
         self.config, self.parameters, self.identity = config, parameters, identity
         self.spec = spec
         """How another process loads this model; None if it came from memory."""
+        self.chosen = list(chosen)
+        """The options that the user set; see `ModelSpec.chosen`."""
         self.lock = threading.RLock()
         self._weights = weights
         self._plain: Any = None
@@ -245,24 +249,34 @@ class Model:
         """A prompt's token ids. With `chat` unset, the chat template is used if the model has one.
 
         With `bos` unset, the template decides on a start token, or for plain text the tokenizer. Token ids
-        are taken as they are.
+        are taken as they are, except for `bos`.
         """
         given = one_prompt(prompt)
         if not isinstance(given, str):
+            if system:
+                raise InterpError("No system message can go before token ids. Give the prompt as text.")
             self.tokenizer.check_embedded(given)
-            return given
+            has_start = given[:1] == [self.tokenizer.start]
+            return given if bos is None else self.tokenizer.opening(bos) + given[has_start:]
         return self.tokenizer.prompt(
             given, chat=chat, thinking=thinking, bos=bos, history=system_turn(system)
         ).ids
 
+    def _encoded(self, prompt: Text, options: Mapping[str, Any]) -> list[int]:
+        if unknown := [name for name in options if name not in _PROMPT_OPTIONS]:
+            raise InterpError(
+                f"There is no option {unknown[0]!r} here. Those of a prompt are {', '.join(_PROMPT_OPTIONS)}."
+            )
+        return self.encode(prompt, **options)
+
     def _row(self, prompt: Text, **options: Any) -> Row:
         if isinstance(prompt, str):
             self.check_text(prompt)
-        return Row(self.encode(prompt, **options))
+        return Row(self._encoded(prompt, options))
 
     def tokens(self, prompt: Text, **options: Any) -> list[str]:
         """A prompt's tokens as readable strings, for looking up positions. Options as in `encode`."""
-        return self.tokenizer.pieces(self.encode(prompt, **options))
+        return self.tokenizer.pieces(self._encoded(prompt, options))
 
     @torch.no_grad()
     def logits(

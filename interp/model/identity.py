@@ -1,6 +1,7 @@
 """All of a model that results depend on, as hashes, also when its weights are changed in memory."""
 
 import json
+import re
 import weakref
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +15,10 @@ from interp.model.anatomy import parameter
 
 _KNOWN_CODE = ("torch.", "transformers.", "peft.", "accelerate.")
 _PEFT_STATE = ("scaling", "_active_adapter", "_disable_adapters", "merged_adapters")
+_OF_TRAINING = ("training", "gradient_checkpointing", "name_or_path", "loss_type")
+_CHANGES_NO_PASS = re.compile(
+    r"transformers_version|_name_or_path|architectures|dtype|use_cache|return_dict|output_\w+|\w+_token_id"
+)
 
 
 def _tensor_hash(tensor: Tensor) -> str:
@@ -40,21 +45,26 @@ def _writes(network: nn.Module) -> int:
     return sum(p._version for p in network.parameters() if not p.is_inference())
 
 
-def _structure_hash(network: Any) -> str:
-    """Of the configuration, and of what else can be set on a model in memory: modules, constants, buffers."""
+def _settings(module: nn.Module) -> dict[str, Any]:
+    """A module's constants, and its functions by name."""
+    public = {k: v for k, v in vars(module).items() if not k.startswith("_") and k not in _OF_TRAINING}
+    constants = {k: v for k, v in public.items() if type(v) in (int, float, bool, str)}
+    functions = {k: getattr(v, "__qualname__", "") for k, v in public.items() if callable(v)}
+    return constants | functions | {name: repr(vars(module).get(name)) for name in _PEFT_STATE}
+
+
+def _layout_hash(network: Any) -> str:
+    """Of the configuration and of the modules with their constants, but of no tensor."""
     config = json.loads(network.config.to_json_string(use_diff=False))
-    for name in ("transformers_version", "_name_or_path", "use_cache"):
-        config.pop(name, None)
-    modules = {
-        path: [
-            type(module).__name__,
-            {k: v for k, v in vars(module).items() if type(v) in (int, float) and not k.startswith("_")},
-            [repr(vars(module).get(name)) for name in _PEFT_STATE],
-        ]
-        for path, module in network.named_modules()
-    }
+    config = {name: value for name, value in config.items() if not _CHANGES_NO_PASS.fullmatch(name)}
+    modules = {path: [type(module).__name__, _settings(module)] for path, module in network.named_modules()}
+    return fingerprint([config, modules])
+
+
+def _structure_hash(network: Any) -> str:
+    """Of all but the parameters that can be set on a model in memory."""
     buffers = {name: _tensor_hash(buffer) for name, buffer in network.named_buffers() if not buffer.is_meta}
-    return fingerprint([config, modules, buffers])
+    return fingerprint([_layout_hash(network), buffers])
 
 
 def _own_code(network: nn.Module) -> list[str]:
@@ -139,15 +149,16 @@ class MemoryIdentity(StoredIdentity):
         return {"weights": weights_hash(self._working), "configuration": _structure_hash(self._plain)}
 
     def _unshared_state(self) -> list[Any]:
-        """What changes in the user's model without reaching the twin: new tensors, and writes to copied ones."""
+        """What changes in the user's model without reaching the twin: all but writes to shared tensors."""
         original = self._original()
         if original is None or self._working is None:
             return self._as_given
         shared = {p.data_ptr() for p in self._working.parameters()}
-        return [
+        tensors = [
             (p.data_ptr(), 0 if p.data_ptr() in shared or p.is_inference() else p._version)
             for p in original.parameters()
         ]
+        return [tensors, [buffer.data_ptr() for buffer in original.buffers()], _layout_hash(original)]
 
     def notes(self) -> list[str]:
         if self._unshared_state() == self._as_given:

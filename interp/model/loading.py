@@ -119,16 +119,19 @@ def open_model(spec: ModelSpec, tokenizer: Any = None) -> Model:
             )
         return network
 
+    own_tokenizer = _tokenizer(hf_tokenizer, name, generation, config)
+    own_tokenizer.template.date = spec.date or own_tokenizer.template.date
     return Model(
         info=describe(config, name, commit, spec.yarn),
         config=config,
         family=family,
-        tokenizer=_tokenizer(hf_tokenizer, name, generation, config),
+        tokenizer=own_tokenizer,
         placement=placement,
         parameters=parameters,
         weights=weights,
         spec=pinned if tokenizer is None else None,
         identity=StoredIdentity(stored),
+        chosen=spec.chosen,
     )
 
 

@@ -21,6 +21,8 @@ def _plain(value: Any) -> Any:
         rows = zip(ids, mask, strict=True) if isinstance(ids[0], list) else [(ids, mask)]
         kept = [[token for token, real in zip(row, own, strict=True) if real] for row, own in rows]
         return kept if isinstance(ids[0], list) else kept[0]
+    if hasattr(value, "columns"):
+        raise InterpError("A table is no prompt. Give its column of prompts, such as table['prompt'].")
     if hasattr(value, "tolist"):
         return value.tolist()
     if isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping):

@@ -15,6 +15,14 @@ class ModelSpec:
     device_map: str | dict[str, int | str] | None = None
     yarn: float | None = None
     trust_remote_code: bool = False
+    date: str | None = None
+    """The day that a chat template takes for today, as 2026-01-31, so that all of a run has the same."""
+
+    @property
+    def chosen(self) -> list[str]:
+        """Which of the options that change the numbers are set, and not left to interp."""
+        options = ("revision", "dtype", "compute_dtype")
+        return [name for name in options if getattr(self, name) not in (None, "auto")]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,9 +1,7 @@
-"""Text to tokens and back: chat templates, character offsets and readable pieces."""
+"""Text to tokens and back: prompts, character offsets and readable pieces."""
 
 import threading
-import unicodedata
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -13,13 +11,15 @@ import regex
 
 from interp.errors import InterpError
 from interp.hashing import fingerprint
-from interp.model.framing import THOUGHT_START, Framing, is_rendering, system_into_user, system_turn
+from interp.model.framing import (
+    THOUGHT_END,
+    Framing,
+    system_turn,
+)
+from interp.model.spacing import spaced
+from interp.model.template import PLACEHOLDER, ChatTemplate
 
-_PLACEHOLDER = "\x00the user's text\x00"
-# Chinese, Japanese and Thai, and their punctuation. Korean is written with spaces.
-_NO_SPACE_AFTER = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\u3000-\u303f\u30fc\uff00-\uffef]")
 _TYPED = "A prompt already holds the chat template, so it is not wrapped again."
-_FOLDED = "The chat template has no system role, so the task's system text opens the user's turn."
 _STAYS = "The start token stays, because this chat template opens every turn with it."
 
 
@@ -47,17 +47,6 @@ class Prompt:
         return hits[0], hits[-1] + 1
 
 
-def spaced(before: str, text: str) -> str:
-    """`text` as it would be written after `before`: with a space first, unless none belongs there."""
-    if not before or not text or before[-1].isspace() or text[0].isspace():
-        return text
-    last_line = before[before.rfind("\n") + 1 :]
-    opens_quote = before[-2:] == " '" or (before[-1] == '"' and last_line.count('"') % 2 == 1)
-    opens_amount = unicodedata.category(before[-1]) == "Sc" and not before[-2:-1].isdigit()
-    opens = opens_quote or opens_amount or unicodedata.category(before[-1]) in ("Ps", "Pi")
-    return text if opens or _NO_SPACE_AFTER.match(before[-1]) else " " + text
-
-
 def _whole_characters(text: str) -> str:
     if not text.isascii() and (half := regex.search(r"\p{Cs}", text)):
         raise InterpError(
@@ -83,10 +72,11 @@ class Tokenizer:
         self.start: int | None = start if hf.bos_token_id is None else hf.bos_token_id
         self.eos = frozenset(token for token in (hf.eos_token_id, *eos) if token is not None)
         self.lock = threading.RLock()
+        self.template = ChatTemplate(hf, name, self.lock)
 
     @property
     def has_chat(self) -> bool:
-        return bool(getattr(self.hf, "chat_template", None))
+        return self.template.exists
 
     @cached_property
     def _vocabulary_hash(self) -> str:
@@ -103,6 +93,7 @@ class Tokenizer:
                 [repr(entry) for entry in sorted(self.hf.added_tokens_decoder.items())],
                 sorted((name, str(token)) for name, token in self.hf.special_tokens_map.items()),
                 sorted(self.eos),
+                self.hf.split_special_tokens,
             ]
             return {"tokenizer": fingerprint(state), "chat template": fingerprint(self.hf.chat_template)}
 
@@ -179,74 +170,9 @@ class Tokenizer:
 
     def use_chat(self, chat: bool | None) -> bool:
         """Resolve a `chat` option, where None means: if the model has a template."""
-        if chat and not self.has_chat:
-            raise InterpError(
-                f"{self.name} has no chat template. Pass chat=False, or --no-chat in the shell."
-            )
+        if chat:
+            self.template.require()
         return self.has_chat if chat is None else chat
-
-    def render(self, messages: Sequence[dict[str, str]], *, thinking: bool = False) -> str:
-        """A conversation as text, ending where the assistant's reply begins."""
-        self.use_chat(True)
-        if thinking and "think" not in str(self.hf.chat_template):
-            raise InterpError(f"{self.name}'s chat template has no thinking mode. Turn thinking off.")
-        with self.lock:
-            try:
-                return self.hf.apply_chat_template(
-                    list(messages), tokenize=False, add_generation_prompt=True, enable_thinking=thinking
-                )
-            except Exception as error:  # templates raise jinja's errors, for example on a system turn
-                raise InterpError(
-                    f"{self.name}'s chat template refused the conversation ({error}). Remove that turn, or "
-                    "turn the chat template off."
-                ) from error
-
-    def _skeleton(self, history: Sequence[dict[str, str]] = (), thinking: bool = False) -> list[str]:
-        """What the template puts before and after the user's last message."""
-        text = self.render([*history, {"role": "user", "content": _PLACEHOLDER}], thinking=thinking)
-        before, found, after = text.partition(_PLACEHOLDER)
-        return [before, after] if found else ["", ""]
-
-    def _has_system_role(self) -> bool:
-        """Some templates refuse a system turn, and some drop it without a word."""
-        try:
-            return "the system's text" in self._skeleton(system_turn("the system's text"))[0]
-        except InterpError:
-            return False
-
-    def always_thinks(self) -> bool:
-        """Whether the template opens a thought even with thinking off."""
-        return self.has_chat and self._skeleton()[1].rstrip().endswith(THOUGHT_START)
-
-    def holds_template(self, text: str) -> bool:
-        """Whether `text` has already been through the chat template."""
-        start, system = self.hf.bos_token or "", system_turn("a")
-        for history in ([], system) if self.has_chat else ():
-            with suppress(InterpError):
-                before, after = self._skeleton(history)
-                if start and start not in after:  # else it opens every turn, and is the very marker
-                    text, before = text.lstrip().removeprefix(start), before.removeprefix(start)
-                if is_rendering(text, before, after):
-                    return True
-        return False
-
-    def _wrapped(
-        self, text: str, history: Sequence[dict[str, str]], thinking: bool, built_in: bool, notes: list[str]
-    ) -> tuple[str, int | None]:
-        """`text` in the chat template, and where it starts there."""
-        turns = [[*history, {"role": "user", "content": content}] for content in (text, _PLACEHOLDER)]
-        if history and history[0]["role"] == "system" and not self._has_system_role():
-            if not built_in:
-                raise InterpError(
-                    f"{self.name}'s chat template has no system role. Put that text at the start of the prompt, "
-                    "or turn the chat template off."
-                )
-            turns = list(map(system_into_user, turns))
-            notes.append(_FOLDED)
-        whole, skeleton = (self.render(messages, thinking=thinking) for messages in turns)
-        # Some templates strip the message, so look for the stripped text.
-        found = whole.find(text.strip(), max(0, skeleton.find(_PLACEHOLDER)))
-        return whole, None if found < 0 else found - (len(text) - len(text.lstrip()))
 
     def prompt(
         self,
@@ -267,7 +193,7 @@ class Tokenizer:
         """
         if not text:
             raise InterpError("The prompt is empty. Give some text.")
-        use_chat, typed, notes = self.use_chat(chat), self.holds_template(text), list[str]()
+        use_chat, typed, notes = self.use_chat(chat), self.template.is_in(text), list[str]()
         origin: int | None
         if thinking and not use_chat:
             raise InterpError("Thinking is a switch of the chat template. Turn chat on, or thinking off.")
@@ -277,15 +203,18 @@ class Tokenizer:
                 "bare message as the prompt, or leave the system message out."
             )
         if use_chat and not typed:
-            whole, origin = self._wrapped(text, history, thinking, built_in, notes)
+            whole, origin = self.template.wrapped(text, history, thinking, built_in, notes)
         else:
             whole = "".join(turn["content"] + "\n" for turn in history) + text
             origin = len(whole) - len(text)
         if use_chat and typed:
-            notes.append(_TYPED)
-            if bos is None and self.hf.bos_token and self._skeleton()[0].startswith(self.hf.bos_token):
+            notes.append(_TYPED + " Its own text decides on thinking." * thinking)
+            if (
+                bos is None
+                and self.hf.bos_token
+                and self.template.skeleton()[0].startswith(self.hf.bos_token)
+            ):
                 bos = True
-        in_thought = whole.rstrip().endswith(THOUGHT_START)
         whole += spaced(whole, lead_in)
         ids: list[int] = []
         offsets: list[tuple[int, int]] = []
@@ -297,12 +226,14 @@ class Tokenizer:
             start = [] if use_chat and bos is None else self.opening(bos)
             ids, offsets = start + ids, [(0, 0)] * len(start) + offsets
         elif use_chat and bos is False:
-            if self.decode(ids[:1]) in self._skeleton()[1]:
+            if self.decode(ids[:1]) in self.template.skeleton()[1]:
                 notes.append(_STAYS)
             else:
                 ids, offsets = ids[1:], offsets[1:]
         framing = Framing(use_chat or typed, ids[:1] == [self.start], tuple(notes))
-        return Prompt(whole, ids, offsets, origin, framing, in_thought)
+        return Prompt(
+            whole, ids, offsets, origin, framing, self.template.ends_in_thought(whole, use_chat or typed)
+        )
 
     @cached_property
     def turn_end(self) -> int:
@@ -310,9 +241,9 @@ class Tokenizer:
         if self.has_chat:
             turns = [
                 {"role": role, "content": text}
-                for role, text in (("user", "a"), ("assistant", _PLACEHOLDER), ("user", "a"))
+                for role, text in (("user", "a"), ("assistant", PLACEHOLDER), ("user", "a"))
             ]
-            after = self.encode(self.render(turns).partition(_PLACEHOLDER)[2])
+            after = self.encode(self.template.render(turns).partition(PLACEHOLDER)[2])
             if ends := [token for token in after if token in self.eos]:
                 return ends[0]
         if not self.eos:
@@ -324,12 +255,17 @@ class Tokenizer:
     def conversation(self, turns: Sequence[str], *, system: str | None = None) -> Prompt:
         """Alternating turns that start and end with the user's. Without a chat template, each is a line.
 
-        The turns are a built-in task's, so they are fitted to a template that has no system role.
+        The turns are a built-in task's, so they are fitted to a template that has no system role, and a
+        thought that the template opens is closed: what follows is the answer.
         """
         history = system_turn(system) + [
             {"role": ("user", "assistant")[i % 2], "content": text} for i, text in enumerate(turns[:-1])
         ]
-        return self.prompt(turns[-1] + "\n" * (not self.has_chat), history=history, built_in=True)
+        text, closing = (
+            turns[-1] + "\n" * (not self.has_chat),
+            f"\n{THOUGHT_END}\n\n" * self.template.always_thinks(),
+        )
+        return self.prompt(text, history=history, built_in=True, lead_in=closing)
 
     def continuation(self, before: str, text: str) -> list[int]:
         """The tokens of `text` where it follows `before`; some tokenizers treat a first word apart."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from unicodedata import normalize
 
-from interp.analysis.words import Span, first_mention, first_word, keys
+from interp.analysis.words import Span, first_mention, first_word, is_closed, spellings
 from interp.model.framing import after_thought
 
 
@@ -56,16 +56,16 @@ class Extraction:
     @cached_property
     def _can_settle(self) -> bool:
         """A candidate of several words could still begin before, or at, the one that is found."""
-        return not self.whole and all(word.isalnum() and len(keys(word)) == 1 for word in self.candidates)
+        lengths = {len(spelling) for word in self.candidates for spelling in spellings(word)}
+        return not self.whole and lengths <= {1} and all(map(str.isalnum, self.candidates))
 
     def is_settled(self, text: str) -> bool:
         """Whether no continuation of this unfinished reply can change its answer."""
         text = _without_thought(text).rstrip("\ufffd")  # half of a character may yet become a letter
         if not self._can_settle or not (found := self._wanted(text)):
             return False
-        stop = found[1][1]
-        # After "3," or "3 5", a number can still go on.
-        return any(map(str.isalpha, text[stop:])) if text[stop - 1].isdigit() else stop < len(text)
+        _, (_, stop) = found
+        return is_closed(text, stop)
 
 
 def _without_thought(reply: str) -> str:

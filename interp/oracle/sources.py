@@ -87,6 +87,10 @@ def check_adapter(source: str, model: Model) -> str:
         raise InterpError(
             f"{source} holds no adapter_config.json. Give a peft folder, or finish its training first."
         )
+    if folder.is_dir() and not any(folder.glob("adapter_model.*")):
+        raise InterpError(
+            f"{source} holds no adapter_model.safetensors. Copy the folder again, or train it again."
+        )
     try:
         base = PeftConfig.from_pretrained(source).base_model_name_or_path or ""
     except Exception as error:  # peft passes on the hub's and the file system's errors

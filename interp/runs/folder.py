@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -233,13 +233,14 @@ class RunFolder:
                 with suppress(OSError):
                     self._delete(self._unit_files())
 
-    def damage(self, record: Record) -> str:
-        """What is wrong with the first of a stored result's files that is not as it was written."""
-        for name in _result_files(record):
+    def damage(self, record: Record, also: Sequence[str] = ()) -> str:
+        """What is wrong with the first of a stored result's files, or of `also`, that is not as it was written."""
+        for name in (*_result_files(record), *also):
             if not (self.path / name).is_file():
                 return f"{name} is missing"
             try:
-                if record.checksums and file_hash(self.path / name) != record.checksums.get(name):
+                is_checked = record.checksums and not name.endswith(".json")
+                if is_checked and file_hash(self.path / name) != record.checksums.get(name):
                     return f"{name} does not match its checksum"
             except OSError as error:
                 return f"{name} cannot be read ({error.strerror})"

@@ -35,6 +35,8 @@ class Record(BaseModel):
     model: dict[str, Any] = {}
     revision: str | None = None
     placement: dict[str, str] = {}
+    chosen: list[str] = []
+    date: str | None = None
     edits: list[dict[str, Any]] = []
     inputs: dict[str, str] = {}
     fingerprints: dict[str, str] = {}
@@ -54,6 +56,7 @@ class Record(BaseModel):
             "the instrument": self.kind,
             "the model": [self.model.get(key) for key in ("commit", "yarn")],
             "the dtype": [self.placement.get(key) for key in ("dtype", "compute_dtype")],
+            "the date in the chat template (model.tokenizer.template.date)": self.date,
             "the edits": self.edits,
             **{f"the content of the model's {part}": value for part, value in self.fingerprints.items()},
             **{

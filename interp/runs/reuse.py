@@ -12,6 +12,7 @@ from interp.runs.progress import Monitor
 from interp.runs.record import Record, to_json
 
 _OVERWRITE = "replace it with --overwrite (overwrite=True in Python)"
+_SHOWN = 80
 
 
 @dataclass(frozen=True)
@@ -23,26 +24,34 @@ class Standing:
     reason: str = ""
 
 
-def _shown(value: Any) -> str:
-    text = repr(value)
-    return text if len(text) <= 80 else text[:79] + "…"
+def _shown(old: Any, new: Any) -> list[str]:
+    """Both values, cut to the place where they begin to differ if they are long."""
+    texts = [repr(old), repr(new)]
+    alike = next((i for i, (a, b) in enumerate(zip(*texts, strict=False)) if a != b), 0)
+    start = alike - _SHOWN // 2 if max(map(len, texts)) > _SHOWN and alike > _SHOWN // 2 else 0
+    stop = start + _SHOWN
+    return ["…" * bool(start) + text[start:stop] + "…" * (len(text) > stop) for text in texts]
+
+
+def _without_keys(identity: dict[str, Any]) -> dict[str, Any]:
+    edits = [{name: value for name, value in edit.items() if name != "key"} for edit in identity["the edits"]]
+    return identity | {"the edits": edits, "the setting 'metric_key'": None}
 
 
 def _difference(stored: Record, record: Record) -> str:
     old, new = stored.identity(), json.loads(to_json(record.identity()))
     names = list({**new, **old})
     if stored.format == 1:  # it has fewer settings, and hashes its inputs in other ways
-        names = [name for name in old if name in new and not name.startswith("the content")]
-        old["the edits"], new["the edits"] = (
-            [{key: value for key, value in edit.items() if key != "key"} for edit in r["the edits"]]
-            for r in (old, new)
-        )
+        names = [name for name in old if name in new and not name.startswith(("the content", "the date"))]
+    if stored.format == 1 or stored.unchecked:  # giving a function its first key makes no other run
+        old, new = _without_keys(old), _without_keys(new)
     for name in names:
         if name.startswith("the content"):
             if old.get(name) != new.get(name) and "" not in (old.get(name), new.get(name)):
                 return f"{name} has changed"
         elif old.get(name) != new.get(name):
-            return f"{name} was {_shown(old.get(name))} and is now {_shown(new.get(name))}"
+            before, now = _shown(old.get(name), new.get(name))
+            return f"{name} was {before} and is now {now}"
     return ""
 
 
@@ -63,7 +72,7 @@ def standing(folder: RunFolder, record: Record) -> Standing:
         return Standing("unchecked", "an earlier release made it, and recorded too little to check it by")
     if unchecked := record.unchecked or stored.unchecked:
         return Standing("unchecked", unchecked[0])
-    if stored.tables and (damage := folder.damage(stored)):
+    if stored.tables and (damage := folder.damage(stored, stored.files)):
         return Standing("damaged", damage)
     return Standing(stored.status)
 
@@ -74,6 +83,15 @@ def standing_to_overwrite(folder: RunFolder, record: Record) -> Standing:
         return standing(folder, record)
     except InterpError:
         return Standing("damaged", "it cannot be read or resumed")
+
+
+def to_go_on_with(folder: RunFolder, overwrite: bool) -> Record | None:
+    """The stored run that a command may resume or return. `standing` reports one that cannot be read."""
+    try:
+        record = folder.record()
+    except InterpError:
+        return None
+    return None if overwrite and record.status == "finished" else record
 
 
 def _set_aside(folder: RunFolder) -> RunFolder:

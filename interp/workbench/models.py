@@ -17,6 +17,7 @@ from interp.runs.settings import Options, Pending, Source
 if TYPE_CHECKING:
     from interp.model.core import Model
     from interp.model.edits import Edit
+    from interp.runs.record import Record
 
 
 class ModelSettings(Options):
@@ -37,33 +38,48 @@ class ModelSettings(Options):
     trust_remote_code: bool = False
     """Allow the model repository's own code to run."""
 
-    def as_recorded(self, out: str | Path | None, overwrite: bool = False) -> "ModelSettings":
-        """These settings with their open choices made as in the run in `out`, so that it can be resumed."""
-        from interp.runs.folder import RunFolder
+    def _as_recorded(self, record: "Record") -> dict[str, Any]:
+        """What interp chose for an earlier run of this model, where these settings leave it open too."""
+        from interp.model.loading import FLAGSHIP, SMALL
 
-        if not out or overwrite or not (folder := RunFolder(out)).exists():
-            return self
-        record = folder.record()
-        if not record.model or self.model not in (None, record.model["id"]):
-            return self
-        recorded = {"model": record.model["id"], "revision": self.revision or record.revision}
+        name = record.model.get("id")
+        if self.model is None:
+            is_same = name in (FLAGSHIP, SMALL)
+        else:
+            is_same = name in (self.model, os.path.realpath(Path(self.model).expanduser()))
+        if not is_same:
+            return {}
+        recorded = {"revision": record.revision, "compute_dtype": record.placement["compute_dtype"]}
         if self.dtype in ("auto", record.placement["dtype"]):
-            open_dtypes = (name for name in ("dtype", "compute_dtype") if getattr(self, name) == "auto")
-            recorded |= {name: record.placement[name] for name in open_dtypes}
-        return self.model_copy(update=recorded)
+            recorded["dtype"] = record.placement["dtype"]
+        if "dtype" not in recorded or (self.dtype == "auto" and "dtype" in record.chosen):
+            del recorded["compute_dtype"]  # it was chosen to suit another dtype
+        chosen = {*record.chosen, *self._spec(str(name)).chosen}
+        if record.format == 1:  # it does not say what its user chose
+            chosen |= set(recorded)
+        inherited = {key: value for key, value in recorded.items() if key not in chosen}
+        return {"source": name, "date": record.date} | inherited
 
-    def open(self, *, to_plan: bool = False) -> "Model":
-        """The model, with its weights not yet read. A model `to_plan` with needs none of the devices."""
+    def _spec(self, source: str) -> ModelSpec:
+        return ModelSpec(source=source, **self.model_dump(exclude={"model"}))
+
+    def open(self, *, to_plan: bool = False, resuming: "Record | None" = None) -> "Model":
+        """The model, with its weights not yet read. A model `to_plan` with needs none of the devices.
+
+        `resuming` is a stored run, which goes on although a branch, the free memory or the day has changed.
+        """
         from interp.model.loading import default_model, open_model
 
-        spec = ModelSpec(
-            source=self.model or default_model(self.device), **self.model_dump(exclude={"model"})
-        )
-        if not to_plan:
-            return open_model(spec)
-        model = open_model(replace(spec, device="cpu", compute_dtype="auto", device_map=None))
-        assert model.spec
-        model.spec = replace(spec, source=model.spec.source, revision=model.spec.revision)
+        recorded = self._as_recorded(resuming) if resuming else {}
+        asked = self._spec(recorded.get("source") or self.model or default_model(self.device))
+        spec = replace(asked, **recorded)
+        if to_plan:
+            model = open_model(replace(spec, device="cpu", compute_dtype="auto", device_map=None))
+            assert model.spec
+            model.spec = replace(spec, source=model.spec.source, revision=model.spec.revision)
+        else:
+            model = open_model(spec)
+        model.chosen = asked.chosen
         return model
 
 

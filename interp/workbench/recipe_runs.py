@@ -12,10 +12,11 @@ import pandas as pd
 from interp.analysis.study import Plan, record_of
 from interp.errors import InterpError
 from interp.runs.folder import RunFolder
+from interp.runs.output import write_atomically
 from interp.runs.progress import following
 from interp.runs.record import Record
 from interp.runs.result import Result
-from interp.runs.reuse import Standing, standing, standing_to_overwrite
+from interp.runs.reuse import Standing, standing, standing_to_overwrite, to_go_on_with
 from interp.workbench.models import ModelSettings
 from interp.workbench.recipes import Step, locate, read_recipe
 from interp.workbench.report import write_report
@@ -23,6 +24,10 @@ from interp.workbench.workers import dask_workers
 
 if TYPE_CHECKING:
     from interp.model.core import Model
+
+
+_UNDER_WAY = ".under-way"
+"""In a recipe's folder until its report is written, so that `overwrite` then resumes and does not start again."""
 
 
 class RecipeRun(Mapping[str, Result]):
@@ -63,10 +68,8 @@ class _Models:
         if not self._held or self._held[0] != wanted:
             self._held = None
             gc.collect()
-            self._held = (
-                wanted,
-                wanted.as_recorded(self.out / step.name, self.overwrite).open(to_plan=self.to_plan),
-            )
+            stored = to_go_on_with(RunFolder(self.out / step.name), overwrite=False)
+            self._held = (wanted, wanted.open(to_plan=self.to_plan, resuming=stored))
         return self._held[1]
 
 
@@ -79,7 +82,8 @@ def _standing(step: Step, model: "Model | None", record: Record, out: Path, over
         from interp.model.memory import dtype_name
 
         with suppress(InterpError):
-            record.placement |= folder.record().placement
+            if not {"dtype", "compute_dtype"} & (set(folder.record().chosen) - set(model.chosen)):
+                record.placement |= folder.record().placement
         asked = {name: getattr(model.spec, name) for name in ("dtype", "compute_dtype")}
         record.placement |= {name: dtype_name(dtype) for name, dtype in asked.items() if dtype != "auto"}
     return (standing_to_overwrite if overwrite else standing)(folder, record)
@@ -185,19 +189,22 @@ def run_recipe(
     if RunFolder(folder).exists():
         raise InterpError(f"{folder} holds a single run. Choose another folder for the recipe.")
     table = _table(steps, read_recipe(path, folder / ".unstarted", settings or {}), planning)
-    if again := overwrite and bool((table.status == "finished").all()):
+    under_way = folder / _UNDER_WAY
+    if again := overwrite and bool((table.status == "finished").all()) and not under_way.exists():
         table = table.assign(status="new")
     if dry_run:
         return RecipeRun(folder, table, {})
     with RunFolder(folder).writing(), following(progress), dask_workers(workers, scheduler) as started:
+        write_atomically(under_way, b"")
         if again:
             _start_again(steps, folder)
         models = planning if started else _Models(folder, overwrite, trust_remote_code, to_plan=False)
         results = {
-            step.name: _run_step(step, models, started, overwrite and status != "finished")
+            step.name: _run_step(step, models, started, overwrite and status in ("changed", "damaged"))
             for step, status in zip(steps, table.status, strict=True)
         }
         write_report(folder)
+        under_way.unlink()
     return RecipeRun(
         folder, table.assign(status=[result.record.status for result in results.values()]), results
     )

@@ -78,7 +78,8 @@ class DaskWorkers:
             self._placements[model.spec] = cluster.ask_a_worker(self.client, partial(_placement, model.spec))
         # One worker chooses the dtypes for all, so that every unit is computed alike.
         placement = self._placements[model.spec]
-        spec = replace(model.spec, dtype=placement.dtype, compute_dtype=placement.compute_dtype)
+        dtypes: dict[str, Any] = {"dtype": placement.dtype, "compute_dtype": placement.compute_dtype}
+        spec = replace(model.spec, date=model.tokenizer.template.date, **dtypes)
         return _OnWorkers(self.client, spec, model.fingerprints(), edits), placement
 
 

@@ -39,6 +39,18 @@ from interp.oracle.answers import Extraction
         ("C++", "Use C++."),
         ("🍕", "a 🍕!"),
         ("?", "It is ?"),
+        *(
+            ("1969", reply)
+            for reply in ("July 20,1969", "20/07/1969", "20.07.1969", "1968/1969", "1960 –1969")
+        ),
+        ("İstanbul", "istanbul"),
+        ("km2", "km²"),
+        ("5 km", "about 5km"),
+        ("5km", "about 5 km"),
+        ("-40", "-$40"),
+        ("$40", "$30-$40"),
+        ("twenty-five", "Twenty five"),
+        ("القاهرة", "القَاهِرَة"),
     ],
 )
 def test_found(answer, reply):
@@ -54,6 +66,14 @@ def test_found(answer, reply):
         ),
         *(("3", reply) for reply in ("3,500", "3 500", "3.500")),
         ("500", "3,500"),
+        *(("5", reply) for reply in ("5千", "5百", "5천 원", "5만 원")),
+        ("1969", "0,1969"),
+        ("1969", "3.1969"),
+        ("102", "10²"),
+        ("$40", "-$40"),
+        ("five", "twenty-five"),
+        ("twenty", "twenty five"),
+        ("삼", "십삼"),
         ("3.1", "3.10"),
         ("-40", "40"),
         ("三", "三十个"),
@@ -76,7 +96,8 @@ def test_not_found(answer, reply):
 def test_plain_english_has_the_papers_words():
     for passage in probes.passages():
         text = re.sub(r"[^A-Za-z .,;:'\-\n]", " ", passage)
-        assert keys(text) == re.findall("[a-z]+", text.lower())
+        parts = [part for key in keys(text) for part in key.split("-")]  # thirty-eight is one number
+        assert parts == re.findall("[a-z]+", text.lower())
 
 
 def test_the_earliest_and_then_the_longest_phrase_comes_first():
@@ -90,6 +111,7 @@ def test_the_earliest_and_then_the_longest_phrase_comes_first():
         ((), "Éclair.", "éclair"),
         ((), "“苹果”是答案", "苹果"),
         ((), "42.", "42"),
+        ((), "1. Ship", "ship"),
         (("5", "7"), "5.75, or 7", "7"),
         (("苹果", "香蕉"), "答案是香蕉", "香蕉"),
         (("राम", "सीता"), "रामायण में सीता", "सीता"),
@@ -105,7 +127,9 @@ def test_the_papers_rule_reads_only_a_to_z():
     assert Extraction(paper=True)("Éclair") == "clair"
 
 
-@pytest.mark.parametrize("candidates", [(), ("ship", "3", "日"), ("ship", "a ship"), ("35", "é")])
+@pytest.mark.parametrize(
+    "candidates", [(), ("ship", "3", "日"), ("ship", "a ship"), ("3", "é"), ("twenty", "5"), ("5", "5s")]
+)
 @pytest.mark.parametrize("paper", [False, True])
 def test_a_settled_answer_never_changes(candidates, paper):
     pieces = [
@@ -126,12 +150,14 @@ def test_a_settled_answer_never_changes(candidates, paper):
         "\u0301",
         "<",
         "think",
+        "twenty",
+        "five",
         ">",
     ]
     extract, rng, settled = Extraction(candidates, paper=paper), random.Random(0), 0
-    for _ in range(3000):
+    for _ in range(6000):
         start, rest = ("".join(rng.choices(pieces, k=4)) for _ in range(2))
         if extract.is_settled(start):
             settled += 1
             assert extract(start + rest) == extract(start), (start, rest)
-    assert settled or "a ship" in candidates
+    assert settled or {"a ship", "5s"} & set(candidates)

@@ -3,6 +3,7 @@
 import json
 import shlex
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -54,6 +55,20 @@ def test_rouge_counts_every_word(gold, reply, score):
     assert scoring.rouge_l(gold, reply) == pytest.approx(score)
 
 
+@pytest.mark.parametrize(
+    ("gold", "wrong"),
+    [
+        ("กรุงเทพ", "ฉันไม่ทราบคำตอบ กรุณาถามเพิ่มเติมอีกครั้ง"),
+        ("トヨタ", "タイヤとトマトとヨーグルト"),
+        ("서울특별시", "부산특별시"),
+        ("東京の", "大阪のタワー"),
+    ],
+)
+def test_shared_letters_do_not_pass_the_gate(gold, wrong):
+    assert scoring.rouge_1_recall(gold, wrong) <= 0.5
+    assert scoring.rouge_1_recall(gold, wrong + gold + wrong) == scoring.rouge_l(gold, gold) == 1
+
+
 def test_the_papers_rouge_is_rouge_scores_own():
     from rouge_score.rouge_scorer import RougeScorer
 
@@ -89,6 +104,14 @@ def test_heads_are_scored_on_the_answer_itself(model, monkeypatch, preset, befor
         ('{"city":"Lisbon"} The town is "', "Lisbon", ""),
         ('{"n":42} {"n":', "42", ""),
         ('{"n": 42} {"n":', "42", " "),
+        *(
+            (f"It is 42. {end}", "42", "")
+            for end in ("Ticket #", "User @", "Heat: -", "It's **", "<answer>", "`", "{'n':'")
+        ),
+        *(
+            (f"It is 42. {end}", "42", " ")
+            for end in ("In C#", "**Answer:**", "50 -", "</b>", "`n`", "The dogs'")
+        ),
         ("code:42. Answer:", "42", " "),
         ("密码是42。密码是", "42", ""),
         ("密码是 42。密码是", "42", " "),
@@ -138,7 +161,7 @@ def test_the_headline_and_the_curve_show_an_answer_in_a_sentence(model, monkeypa
 
 @pytest.mark.parametrize(
     "answers",
-    [{"answer": ["Eva", "Eve"]}, {"answer": "Eva", "answers": ["Eve"]}, {"answers": ["Eva", "Eve"]}, "csv"],
+    [{"answer": ["Eva", "Eve"]}, {"answers": ["Eva", float("nan"), "Eve"]}, "csv"],
 )
 def test_any_accepted_answer_counts(model, monkeypatch, tmp_path, answers):
     trials = [{"prompt": TRIAL["prompt"], "needle": TRIAL["needle"]}]
@@ -150,6 +173,26 @@ def test_any_accepted_answer_counts(model, monkeypatch, tmp_path, answers):
     row = interp.sweep_ablation(model, "1.1", trials=trials, **SWEEP).table.iloc[0]
     assert (row.accuracy, row.rouge_l) == (1, 1)
     assert interp.find_heads(model, trials=trials).tables["trials"].passed.all()
+
+
+@pytest.mark.parametrize("column", ["answer", "answers"])
+@pytest.mark.parametrize("cell", [["Eva", "O'Eve"], np.array(["Eva", "O'Eve"]), '["Eva","O\'Eve"]'])
+def test_a_list_of_answers_survives_a_csv(tmp_path, column, cell):
+    row = {"prompt": TRIAL["prompt"], "needle": TRIAL["needle"], column: cell}
+    pd.DataFrame([row]).to_csv(file := tmp_path / "t.csv")
+    assert read_trials(file)[0].accepted == ("Eva", "O'Eve")
+
+
+def test_the_column_answer_keeps_its_meaning():
+    (trial,) = read_trials([TRIAL | {"answers": ["Eve", "Bob"]}], notes := [])
+    assert trial.accepted == ("Eve",) and "'answers' is ignored" in notes[0]
+    (trial,) = read_trials([{"prompt": 'x = ["a", "b"]', "needle": "x =", "answer": '["a", "b"]'}])
+    assert trial.accepted == ('["a", "b"]',)
+
+
+def test_a_squad_answer_needs_no_article():
+    (trial,) = read_trials([{"context": CONTEXT, "question": "What is old?", "answers": ["The mill"]}])
+    assert scoring.correct(trial, "Lund's mill") and not scoring.correct(trial, "The house")
 
 
 def squad(layout):

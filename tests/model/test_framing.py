@@ -3,6 +3,7 @@
 import copy
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from tokenizers import processors
@@ -10,6 +11,7 @@ from torch import nn
 
 import interp
 from interp.errors import InterpError
+from interp.oracle.protocol import oracle_prompt
 from tests import tiny
 
 TEXT, HI = "The ferry stayed", [{"role": "user", "content": "Hi"}]
@@ -70,6 +72,32 @@ def test_other_shapes_are_refused(model, prompt):
     for call in (model.logits, model.generate, model.tokens, lambda p: interp.attribute(model, p)):
         with pytest.raises(InterpError):
             call(prompt)
+
+
+def test_options_are_followed_or_refused(model):
+    assert model.encode([5, 6], bos=True) == model.encode([1, 5, 6], bos=True) == [1, 5, 6]
+    assert model.encode([1, 5, 6], bos=False) == [5, 6]
+    for call in (
+        lambda: model.encode([5, 6], system="Be brief."),
+        lambda: model.generate(TEXT, do_sample=True),
+        lambda: model.tokens(TEXT, lead_in="It"),
+        lambda: model.generate(pd.DataFrame({"prompt": [TEXT]})),
+        lambda: interp.attribute(model, TEXT).reading("0.0", step="0"),
+    ):
+        with pytest.raises(InterpError):
+            call()
+
+
+def test_where_a_prompt_ends_inside_a_thought(model):
+    thinker = with_tokenizer(tiny.CHAT + "{{ '<think>\\n' }}").tokenizer
+    typed = thinker.prompt("Hi").text
+    assert thinker.prompt(typed + "Let me see, it is").in_thought
+    assert not thinker.prompt(typed + "Hm.</think>").in_thought
+    assert not thinker.prompt("Hi", lead_in="</think>").in_thought
+    assert not model.tokenizer.prompt("What does <think> mean?").in_thought
+    assert "decides on thinking" in thinker.prompt(typed, thinking=True).framing.notes[0]
+    ids, _ = oracle_prompt(thinker, 1, 2, "Which word?")
+    assert thinker.decode(ids).split()[-2:] == ["<think>", "</think>"]
 
 
 def test_several_texts_are_no_token_ids(model):

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import time
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -17,8 +18,10 @@ from interp import hashing, probes
 from interp.cli.main import main
 from interp.errors import InterpError
 from interp.heads import attribute
+from interp.model import loading
 from interp.runs.folder import RunFolder
 from interp.runs.progress import CancelledError, monitored
+from interp.workbench.models import ModelSettings
 from tests import tiny
 from tests.release.make_runs import StopAfterOneUnit
 from tests.runs import study
@@ -57,6 +60,10 @@ def added_token(_, tokenizer):
     tokenizer.add_tokens(["harbour"])
 
 
+def split_markers(_, tokenizer):
+    tokenizer.split_special_tokens = tokenizer.init_kwargs["split_special_tokens"] = True
+
+
 @pytest.mark.parametrize(
     ("change", "part"),
     [
@@ -64,6 +71,7 @@ def added_token(_, tokenizer):
         (swapped_rows, "weights"),
         (template, "chat template"),
         (added_token, "tokenizer"),
+        (split_markers, "tokenizer"),
     ],
 )
 @pytest.mark.parametrize("where", ["memory", "folder"])
@@ -120,13 +128,59 @@ def test_means_follow_a_weight_edited_in_memory():
         torch.testing.assert_close(model.logits("The"), fresh.logits("The"))
 
 
-def test_an_alteration_that_the_twin_cannot_follow_is_noted():
+@pytest.mark.parametrize(
+    "alter",
+    [
+        lambda hf: setattr(hf.lm_head.weight, "data", hf.lm_head.weight.data * 2),
+        lambda hf: setattr(hf.lm_head, "weight", torch.nn.Parameter(hf.lm_head.weight * 2)),
+        lambda hf: setattr(hf.model.layers[0].self_attn, "scaling", 5.0),
+        lambda hf: setattr(hf.model.layers[0].mlp, "act_fn", torch.nn.ReLU()),
+    ],
+)
+def test_an_alteration_that_the_twin_cannot_follow_is_said(tmp_path, alter):
     hf = tiny.network()
     model = interp.load(hf, tiny.tokenizer())
     one_weight(hf, None)
-    assert not interp.attribute(model, "The").notes
-    hf.lm_head.weight.data = hf.lm_head.weight.data * 2
+    hf.train().generate(torch.tensor([[5, 6]]), max_new_tokens=2)
+    hf.save_pretrained(tmp_path / "saved")
+    assert not interp.attribute(model, **ASKED, out=tmp_path / "run").notes
+    alter(hf)
     assert "interp.load again" in interp.attribute(model, "The").notes[0]
+    with pytest.raises(InterpError, match=r"interp\.load again"):
+        logit(model, tmp_path / "run")
+
+
+def test_a_modules_mode_counts(tmp_path):
+    hf = tiny.network()
+    hf.model.layers[0].mlp.act_fn = activation = torch.nn.GELU()
+    logit(interp.load(hf, tiny.tokenizer()), tmp_path)
+    activation.approximate = "tanh"
+    with pytest.raises(InterpError, match="configuration has changed"):
+        logit(interp.load(hf, tiny.tokenizer()), tmp_path)
+
+
+def test_a_run_keeps_the_date_that_its_template_prints(tmp_path, passes):
+    folder, out = tiny.save(tmp_path / "model"), tmp_path / "run"
+    Path(folder, "chat_template.jinja").write_text("{{ strftime_now('%d %b %Y') }}" + tiny.CHAT)
+    model = interp.load(folder)
+    model.tokenizer.template.date = "2025-03-01"
+    assert "".join(model.tokens("Hi")).startswith("01 Mar 2025")
+    interp.attribute(model, "Hi", out=out)
+    with pytest.raises(InterpError, match=r"the date .* was '2025-03-01'"):
+        interp.attribute(interp.load(folder), "Hi", out=out)
+    assert main(["attribute", "--prompt", "Hi", "--model", str(folder), "--out", str(out)]) == 0
+    assert len(passes) == 1
+
+
+def test_only_what_interp_chose_is_inherited(tiny_folder, tmp_path, monkeypatch, capsys):
+    command = ["attribute", "--prompt", "Hi", "--out", str(tmp_path), "--model", str(tiny_folder)]
+    assert main([*command, "--dtype", "bfloat16"]) == main(command[:-2]) == 0
+    assert main(command) != 0 and "the dtype was" in capsys.readouterr().err
+    record = RunFolder(tmp_path).record().model_copy(update={"revision": "abc", "model": {"id": "a/b"}})
+    monkeypatch.setattr(loading, "open_model", lambda spec: SimpleNamespace(spec=spec))
+    for chosen, expected in (([], ("abc", "bfloat16")), (["revision", "dtype"], (None, "auto"))):
+        model = ModelSettings(model="a/b").open(resuming=record.model_copy(update={"chosen": chosen}))
+        assert (model.spec.revision, model.spec.dtype, model.chosen) == (*expected, [])
 
 
 def test_weights_are_hashed_once_and_again_after_any_write(tmp_path, monkeypatch):
@@ -156,8 +210,9 @@ def test_a_hook_is_recomputed_unless_a_key_vouches_for_it(tmp_path, passes, caps
     assert "pass interp.hook a key" in capsys.readouterr().err
     passes.clear()
     assert scaled(1, tmp_path / "b", key=1) == scaled(1, tmp_path / "b", key=1) and len(passes) == 1
-    with pytest.raises(InterpError, match="the edits"):
+    with pytest.raises(InterpError, match=r"the edits was .*'key': '?1.* and is now .*'key': '?0"):
         scaled(0, tmp_path / "b", key=0)
+    assert scaled(1, tmp_path / "a", key=1) == first  # the advice works in the same folder
 
 
 def test_a_metric_is_recomputed_unless_a_key_vouches_for_it(tmp_path):
@@ -170,6 +225,7 @@ def test_a_metric_is_recomputed_unless_a_key_vouches_for_it(tmp_path):
 
     assert [sweep(1, tmp_path / "a"), sweep(2, tmp_path / "a")] == [{1}, {2}]
     assert [sweep(value, tmp_path / "b", metric_key="mine") for value in (1, 2)] == [{1}, {1}]
+    assert sweep(3, tmp_path / "a", metric_key="mine") == {3}
     with pytest.raises(InterpError, match="metric_key"):
         sweep(2, tmp_path / "b", metric_key="changed")
 
@@ -225,6 +281,17 @@ def test_a_damaged_oracle_is_named(tmp_path):
     flip_a_bit(tmp_path / "adapter_model.safetensors", -3)
     with pytest.raises(InterpError, match=r"adapter_model\.safetensors does not match"):
         interp.ask_oracle(model, "a word", oracle=tmp_path)
+    (tmp_path / "adapter_model.safetensors").unlink()
+    with pytest.raises(InterpError, match="holds no adapter_model"):
+        interp.ask_oracle(model, "a word", oracle=tmp_path)
+
+
+def test_training_does_not_return_a_lost_adapter(tmp_path):
+    train = partial(interp.train_oracle, tiny.model(), steps=1, batch=2, out=tmp_path)
+    train()
+    (tmp_path / "adapter_model.safetensors").unlink()
+    with pytest.raises(InterpError, match=r"adapter_model\.safetensors is missing"):
+        train()
 
 
 def test_any_flipped_bit_in_a_unit_is_found(tmp_path):

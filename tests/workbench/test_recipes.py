@@ -7,6 +7,7 @@ from transformers import AutoModelForCausalLM
 import interp
 from interp.heads import find, sweep
 from interp.runs.folder import RunFolder
+from interp.workbench import recipe_runs
 from interp.workbench.recipes import _bundled, read_recipe
 from tests import tiny
 from tests.runs import study
@@ -160,6 +161,38 @@ def test_the_same_call_resumes_a_recipe_under_overwrite(write, tmp_path, compute
     again = interp.run_recipe(recipe, out=out, overwrite=True)
     assert list(computed) == ["ablate", "attribute"]
     assert [result.notes for result in again.values()] == [result.notes for result in first.values()]
+
+
+def test_a_dropped_dtype_is_a_change(write, tmp_path, computed):
+    interp.run_recipe(write(THREE_STEPS + 'dtype = "bfloat16"'), out=tmp_path / "out")
+    planned = interp.run_recipe(write(THREE_STEPS), out=tmp_path / "out", dry_run=True).table
+    assert planned.status.tolist() == ["finished", "finished", "changed"]
+    computed.clear()
+    again = interp.run_recipe(write(THREE_STEPS), out=tmp_path / "out")
+    assert list(computed) == ["attribute"] and again["attribute"].record.placement["dtype"] == "float32"
+
+
+def test_stopping_in_the_report_loses_nothing_under_overwrite(write, tmp_path, computed, monkeypatch):
+    recipe, out = write(), tmp_path / "out"
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(recipe_runs, "write_report", Mock(side_effect=KeyboardInterrupt))
+        interp.run_recipe(recipe, out=out, overwrite=True)
+    computed.clear()
+    interp.run_recipe(recipe, out=out, overwrite=True)
+    assert not computed and (out / "report.html").exists()
+
+
+def test_overwriting_an_unfinished_step_of_format_1_keeps_the_finished_ones(write, tmp_path):
+    recipe, out = write(), tmp_path / "out"
+    interp.run_recipe(recipe, out=out)
+    for name, status in (("heads", "finished"), ("ablate", "unfinished")):
+        folder = RunFolder(out / name)
+        folder.write_record(folder.record().model_copy(update={"format": 1, "status": status}))
+    with pytest.raises(interp.InterpError, match="--overwrite"):
+        interp.run_recipe(recipe, out=out)
+    again = interp.run_recipe(recipe, out=out, overwrite=True)
+    (kept,) = (out / "heads" / "replaced").iterdir()
+    study.assert_same(interp.open_run(kept), again["heads"])
 
 
 def test_one_reference_may_stand_for_a_list(write, tmp_path):

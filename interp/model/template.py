@@ -1,0 +1,118 @@
+"""A tokenizer's chat template: what it writes around a message, and whether a text already holds that."""
+
+import json
+import re
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, suppress
+from datetime import datetime
+from typing import Any
+
+from interp.errors import InterpError
+from interp.model.framing import THOUGHT_END, THOUGHT_START, is_rendering, system_into_user, system_turn
+
+PLACEHOLDER = "\x00the user's text\x00"
+_TODAY = re.compile(r"""strftime_now\(\s*(["'])(?P<format>[^"']*)\1\s*\)""")
+_FOLDED = "The chat template has no system role, so the task's system text opens the user's turn."
+
+
+class ChatTemplate:
+    def __init__(self, hf: Any, name: str, lock: AbstractContextManager[Any]) -> None:
+        """`hf` is the transformers tokenizer of the model `name`, and `lock` guards it."""
+        self.hf, self.name, self.lock = hf, name, lock
+        self.date = datetime.now().date().isoformat()
+        """What a chat template takes for today. It stays, so that a run's prompts do not change at midnight."""
+
+    @property
+    def exists(self) -> bool:
+        return bool(getattr(self.hf, "chat_template", None))
+
+    def require(self) -> None:
+        if not self.exists:
+            raise InterpError(
+                f"{self.name} has no chat template. Pass chat=False, or --no-chat in the shell."
+            )
+
+    @property
+    def printed_date(self) -> str | None:
+        """`date`, if the chat template asks for it, as Llama 3.2's does."""
+        return self.date if "strftime_now" in str(self.hf.chat_template) else None
+
+    def _dated(self) -> str:
+        """The template with `date` written in, since transformers lets no function take strftime_now's place."""
+        day = datetime.fromisoformat(self.date)
+        return _TODAY.sub(lambda call: json.dumps(day.strftime(call["format"])), self.hf.get_chat_template())
+
+    def render(self, messages: Sequence[dict[str, str]], *, thinking: bool = False) -> str:
+        """A conversation as text, ending where the assistant's reply begins."""
+        self.require()
+        if thinking and "think" not in str(self.hf.chat_template):
+            raise InterpError(f"{self.name}'s chat template has no thinking mode. Turn thinking off.")
+        with self.lock:
+            try:
+                return self.hf.apply_chat_template(
+                    list(messages),
+                    tokenize=False,
+                    add_generation_prompt=True,
+                    enable_thinking=thinking,
+                    chat_template=self._dated() if self.printed_date else None,
+                )
+            except Exception as error:  # templates raise jinja's errors, for example on a system turn
+                raise InterpError(
+                    f"{self.name}'s chat template refused the conversation ({error}). Remove that turn, or "
+                    "turn the chat template off."
+                ) from error
+
+    def skeleton(self, history: Sequence[dict[str, str]] = (), thinking: bool = False) -> list[str]:
+        """What the template puts before and after the user's last message."""
+        text = self.render([*history, {"role": "user", "content": PLACEHOLDER}], thinking=thinking)
+        before, found, after = text.partition(PLACEHOLDER)
+        return [before, after] if found else ["", ""]
+
+    def _has_system_role(self) -> bool:
+        """Some templates refuse a system turn, and some drop it without a word."""
+        try:
+            return "the system's text" in self.skeleton(system_turn("the system's text"))[0]
+        except InterpError:
+            return False
+
+    def always_thinks(self) -> bool:
+        """Whether the template opens a thought even with thinking off."""
+        return self.exists and self.skeleton()[1].rstrip().endswith(THOUGHT_START)
+
+    def ends_in_thought(self, text: str, has_template: bool) -> bool:
+        """A tag in the user's own turn opens no thought, and the template's end of that turn follows it."""
+        _, opened, thought = text.rpartition(THOUGHT_START)
+        if not opened or THOUGHT_END in thought:
+            return False
+        turn_end = self.skeleton()[1].partition(THOUGHT_START)[0].strip() if has_template else ""
+        return not thought.strip() or (bool(turn_end) and turn_end not in thought)
+
+    def is_in(self, text: str) -> bool:
+        """Whether `text` has already been through the chat template."""
+        start, system = self.hf.bos_token or "", system_turn("a")
+        for history in ([], system) if self.exists else ():
+            with suppress(InterpError):
+                before, after = self.skeleton(history)
+                if start and start not in after:  # else it opens every turn, and is the very marker
+                    text, before = text.lstrip().removeprefix(start), before.removeprefix(start)
+                if is_rendering(text, before, after):
+                    return True
+        return False
+
+    def wrapped(
+        self, text: str, history: Sequence[dict[str, str]], thinking: bool, built_in: bool, notes: list[str]
+    ) -> tuple[str, int | None]:
+        """`text` in the chat template, and where it starts there."""
+        turns = [[*history, {"role": "user", "content": content}] for content in (text, PLACEHOLDER)]
+        if history and history[0]["role"] == "system" and not self._has_system_role():
+            if not built_in:
+                raise InterpError(
+                    f"{self.name}'s chat template has no system role. Put that text at the start of the prompt, "
+                    "or turn the chat template off."
+                )
+            turns = list(map(system_into_user, turns))
+            notes.append(_FOLDED)
+        whole, skeleton = (self.render(messages, thinking=thinking) for messages in turns)
+        # Some templates strip the message, so look for the stripped text.
+        found = whole.find(text.strip(), max(0, skeleton.find(PLACEHOLDER)))
+        return whole, None if found < 0 else found - (len(text) - len(text.lstrip()))
