@@ -113,7 +113,7 @@ def test_save_open_and_figures(tmp_path, edit):
     assert opened.reading("1.2", centred=False).wrote.sum() == pytest.approx(
         opened.data()["heads"][1, 2], abs=1e-4
     )
-    for options, message in (({"target": 7}, "no option 'target'"), ({"step": "a"}, "step='a'")):
+    for options, message in (({"target": 7}, "no option 'target'"), ({"step": "a"}, "0 to 3, not 'a'")):
         with pytest.raises(interp.InterpError, match=message):
             opened.plot("heads", **options)
 

@@ -30,16 +30,16 @@ def prepared(family, row=ROW):
 
 
 @pytest.mark.parametrize(
-    ("family", "corruption", "metric"),
+    ("family", "corruption", "metric", "matching"),
     [
-        ("qwen3", "periods", "logit"),
-        ("qwen3", "rival", "logprob"),
-        ("olmo3", "rival", "logit"),
-        ("gpt_neox", "periods", "logprob"),
-        ("gemma2", "periods", "logprob"),
+        ("qwen3", "periods", "logit", "paper"),
+        ("qwen3", "rival", "logprob", "words"),
+        ("olmo3", "rival", "logit", "words"),
+        ("gpt_neox", "periods", "logprob", "words"),
+        ("gemma2", "periods", "logprob", "words"),
     ],
 )
-def test_cri_equals_patching_every_position(family, corruption, metric):
+def test_cri_equals_patching_every_position(family, corruption, metric, matching):
     hf, model, trial, _ = prepared(family)
     tokenizer, needle, gold = tiny.tokenizer(), trial.needle, trial.gold
     swapped = tokenizer.encode(" The key is with Mia now.") if corruption == "rival" else []
@@ -50,11 +50,14 @@ def test_cri_equals_patching_every_position(family, corruption, metric):
     with plain.at_heads(hf, "output", lambda layer, z: clean.update({layer: z.clone()})):
         hf(torch.tensor([trial.ids + gold]))
 
+    assert tokenizer.decode(gold[0]) == " "
+    first = 0 if matching == "paper" else 1  # only the paper measures a bare space
+
     @torch.no_grad()
     def logits():
-        return hf(torch.tensor([corrupt])).logits[0, -1]
+        return hf(torch.tensor([corrupt + gold[:first]])).logits[0, -1]
 
-    other = next(token for token in logits().argsort(descending=True) if token != gold[0])
+    other = next(token for token in logits().argsort(descending=True) if token != gold[first])
 
     def measure(head):
         def change(layer, z):
@@ -65,9 +68,10 @@ def test_cri_equals_patching_every_position(family, corruption, metric):
             if metric == "logprob":
                 return plain.logprob(hf, corrupt, gold) / len(gold)
             found = logits()
-            return float(found[gold[0]] - found[other])
+            return float(found[gold[first]] - found[other])
 
-    found = scans.cri(model, trial, HeadsSettings(corruption=corruption, cri_metric=metric), {})
+    settings = HeadsSettings(corruption=corruption, cri_metric=metric, matching=matching)
+    found = scans.cri(model, trial, settings, {})
     np.testing.assert_allclose(found.ravel(), np.array(list(map(measure, HEADS))) - measure(None), atol=2e-4)
 
 

@@ -63,5 +63,6 @@ def test_json_in_a_csv_cell(write):
     columns = [Column("x", "any")]
     rows = read_rows(write('x\n"[1, {""a"": null}]"\n[MASK]\n007\n'), columns)
     assert [row["x"] for row in rows] == [[1, {"a": None}], "[MASK]", "007"]
+    assert read_rows(write("x\n['a' 'b']\n"), columns)[0]["x"] == ["a", "b"]
     with pytest.raises(InterpError, match=r"row 2, column 'x': .*double quotes"):
-        read_rows(write("x\n['a']\n"), columns)
+        read_rows(write("x\n{'a': 1}\n"), columns)
