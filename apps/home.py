@@ -2,8 +2,10 @@
 
 import streamlit as st
 
-from interp.apps import jobs, state
+from interp.apps import address, jobs
+from interp.apps.form.starts import example
 from interp.apps.topics import TOPICS
+from interp.apps.widgets import errors_shown
 
 _CARDS = {
     "card": (
@@ -54,7 +56,8 @@ def home() -> None:
             st.space("stretch")
             st.caption(f"Takes {TOPICS[kind].takes}.")
             if st.button(action, type="primary", width="stretch"):
-                state.go_to(kind, run=jobs.start(kind, TOPICS[kind].example))
+                with errors_shown(kind):
+                    jobs.start(jobs.of_this_tab(kind, example(kind)))
     st.page_link(
-        state.page("runs"), label="Open a saved run, with no model loaded", icon=":material/folder_open:"
+        address.page("runs"), label="Open a saved run, with no model loaded", icon=":material/folder_open:"
     )

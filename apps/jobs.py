@@ -1,70 +1,205 @@
-"""Starting background jobs with this tab's model and ablation, and showing how they stand."""
+"""Starting background jobs, and showing how they stand: in the sidebar's list, and on a run's page."""
 
+import re
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
+import plotly.graph_objects as go
 import streamlit as st
 
-from interp.apps import state
-from interp.apps.topics import TOPICS
-from interp.apps.widgets import plain
-from interp.runs.result import Result
-from interp.workbench.background import Job, Request
+from interp.analysis.figures import colour, finish, literal
+from interp.apps import address, store
+from interp.apps.labels import in_the_forms_words, label
+from interp.apps.topics import NEEDS, NOT_ABLATED, topic_of
+from interp.apps.widgets import chart, errors_shown, plain
+from interp.errors import InterpError
+from interp.heads.settings import TrialSettings
+from interp.oracle.released import has_released_adapters
+from interp.runs.record import Record
+from interp.wording import excerpt
+from interp.workbench.background import Job
 from interp.workbench.instruments import instrument
 from interp.workbench.models import EditSettings, ModelSettings
+from interp.workbench.reproduce import changed_settings
+from interp.workbench.requests import Request
+
+_FINISHED_LISTED = 2
+_STOPPED = {
+    "cancelled": "Cancelled. Finished units are kept.",
+    "interrupted": "The app was stopped during this job. Finished units are kept.",
+    "unfinished": "This run has not finished. If nothing else is working on it, it can be resumed here.",
+}
 
 
-def start(kind: str, options: Mapping[str, Any], *, model: ModelSettings | None = None) -> str:
-    """Queue a job, after the one that makes its input if none is given, and return its run's name."""
-    model, before, options = model or state.model_settings(), None, dict(options)
-    setting, maker = TOPICS[kind].needs or ("", "")
-    if (
-        setting
-        and not options.get(setting)
-        and not (maker == "oracle-train" and state.has_released_oracle(model))
-    ):
-        before = Request(maker, instrument(maker).settings.build({}), model)
-        options[setting] = str(state.root() / before.name)
-    # With the tab's ablation on, the intact arm of "with and without" would lack the heads too.
-    edits = EditSettings() if kind in ("oracle-train", "without") else state.edit_settings()
-    return state.background().submit(
-        Request(kind, instrument(kind).settings.build(options), model, edits, before)
+def request(kind: str, options: Mapping[str, Any], model: ModelSettings, edits: EditSettings) -> Request:
+    """A job, after the one that makes its input if none is given."""
+    before, options = None, dict(options)
+    for name, value in options.items():
+        if name in instrument(kind).settings.sources() and re.search(r"<\w+>", str(value)):
+            raise InterpError(
+                f"“{label(kind, name)}” was data in memory, which a run does not store. Give a file."
+            )
+    setting, maker = NEEDS.get(kind, ("", ""))
+    is_released = maker == "oracle-train" and has_released_adapters(model.model or "")
+    if setting and not options.get(setting) and not is_released:
+        shared = {name: value for name, value in options.items() if name in TrialSettings.model_fields}
+        before = Request(maker, instrument(maker).settings.build(shared if maker == "heads" else {}), model)
+        options[setting] = str(store.root() / before.name)
+    edits = EditSettings() if kind in NOT_ABLATED else edits
+    return Request(kind, instrument(kind).settings.build(options), model, edits, before)
+
+
+def of_this_tab(kind: str, options: Mapping[str, Any], like: Record | None = None) -> Request:
+    """With the sidebar's model and ablation."""
+    if not instrument(kind).needs_model and not (kind in NEEDS and not options.get(NEEDS[kind][0])):
+        return request(kind, options, ModelSettings(), EditSettings())
+    model = store.model_settings(address.model(), like)
+    return request(
+        kind, options, model, address.selection().edits if instrument(kind).needs_model else EditSettings()
     )
 
 
-@st.fragment(run_every=0.5)
-def _progress(job: Job, shown: bool) -> None:
-    """A job's bar and its cancel button. The page is drawn again when the job ends, or has a first part to show."""
-    if not job.active or (not shown and _has_part(job)):
-        st.rerun()
+def following(record: Record, kind: str, options: Mapping[str, Any]) -> Request:
+    """With the model and the ablation of a run, whatever the sidebar says."""
+    if (edits := address.edits_of(record)) is None and kind not in NOT_ABLATED:
+        raise InterpError(f"The app cannot make this run's edits again: {record.edits_in_words}.")
+    return request(
+        kind, options, store.model_settings(record.model.get("id"), record), edits or EditSettings()
+    )
+
+
+def start(wanted: Request, **view: str) -> None:
+    """Queue a job, and go to its run."""
+    address.open_run(wanted.kind, store.background().submit(wanted), **view)
+
+
+def _resume(run: store.Run) -> None:
+    if run.job:
+        trusted = store.model_settings(run.job.request.model.model).trust_remote_code
+        model = run.job.request.model.model_copy(update={"trust_remote_code": trusted})
+        again = replace(run.job.request, model=model)
+    else:
+        again = replace(following(run.record, run.kind, changed_settings(run.record)), folder=run.name)
+    store.background().submit(again)
+    st.rerun()
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{max(1, seconds):.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+def _progress_text(job: Job) -> str:
     monitor = job.monitor
-    units = f" ({monitor.done} of {monitor.total} units)" if monitor.total > 1 else ""
-    text = "Waiting for another job" if job.state == "waiting" else monitor.label + units
-    bar, button = st.columns([6, 1], vertical_alignment="bottom")
-    bar.progress(monitor.fraction, plain("Cancelling…" if monitor.cancel.is_set() else text))
-    button.button("Cancel", on_click=job.cancel, key=f"cancel:{job.request.name}", width="stretch")
+    if job.state == "waiting":
+        return "Waiting for another job"
+    if monitor.cancel.is_set():
+        return "Making way for another job…" if job.yielding else "Cancelling…"
+    (number, steps), left = monitor.step, monitor.seconds_left
+    parts = [f"Step {number} of {steps}, {monitor.label}" if steps else monitor.label.capitalize()]
+    parts += [f"{monitor.done} of {monitor.total} units"] * (monitor.total > 1)
+    parts += [] if left is None else [f"about {_duration(left)} left" + " in this step" * (number < steps)]
+    return " · ".join(parts)
+
+
+def _under_way(job: Job, place: str) -> None:
+    key = f"{place}:{job.request.name}"
+    st.progress(job.monitor.fraction, plain(_progress_text(job)))
+    with st.container(horizontal=True):
+        st.button("Cancel", f"cancel:{key}", on_click=store.background().cancel, args=(job,))
+        if job.state == "waiting":
+            st.button(
+                "Run first",
+                f"first:{key}",
+                help="The running job stops, keeps its finished units, and goes on afterwards.",
+                on_click=store.background().run_first,
+                args=(job,),
+            )
+
+
+def resume_button(run: store.Run, place: str) -> None:
+    if st.button("Try again" if run.state == "failed" else "Resume", f"resume:{place}:{run.name}"):
+        with errors_shown(run.kind):
+            _resume(run)
+
+
+def _listed(job: Job) -> None:
+    try:
+        run = store.find(job.request.name)
+    except InterpError:  # its page says what is wrong with the folder
+        run = store.Run(job.request.name, job.request.as_record(), job)
+    if run is None:
+        return
+    with st.container(border=True, gap="xsmall"):
+        address.link(run, plain(f"{topic_of(run.kind).title}: {excerpt(run.title, 44)}"))
+        if job.active:
+            _under_way(job, "list")
+            return
+        why = f": {excerpt(in_the_forms_words(job.error, run.kind), 160)}" if job.error else ""
+        st.caption(plain(job.state.capitalize() + why))
+        if job.state != "finished":
+            with st.container(horizontal=True, gap="xsmall"):
+                resume_button(run, "list")
+                st.button(
+                    "Dismiss", f"dismiss:{run.name}", on_click=store.background().forget, args=(run.name,)
+                )
+
+
+@st.fragment(run_every=1)
+def job_list() -> None:
+    """It also shows what other tabs start."""
+    st.caption(plain(f"In memory: {store.background().loaded or 'no model'}"))
+    jobs = store.background().listed()[::-1]
+    finished = [job for job in jobs if job.state == "finished"][:_FINISHED_LISTED]
+    others = sorted(
+        (job for job in jobs if job.state != "finished"), key=lambda j: (not j.active, j.state != "running")
+    )
+    st.markdown("**Jobs**" if jobs else "**Jobs:** none")
+    for job in [*others, *finished]:
+        _listed(job)
 
 
 def _has_part(job: Job) -> bool:
     return job.monitor.total > 4 and job.monitor.done > 0
 
 
-def follow(name: str) -> Result | None:
-    """Show the state of the job behind a run, if this server has one, and return as much of a result as there is."""
-    job = state.background().jobs.get(name)
-    if job is None or job.state == "finished":
-        return state.result(name)
-    if job.active:
+def _training_curves(job: Job) -> go.Figure:
+    figure = go.Figure(layout={"showlegend": True})
+    for number, (name, points) in enumerate(list(job.monitor.curves.items())[-8:]):
+        steps, values = zip(*points[:: 1 + len(points) // 1000], strict=True)
+        figure.add_scatter(x=steps, y=values, name=literal(name), mode="lines", line_color=colour(number))
+    return finish(figure, "Training so far", "", "step", height=320).update_layout(
+        legend={"orientation": "h", "y": 1.1}
+    )
+
+
+@st.fragment(run_every=0.5)
+def _progress(job: Job, has_part: bool) -> None:
+    """The page is drawn again when the job ends, or has a first part to show."""
+    if not job.active or (not has_part and _has_part(job)):
+        st.rerun()
+    _under_way(job, "page")
+    if job.monitor.curves:
+        chart(_training_curves(job), "training")
+
+
+def show_state(run: store.Run) -> bool:
+    """Say how a run stands unless it has simply finished, and return whether any result is worth opening."""
+    job = run.job
+    if job and job.active:
         _progress(job, _has_part(job))
-    elif job.state == "failed":
-        st.error(plain(job.error))
-        return None
-    else:
-        st.info("Cancelled. Finished units are kept.")
-        if st.button("Resume", key=f"resume:{name}"):
-            state.background().submit(job.request)
-            st.rerun()
-    try:
-        return state.result(name) if job.state == "cancelled" or _has_part(job) else None
-    except ValueError:  # its units so far do not make a result yet
-        return None
+        return run.is_finished or _has_part(job)
+    if failure := (job.error if job else run.record.failure):
+        opening = (
+            "Running it again failed, and the earlier result is kept."
+            if run.is_finished
+            else "This run failed."
+        )
+        st.error(plain(f"{opening} {in_the_forms_words(failure, run.kind)}"))
+    elif not run.is_finished:
+        st.info(_STOPPED.get(run.state, _STOPPED["unfinished"]))
+    if not run.is_finished:
+        resume_button(run, "page")
+    return True

@@ -4,17 +4,34 @@ from functools import partial
 
 import streamlit as st
 
-from interp.apps import sidebar
+from interp.apps import address, sidebar
 from interp.apps.home import home
-from interp.apps.page import instrument_page
+from interp.apps.page import choose_run, instrument_page
 from interp.apps.saved import saved_runs
 from interp.apps.topics import TOPICS
 from interp.apps.widgets import errors_shown
+from interp.errors import advise_for_the_app
+
+_STYLE = """<style>
+.stMainBlockContainer { padding: 3.4rem 1.6rem 4rem }
+[data-testid="stSidebarContent"] { padding-inline: .7rem }
+[data-testid="stSidebarHeader"] { height: 2.2rem; margin-bottom: 0 }
+[data-testid="stPageLink-NavLink"] :is(span, div, p) { white-space: normal; line-height: 1.4 }
+</style>"""
+
+
+def _forward(page: str, kind: str) -> None:
+    """The address of a page that has been joined to another."""
+    view = {name: st.query_params.get_all(name) for name in st.query_params}
+    st.switch_page(
+        address.page(page), query_params=view if "run" in view else view | {"from": [f"example:{kind}"]}
+    )
 
 
 def run() -> None:
-    st.set_page_config(page_title="interp", page_icon="🔬", layout="wide", initial_sidebar_state=270)
-    st.html("<style>.stMainBlockContainer { padding: 4rem 3rem }</style>")
+    advise_for_the_app()
+    st.set_page_config(page_title="interp", page_icon="🔬", layout="wide", initial_sidebar_state=250)
+    st.html(_STYLE)
     pages = {
         "home": st.Page(home, title="Home", default=True),
         "runs": st.Page(saved_runs, title="Saved runs", url_path="runs"),
@@ -23,10 +40,20 @@ def run() -> None:
     for topic in TOPICS.values():
         pages[topic.kind] = st.Page(partial(instrument_page, topic), title=topic.title, url_path=topic.kind)
         sections.setdefault(topic.section, []).append(pages[topic.kind])
+        for kind in list(topic.forms)[1:]:
+            forward = partial(_forward, topic.kind, kind)
+            sections[""].append(st.Page(forward, title=topic.title, url_path=kind, visibility="hidden"))
     sections["Runs"].insert(0, pages["runs"])
     st.session_state["pages"] = pages
     current = st.navigation(sections, position="top")
-    with errors_shown():
-        sidebar.show()
+    path = current.url_path
+    if path in (*pages, ""):
+        with errors_shown():
+            address.read(path)
+            if path in TOPICS:
+                choose_run(TOPICS[path])
+            address.write(path)
+        with st.sidebar, errors_shown():
+            sidebar.show()
     with errors_shown():
         current.run()

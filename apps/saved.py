@@ -1,60 +1,98 @@
 """The page of saved runs. It never loads a model."""
 
-import pandas as pd
 import streamlit as st
 
-from interp.apps import jobs, state
-from interp.apps.views import show_result
-from interp.apps.widgets import paragraph, plain
-from interp.workbench.catalogue import Entry, find_runs
+from interp.apps import address, jobs, manage, store
+from interp.apps.results import missing, show_result, show_run
+from interp.apps.topics import topic_of
+from interp.apps.widgets import bound, choose, errors_shown, heading, paragraph, plain, remark
+from interp.runs.folder import REPLACED
+from interp.wording import counted, excerpt
 from interp.workbench.instruments import INSTRUMENTS
 
+_A_PAGE = 20
 
-def _row(entry: Entry) -> dict[str, str]:
-    if not (record := entry.record):
-        return {"run": entry.name, "state": "cannot be opened"}
-    return {
-        "run": entry.name,
-        "state": record.status,
-        "started (UTC)": record.created[:16].replace("T", " "),
-        "model": record.model.get("id", ""),
-        "edits": ", ".join(str(edit.get("heads", edit.get("kind"))) for edit in record.edits),
-        "instrument": INSTRUMENTS[record.kind].summary,
-    }
+
+def _about(run: store.Run) -> str:
+    started = run.record.created[:16].replace("T", " ") + " UTC"
+    replaced = "replaced by a newer run" * (run.path.parent.name == REPLACED)
+    return " · ".join(
+        filter(None, [INSTRUMENTS[run.kind].result.title, *run.marks, replaced, started, run.name])
+    )
+
+
+def _outcome(run: store.Run) -> str:
+    return run.record.headline or (run.job.error if run.job else run.record.failure)
+
+
+def _matches(run: store.Run, search: str) -> bool:
+    """Every word must be in what the list shows of the run, or in its settings."""
+    settings = (str(value) for value in run.record.settings.values() if isinstance(value, str | list))
+    text = " ".join([run.title, topic_of(run.kind).title, _about(run), _outcome(run), *settings]).casefold()
+    return all(word in text for word in search.casefold().split())
+
+
+def _row(run: store.Run, ticked: list[str]) -> None:
+    def tick(on: bool) -> None:
+        ticked[:] = [name for name in ticked if name != run.name] + [run.name] * on
+
+    with st.container(border=True, horizontal=True, vertical_alignment="center", wrap=False):
+        box = bound(f"saved:tick:{run.name}", run.name in ticked, tick)
+        st.checkbox(plain(f"Compare {run.name}"), label_visibility="collapsed", **box)
+        with st.container(gap="xxsmall"):
+            address.link(run, f"**{plain(run.title)}**")
+            paragraph(excerpt(_outcome(run), 400), "font-size:.9em;padding-left:.5rem")
+            paragraph(_about(run), "font-size:.8em;opacity:.7;padding-left:.5rem")
+        if run.state in ("cancelled", "interrupted", "unfinished"):
+            jobs.resume_button(run, "saved")
+        manage.buttons(run.name, run.title)
+
+
+def _list() -> None:
+    runs, broken = store.runs(), [entry for entry in store.entries() if entry.problem]
+    if not runs and not broken:
+        st.info("There are none yet. Whatever you run in the app is saved here.")
+        st.page_link(address.page("home"), label="Run a first example")
+        return
+    ticked = st.session_state.setdefault("saved:ticked", [])
+    ticked[:] = [name for name in ticked if any(run.name == name for run in runs)]
+    search = st.query_params.get("search", "")
+    found = [run for run in runs if _matches(run, search)]
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        box = bound("saved:search", search, lambda text: st.query_params.update(search=text))
+        st.text_input("Search", placeholder="A prompt, a file, a model, a head or a finding", **box)
+        starts = range(0, max(1, len(found)), _A_PAGE)
+        first = choose(
+            "Page", starts, "first", describe=lambda at: f"{at + 1} to {min(len(found), at + _A_PAGE)}"
+        )
+        if st.button("Compare the ticked runs", disabled=len(ticked) < 2):
+            st.query_params.from_dict({"run": ticked})
+            st.rerun()
+    remark(f"{len(found)} of {counted(len(runs), 'run')}, the newest first")
+    for run in found[first : first + _A_PAGE]:
+        _row(run, ticked)
+    for entry in broken:
+        with st.container(horizontal=True, vertical_alignment="center", wrap=False):
+            st.warning(plain(entry.problem))
+            manage.buttons(entry.name, entry.name, renames=False)
+
+
+def _opened(names: list[str]) -> None:
+    st.page_link(address.page("runs"), label="All saved runs", icon=":material/arrow_back:")
+    runs = [store.find(name) for name in names]
+    if absent := [name for name, run in zip(names, runs, strict=True) if run is None]:
+        missing(absent[0])
+    elif len(names) > 1:
+        show_result(store.comparison(names), "comparison")
+    elif run := runs[0]:
+        address.link(run, f"**{plain(run.title)}**: open it beside its settings")
+        with errors_shown(run.kind):
+            show_run(run)
 
 
 def saved_runs() -> None:
-    st.header("Saved runs", anchor=False)
-    st.caption(
-        plain(f"Every run in {state.root()}. Copy a cluster's folder here, or start the app with --runs.")
-    )
-    entries = find_runs(state.root())[::-1]
-    if not entries:
-        st.info("There are none yet. Whatever you run in the app is saved here.")
-        st.page_link(state.page("home"), label="Run a first example")
-        return
-    st.dataframe(
-        pd.DataFrame(map(_row, entries)).fillna(""), hide_index=True, height=min(260, 38 + 35 * len(entries))
-    )
-    for entry in entries:
-        if entry.problem:
-            st.warning(plain(entry.problem))
-    sound = {entry.name: entry for entry in entries if entry.record}
-    in_url = [name for name in st.query_params.get_all("run") if name in sound]
-    st.session_state.setdefault("saved:chosen", in_url)
-    names = st.multiselect(
-        "Open one run, or compare several",
-        list(sound),
-        format_func=lambda name: sound[name].label,
-        key="saved:chosen",
-        placeholder="Choose runs",
-    )
-    if names != in_url:
-        state.open_view(*names)
-    if len(names) > 1:
-        show_result(state.comparison(names), "comparison")
-    elif names and (result := jobs.follow(names[0])):
-        paragraph(result.title, "font-size:1.5em;font-weight:600")
-        if result.record.status != "finished":
-            st.button("Look again for finished units")
-        show_result(result, names[0])
+    heading("Saved runs", f"Every run in {store.root()}. A cluster's folder can be copied there.")
+    if names := st.query_params.get_all("run"):
+        _opened(names)
+    else:
+        _list()

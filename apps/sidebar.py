@@ -1,12 +1,13 @@
-"""The choices that carry across pages: the model, the selected heads and their ablation."""
+"""What every page has: the model, its selected heads with their ablation, and the jobs."""
 
-from typing import get_args
+from pathlib import Path
 
 import streamlit as st
 
-from interp.apps import state
-from interp.apps.widgets import plain
-from interp.heads.settings import Mode
+from interp.apps import address, jobs, store
+from interp.apps.labels import choice_label
+from interp.apps.widgets import bound, plain
+from interp.errors import InterpError
 from interp.model.headset import HeadSet
 
 _MODELS = [
@@ -19,52 +20,67 @@ _MODELS = [
 ]
 
 
-def _drop_heads() -> None:
-    st.session_state["heads"] = []
+def _model() -> None:
+    current = address.chosen_model()
+    models = list(dict.fromkeys(filter(None, [current, store.launched_model(), *_MODELS])))
+    short = [Path(model).name for model in models]
+    names = {
+        model: name if short.count(name) == 1 else model for model, name in zip(models, short, strict=True)
+    }
+    st.selectbox(
+        "Model",
+        models,
+        index=None,
+        format_func=lambda model: names.get(model, model),
+        accept_new_options=True,
+        placeholder="The best that fits",
+        help="Pick one, or type a hub id or a folder. Left empty: Qwen3-8B if a GPU has room, else "
+        "SmolLM2-135M-Instruct. It loads when you first run something.",
+        **bound("sidebar:model", current, address.switch_model),
+    )
+
+
+def _take_heads(typed: list[str]) -> None:
+    """Each entry may hold several heads. One that the model lacks is refused, and the others stay."""
+    model, selection = address.model(), address.selection()
+    try:
+        heads = HeadSet.of(" ".join(typed))
+        if added := [head for head in heads if str(head) not in selection.heads]:
+            HeadSet.of(added).check(store.outline(store.model_settings(model)).info)
+        selection.heads = list(map(str, heads))
+        selection.ablating &= bool(heads)
+    except InterpError as error:
+        st.session_state["sidebar:refusal"] = str(error)
+
+
+def _heads() -> None:
+    selection = address.selection()
+    st.multiselect(
+        "Selected heads",
+        selection.heads,
+        accept_new_options=True,
+        placeholder="Tick one, or type 3.1,5.2",
+        help="They belong to the model above. Another model has a selection of its own.",
+        **bound("sidebar:heads", selection.heads, _take_heads),
+    )
+    if refusal := st.session_state.pop("sidebar:refusal", None):
+        st.error(plain(refusal))
+    if not selection.heads:
+        return
+    st.toggle(
+        "Ablate them in new runs",
+        help="This applies to every instrument but oracle training and With and without.",
+        **bound("sidebar:ablating", selection.ablating, lambda on: setattr(selection, "ablating", on)),
+    )
+    st.selectbox(
+        "Ablation",
+        address.MODES,
+        format_func=lambda mode: choice_label("mode", mode),
+        **bound("sidebar:mode", selection.mode, lambda mode: setattr(selection, "mode", mode)),
+    )
 
 
 def show() -> None:
-    started_with = state.launch_options().get("model")
-    using, selected, ablating = (st.query_params.get(name) for name in state.CARRIED)
-    if "heads" not in st.session_state:  # a new tab, or a reload
-        mode = ablating if ablating in get_args(Mode) else None
-        st.session_state.update(model=using or started_with, heads=selected.split(",") if selected else [])
-        st.session_state.update(ablate=bool(mode), ablate_mode=mode or get_args(Mode)[0])
-    with st.sidebar:
-        st.selectbox(
-            "Model",
-            list(dict.fromkeys(filter(None, [st.session_state["model"], started_with, *_MODELS]))),
-            index=None,
-            key="model",
-            accept_new_options=True,
-            placeholder="The best that fits",
-            on_change=_drop_heads,
-            help="Pick one, or type a hub id or a folder. Left empty: Qwen3-8B if a GPU has room, else "
-            "SmolLM2-135M-Instruct. It loads when you first run something.",
-        )
-        st.caption(plain(f"In memory: {state.background().loaded or 'no model'}"))
-        heads = st.multiselect(
-            "Selected heads",
-            state.selected_heads(),
-            key="heads",
-            accept_new_options=True,
-            placeholder="Tick a head, or type 23.2",
-        )
-        on = st.toggle(
-            "Ablate them in new runs",
-            key="ablate",
-            disabled=not heads,
-            help="This applies to every instrument but oracle training and With and without.",
-        )
-        mode = st.selectbox("Ablation", get_args(Mode), key="ablate_mode", disabled=not heads)
-        model = st.session_state["model"]
-        for name, value in zip(
-            state.CARRIED,
-            (model != started_with and model, ",".join(heads), on and heads and mode),
-            strict=True,
-        ):
-            if value and st.query_params.get(name) != value:
-                st.query_params[name] = value
-            elif not value and name in st.query_params:
-                del st.query_params[name]
-        HeadSet.of(heads)
+    _model()
+    _heads()
+    jobs.job_list()

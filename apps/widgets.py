@@ -12,12 +12,27 @@ import pandas as pd
 import plotly.graph_objects as go
 import streamlit as st
 
+from interp.analysis.figures import legend_below
+from interp.apps.labels import in_the_forms_words
 from interp.errors import InterpError
 from interp.inputs import to_csv
 from interp.runs.result import Result
+from interp.views.private_figure import CONFIG
+from interp.views.token_view import TokenView, asset
 
 T = TypeVar("T")
 _LOG = logging.getLogger(__name__)
+_MOUNT = """
+export default function ({ parentElement, data, setTriggerValue }) {
+  const picked = parentElement.picked ?? data.picked;  // they stay when the data changes under one key
+  const focus = parentElement.picked?.at(-1) ?? data.focus;
+  mountTokenView(parentElement, { ...data, picked, focus }, (positions) => {
+    parentElement.picked = positions;
+    setTriggerValue("picked", positions);
+  });
+}
+"""
+_TOKEN_VIEW = st.components.v2.component("interp_token_view", js=asset("token_view.js") + _MOUNT)
 
 
 def plain(text: str) -> str:
@@ -26,21 +41,42 @@ def plain(text: str) -> str:
 
 
 def paragraph(text: str, style: str = "") -> None:
-    st.html(f'<p style="white-space:pre-wrap;margin:0;{style}">{html.escape(text)}</p>')
+    st.html(
+        f'<p style="white-space:pre-wrap;overflow-wrap:anywhere;margin:0;{style}">{html.escape(text)}</p>'
+    )
+
+
+def remark(text: str) -> None:
+    paragraph(text, "font-size:.85em;opacity:.75")
+
+
+def heading(title: str, question: str) -> None:
+    """On one line, so that the finding stays on a small screen."""
+    style = "display:inline;font-size:1.5em;font-weight:600;margin-right:.6em"
+    st.html(
+        f'<h2 style="{style}">{html.escape(title)}</h2><span style="opacity:.7">{html.escape(question)}</span>'
+    )
 
 
 @contextmanager
-def errors_shown() -> Iterator[None]:
-    """Show an error as a sentence, and let the rest of the page appear."""
+def errors_shown(kind: str = "") -> Iterator[None]:
+    """Show an error as a sentence, in the words of that kind's form, and let the rest of the page appear."""
     try:
         yield
     except InterpError as error:
-        st.error(plain(str(error)))
+        st.error(plain(in_the_forms_words(str(error), kind)))
     except Exception as error:
         _LOG.exception("A page failed")
         st.error(
             plain(f"This view failed ({error!r:.200}). Reload the page; the app's terminal has the details.")
         )
+
+
+def bound(key: str, value: T, take: Callable[[Any], object]) -> dict[str, Any]:
+    """Options for a widget that shows `value` and hands each change to `take`, and so has no state of its own."""
+    if key not in st.session_state or st.session_state[key] != value:  # setting it would undo unsent typing
+        st.session_state[key] = value
+    return {"key": key, "on_change": lambda: take(st.session_state[key])}
 
 
 def choose(
@@ -51,23 +87,39 @@ def choose(
         return options[0]
     wanted = next((option for option in options if str(option) == st.query_params.get(name)), options[0])
     key = f"view:{name}:{st.query_params.get('run')}:{hash(tuple(map(str, options)))}"
-    st.session_state.setdefault(key, wanted)
+    state = bound(key, wanted, lambda value: st.query_params.update({name: str(value)}))
     if slider and len(options) > 400:  # too many for a slider to land on one
-        value = st.number_input(label, min(options), max(options), key=key)  # type: ignore[type-var,call-overload]
+        st.number_input(label, min(options), max(options), **state)  # type: ignore[type-var,call-overload]
     elif slider:
-        value = st.select_slider(label, sorted(options), key=key, format_func=describe)  # type: ignore[type-var]
+        st.select_slider(label, sorted(options), format_func=describe, **state)  # type: ignore[type-var]
     else:
-        value = st.selectbox(label, options, key=key, format_func=describe)
-    if value != wanted:
-        st.query_params[name] = str(value)
-    return value
+        st.selectbox(label, options, format_func=describe, **state)
+    return wanted
 
 
 def chart(figure: go.Figure, name: str, **options: Any) -> Any:
     """A figure in the page's theme. Its toolbar saves it as an image."""
-    config = {"displaylogo": False, "toImageButtonOptions": {"filename": name, "scale": 2}}
+    config = CONFIG | {"toImageButtonOptions": {"filename": name, "scale": 2}}
     figure.update_layout(template="streamlit")
+    entries = sum(bool(trace.name) and trace.showlegend is not False for trace in figure.data)
+    if entries > 1 and figure.layout.showlegend is not False and figure.layout.legend.y is None:
+        legend_below(figure).update_layout(height=(figure.layout.height or 440) + 10 * min(entries, 16))
     return st.plotly_chart(figure, key=f"chart:{name}", config=config, **options)
+
+
+def token_view(view: TokenView, key: str, on_pick: Callable[[list[int]], object] = lambda _: None) -> None:
+    """The browser keeps the picks. They are sent only once, so that a click never sends a long text again."""
+    key = f"tokens:{hash(key)}"
+    data = view.data()
+    if key not in st.session_state:
+        st.session_state[f"{key}:start"] = {name: data[name] for name in ("picked", "focus")}
+    start = st.session_state[f"{key}:start"] if view.pick else {}
+
+    def picked() -> None:
+        if (positions := st.session_state[key].picked) is not None:
+            on_pick(positions)
+
+    _TOKEN_VIEW(key=key, data=data | start, on_picked_change=picked)
 
 
 def table(frame: pd.DataFrame, name: str) -> None:
@@ -83,15 +135,12 @@ def figure_picker(result: Result, skip: tuple[str, ...] = (), **settled: Any) ->
     if not figures:
         return
     available = result.options()
-    columns = iter(st.columns(4) * 3)
-    with next(columns):
+    with st.container(horizontal=True):
         name = choose("Figure", list(figures), "figure", describe=lambda text: text.replace("_", " "))
-    taken = signature(figures[name]).parameters
-    chosen = {option: value for option, value in settled.items() if option in taken}
-    for option in (option for option in taken if option in available and option not in settled):
-        values = available[option]
-        with next(columns) if len(values) > 1 else st.empty():
-            label = option.replace("_", " ").capitalize()
+        taken = signature(figures[name]).parameters
+        chosen = {option: value for option, value in settled.items() if option in taken}
+        for option in (option for option in taken if option in available and option not in settled):
+            values, label = available[option], option.replace("_", " ").capitalize()
             in_url = "line" if option == "run" else option  # there, run is the saved run's name
             chosen[option] = choose(label, values, in_url, slider=isinstance(values[0], int))
     chart(figures[name](**chosen), f"{result.kind}-{name}")
@@ -100,4 +149,7 @@ def figure_picker(result: Result, skip: tuple[str, ...] = (), **settled: Any) ->
 def panels(result: Result) -> None:
     for title, panel in result.panels().items():
         paragraph(title, "font-weight:600")
-        st.html(panel)
+        if isinstance(panel, TokenView):
+            token_view(panel, f"{result.path}:{title}")
+        else:
+            st.html(panel)

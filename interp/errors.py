@@ -3,9 +3,27 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+_read_in_app = False
+
 
 class InterpError(ValueError):
     """Bad input or an unusable environment. The message names the cause and the fix."""
+
+
+def advise_for_the_app() -> None:
+    """From now on this process's messages are read in a browser, where no flag or call can be typed."""
+    global _read_in_app
+    _read_in_app = True
+
+
+def advice(usual: str, *, in_app: str) -> str:
+    """The wording that can be followed where it is read. A run's notes travel, so they need one that suits all."""
+    return in_app if _read_in_app else usual
+
+
+def again() -> str:
+    """How to go on with a run that has stopped."""
+    return advice("run the same command again", in_app="press Resume")
 
 
 def did_you_mean(word: str, valid: Iterable[str]) -> str:

@@ -7,11 +7,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 
 from interp.activations.capture_result import Activations
+from interp.activations.detail import detail, explored_bytes
 from interp.activations.settings import CaptureSettings
-from interp.analysis.lens import logit_lens
 from interp.analysis.study import Folder, Plan, require_model, run_study, takes
 from interp.analysis.windows import windows
 from interp.errors import InterpError
@@ -20,12 +19,12 @@ from interp.model.batch import Batch, Row, require_finite
 from interp.model.core import Model
 from interp.model.framing import Framing
 from interp.model.memory import GIB, batches
-from interp.model.sites import NAMES, Site, every
-from interp.model.transfer import download
+from interp.model.sites import NAMES, Site
 from interp.runs.job import Stage, Unit
 from interp.runs.output import Output
 
 MAX_BYTES = 8 * GIB
+_EXPLORED_TOKENS = 512
 
 
 def _sites(names: Sequence[str], model: Model) -> list[Site]:
@@ -40,6 +39,10 @@ def _sites(names: Sequence[str], model: Model) -> list[Site]:
         layers = range(model.info.n_layers) if "*" in name else [0]
         found += [Site.of(name.replace("*", str(layer))) for layer in layers]
     return list(dict.fromkeys(found))
+
+
+def _bytes_a_token(model: Model, sites: Sequence[Site]) -> int:
+    return 4 * sum(math.prod(site.shape(model.info)) for site in sites)
 
 
 def _corpus(model: Model, settings: CaptureSettings) -> Iterator[tuple[list[int], Framing]]:
@@ -65,7 +68,7 @@ def _texts(
     else:
         prompt = model.prompt(settings.prompt, chat=settings.chat, bos=settings.bos)
         found, limit = [(prompt.ids, prompt.framing)], len(prompt.ids)
-    fitting = MAX_BYTES // (4 * sum(math.prod(site.shape(model.info)) for site in sites))
+    fitting = MAX_BYTES // _bytes_a_token(model, sites)
     texts, framings, count = [], [], 0
     for ids, framing in found:
         if count < limit:
@@ -99,29 +102,16 @@ def _capture(sites: Sequence[Site], model: Model, texts: Sequence[tuple[int, lis
     return Output({"tokens": pd.concat(tokens)}, {str(site): found[site].numpy() for site in sites})
 
 
-def _detail(count: int, model: Model, texts: Sequence[list[int]]) -> Output:
-    """Attention patterns and the logit lens at a text's last `count` positions."""
-    info, (ids,) = model.info, texts
-    positions = range(max(0, len(ids) - count), len(ids))
-    batch = Batch(model, [Row(ids)])
-    reading = batch.run({0: positions}, keep=every("rot_q", info) + every("resid_post", info))
-    final = logit_lens(model, reading.resid).argmax(-1, keepdim=True)
-    patterns, tops, probabilities = [], [], []
-    for layer in range(info.n_layers):
-        patterns.append(batch.pattern(layer, 0, reading.sites[Site(layer, "rot_q")], positions).half())
-        logprobs = logit_lens(model, reading.sites[Site(layer, "resid_post")])
-        best = logprobs.max(-1)
-        tops.append(best.indices)
-        probabilities.append(torch.stack([best.values, logprobs.gather(1, final)[:, 0]]).exp())
-    of_top, of_final = download(probabilities, dim=1).flatten(1).tolist()
-    lens = {
-        "block": np.repeat(range(info.n_layers), len(positions)),
-        "position": np.tile(positions, info.n_layers),
-        "top_token": [model.tokenizer.label(token) for token in download(tops).flatten().tolist()],
-        "top_probability": of_top,
-        "final_token_probability": of_final,
-    }
-    return Output({"lens": pd.DataFrame(lens)}, {"attention": download(patterns).numpy()})
+def _explores(model: Model, settings: CaptureSettings, sites: Sequence[Site], texts: list[list[int]]) -> bool:
+    if settings.explore is None:
+        return settings.prompt is not None and settings.detail > 0 and len(texts[0]) <= _EXPLORED_TOKENS
+    size = len(texts[0]) * explored_bytes(model.info) + sum(map(len, texts)) * _bytes_a_token(model, sites)
+    if settings.explore and size > MAX_BYTES:
+        raise InterpError(
+            f"With every token's queries and keys this takes {size / GIB:.1f} GiB, over the limit of "
+            f"{MAX_BYTES // GIB}. Ask for fewer sites or tokens, or turn the setting 'explore' off."
+        )
+    return settings.explore
 
 
 def plan(model: Model, settings: CaptureSettings) -> Plan:
@@ -131,12 +121,14 @@ def plan(model: Model, settings: CaptureSettings) -> Plan:
     for ids in texts:
         model.check_tokens(ids)
     per_query = 2 * info.n_layers * info.n_heads * len(texts[0])
-    detail = min(settings.detail, len(texts[0]), max(1, GIB // 4 // per_query))
+    explore = _explores(model, settings, sites, texts)
+    queries = min(settings.detail, len(texts[0]), max(1, GIB // 4 // per_query))
     units = [
         Unit(partial(_capture, sites), part, int(np.sum(sizes := [len(ids) for _, ids in part])), max(sizes))
         for part in batches(list(enumerate(texts)), lambda text: len(text[1]), 2048)
     ]
-    details = [Unit(partial(_detail, detail), texts[:1], len(texts[0]), len(texts[0]))] if detail else []
+    first = Unit(partial(detail, queries, explore), texts[:1], len(texts[0]), len(texts[0]))
+    details = [first] if queries or explore else []
     facts = {"sites": list(map(str, sites))}
     stages = [Stage("capture", units), Stage("detail", details)]
     return Plan(stages, {"corpus": digest(texts)}, facts, notes, framing)

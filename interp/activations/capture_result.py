@@ -7,12 +7,18 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
+from interp.activations import explorer
 from interp.analysis.figures import BLUE, ORANGE, finish, literal, token_map
 from interp.errors import InterpError, did_you_mean
+from interp.model.headset import Head, parse_head
 from interp.model.sites import Site
 from interp.runs.output import Output
 from interp.runs.record import Record
 from interp.runs.result import Result
+from interp.views.token_view import TokenView, Track
+from interp.wording import counted
+
+_LENS_COLUMNS, _QUERY_ROWS = 24, 64
 
 
 def _within(name: str, value: int, size: int) -> int:
@@ -25,7 +31,8 @@ class Activations(Result):
     """`result[site]` has a row for each row of `tables["tokens"]`.
 
     The array `attention` is [block, head, query, key] and the table `lens` holds the logit lens, both for the
-    last tokens of the first text.
+    last tokens of the first text. With the setting `explore`, `queries` and `keys` [block, head, token, d_head]
+    and `lens_word` and `lens_probability` [token, block] cover all of that text.
     """
 
     kind = "capture"
@@ -73,13 +80,17 @@ class Activations(Result):
         before = ["".join(tokens.token[i - min(6, tokens.position[i]) : i]) for i in order]
         return tokens.iloc[order].assign(value=values[order], before=before).reset_index(drop=True)
 
+    @property
+    def _has_detail(self) -> bool:
+        return "lens" in self.tables or "lens_word" in self.arrays
+
     def figures(self) -> dict[str, Callable[..., go.Figure]]:
         figures: dict[str, Callable[..., go.Figure]] = {
             "norms": self._norms,
             "token_channels": self._token,
             "channel_top_tokens": self._channel,
         }
-        if "lens" in self.tables:
+        if self._has_detail:
             figures |= {"logit_lens": self._lens, "attention": self._attention}
         return figures
 
@@ -166,50 +177,90 @@ class Activations(Result):
     def _first_text(self) -> list[str]:
         return self.tables["tokens"].query("text == 0").token.tolist()
 
-    def _lens(self) -> go.Figure:
-        lens = self.tables["lens"]
-        grid = lens[lens.position > lens.position.max() - 24].pivot(index="block", columns="position")
-        first = int(grid.top_token.columns[0])
-        words = [[literal(token) for token in row] for row in grid.top_token.to_numpy()]
+    def _stretch(self, position: int | None, stored: range, size: int) -> range:
+        """Up to `size` of the `stored` positions, around `position` or else at their end."""
+        position = (
+            stored[-1] if position is None else _within("position", position, len(self.tables["tokens"]))
+        )
+        stop = min(stored.stop, max(position + size // 2, stored.start + size))
+        return range(max(stored.start, stop - size), stop)
+
+    def _stretch_caption(self, what: str, shown: range) -> str:
+        count = len(self._first_text())
+        return self.caption + f" · {what} {shown.start} to {shown[-1]} of {count:,}" * (len(shown) < count)
+
+    def _lens(self, position: int | None = None) -> go.Figure:
+        lens = explorer.lens_bars(self.tables, self.arrays)
+        shown = self._stretch(position, range(lens.first, lens.first + len(lens.codes)), _LENS_COLUMNS)
+        rows = slice(shown.start - lens.first, shown.stop - lens.first)
+        words = [[literal(lens.words[code]) for code in block] for block in lens.codes[rows].T]
         options: dict[str, Any] = {
             "text": words,
             "texttemplate": "%{text}",
             "textfont": {"size": 9},
             "zmax": 1,
         }
-        title = "Logit lens: each block's likeliest next token"
         figure = token_map(
-            grid.top_probability.to_numpy(float),
-            self._first_text()[first:],
-            title,
-            self.caption,
+            lens.values[rows].T,
+            self._first_text()[shown.start : shown.stop],
+            "Logit lens: each block's likeliest next token",
+            self._stretch_caption("positions", shown),
             "its probability",
-            first=first,
+            first=shown.start,
             **options,
         )
         return figure.update_layout(height=220 + 16 * len(words))
 
-    def _attention(self, block: int = 0, head: int = 0) -> go.Figure:
-        patterns, tokens = self.arrays["attention"], self._first_text()
-        pattern = patterns[
-            _within("block", block, len(patterns)), _within("head", head, patterns.shape[1])
-        ].astype(np.float32)
-        queries = list(range(len(tokens) - len(pattern), len(tokens)))
-        figure = token_map(
-            pattern, tokens, f"Attention of head {block}.{head}", self.caption, "attention", y="query", zmax=1
+    def _head(self, block: int, head: int) -> Head:
+        model = self.record.model
+        return Head(_within("block", block, model["n_layers"]), _within("head", head, model["n_heads"]))
+
+    def _attention(self, block: int = 0, head: int = 0, position: int | None = None) -> go.Figure:
+        chosen, tokens = self._head(block, head), self._first_text()
+        if "queries" in self.arrays:
+            queries = self._stretch(position, range(len(tokens)), _QUERY_ROWS)
+            pattern = explorer.pattern(explorer.attention_of(chosen, self.tables, self.arrays), queries)
+        else:
+            stored = self.arrays["attention"][chosen]
+            first = len(tokens) - len(stored)
+            queries = self._stretch(position, range(first, len(tokens)), _QUERY_ROWS)
+            pattern = stored[queries.start - first : queries.stop - first, : queries.stop].astype(np.float32)
+        title, caption = f"Attention of head {chosen}", self._stretch_caption("queries", queries)
+        figure = token_map(pattern, tokens[: queries.stop], title, caption, "attention", y="query", zmax=1)
+        figure.update_traces(y=list(queries))
+        labels = [literal(tokens[i]) for i in queries]
+        figure.update_yaxes(autorange="reversed", tickmode="array", tickvals=list(queries), ticktext=labels)
+        return figure.update_layout(height=max(440, 230 + 13 * len(queries)))
+
+    def explore(self, head: Any = None, *, site: str | None = None, position: int | None = None) -> TokenView:
+        """The text, coloured by its norm at `site`. A click on a token shows where `head` attends from it, its
+        lens through the blocks, and its largest channels.
+        """
+        site, x = self._channels(site)
+        position = len(self._first_text()) - 1 if position is None else _within("position", position, len(x))
+        chosen = self._head(*(parse_head(head) if head else (self.record.model["n_layers"] // 2, 0)))
+        tokens, norms = self.tables["tokens"].token.tolist(), np.sqrt(np.einsum("tc,tc->t", x, x))
+        title = f"Norm at {site} (the first token's, {norms[0]:.4g}, is off this scale)"
+        has_attention = "queries" in self.arrays
+        lens = [explorer.lens_bars(self.tables, self.arrays)] if self._has_detail else []
+        return TokenView(
+            [Track(title, tokens, norms, scale_from=int(len(tokens) > 1))],
+            position,
+            "one",
+            [position],
+            explorer.attention_of(chosen, self.tables, self.arrays) if has_attention else None,
+            [*lens, explorer.channel_bars(site, x)],
+            hint="Click a token."
+            + " Attention from each token was not kept in this run." * (not has_attention),
         )
-        figure.update_traces(y=queries).update_yaxes(autorange="reversed")
-        if len(queries) <= 40:
-            figure.update_yaxes(
-                tickmode="array", tickvals=queries, ticktext=[literal(tokens[i]) for i in queries]
-            )
-        return figure.update_layout(height=640)
+
+    def panels(self) -> dict[str, TokenView]:
+        return {"Token by token": self.explore()}
 
     @property
-    def headline(self) -> str:
+    def _finding(self) -> str:
         top = self.table.loc[self.table.largest.abs().idxmax()]
         return (
-            f"{len(self.tables['tokens']):,} tokens at {len(self.sites)} sites. The largest value is "
-            f"{top.largest:,.1f}, "
-            f"in channel {top.channel} of {top.token!r} at {top.site}."
+            f"{counted(len(self.tables['tokens']), 'token')} at {counted(len(self.sites), 'site')}. The largest "
+            f"value is {top.largest:,.1f}, in channel {top.channel} of {top.token!r} at {top.site}."
         )

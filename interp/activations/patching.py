@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import takewhile
 from typing import Any
 
 import pandas as pd
 import torch
 
+from interp.activations.alignment import align
 from interp.activations.results import Patching
 from interp.activations.settings import PatchSettings
 from interp.analysis.prompts import answer_tokens, contrast, thought_notes
@@ -22,6 +24,7 @@ from interp.model.tokens import Prompt, Tokenizer
 from interp.runs.job import Stage, Unit
 from interp.runs.output import Output
 from interp.runs.progress import pulse
+from interp.wording import listed
 
 
 @torch.no_grad()
@@ -54,20 +57,22 @@ def _patch(
         )
 
     # Up to the prompts' first difference both runs are equal, and a patch changes nothing.
-    first = next(i for i in everywhere if source[i] != other[i])
+    pairs = align(source, other).pairs
+    alike = list(takewhile(lambda i: pairs.get(i) == i and source[i] == other[i], everywhere))
+    moved = {i: j for i, j in pairs.items() if i >= len(alike)}
     rows = []
     for number, layer in enumerate(layers):
         pulse(number / len(layers))
         site = Site(layer, kind)
         x = copied.sites[site].cpu()  # an edit keeps its values on the host
         if kind == "z":
+            values, into = x[list(moved)], list(moved.values())
             edits = {
-                h: patch(site, x[first:, h : h + 1], positions=everywhere[first:], index=[h])
-                for h in range(x.shape[1])
+                h: patch(site, values[:, h : h + 1], positions=into, index=[h]) for h in range(x.shape[1])
             }
         else:
-            edits = {p: patch(site, x[p], positions=p) for p in everywhere[first:]}
-        found = dict.fromkeys(() if kind == "z" else range(first), low)
+            edits = {i: patch(site, x[i], positions=j) for i, j in moved.items()}
+        found = dict.fromkeys(() if kind == "z" else alike, low)
         for part in batches(list(edits), lambda _: len(other), model.token_budget()):
             logits = anatomy.logits(base.fork([(0, (edits[i],)) for i in part]).run().resid)
             found |= zip(part, (logits[:, target] - logits[:, versus]).tolist(), strict=True)
@@ -116,30 +121,51 @@ def _answers(
     return given[:first], [None, given[first]], ["", labels[first]]
 
 
+def _mismatch(tokenizer: Tokenizer, source: list[int], other: list[int]) -> str:
+    stretches = []
+    for ids, positions in zip((source, other), align(source, other).differing, strict=True):
+        labels = tokenizer.labels([ids[i] for i in positions])
+        stretches.append(listed(list(map(repr, labels)), most=6) or "nothing")
+    return (
+        f"The prompts have {len(source)} and {len(other)} tokens: the first has {stretches[0]} where the other "
+        f"has {stretches[1]}."
+    )
+
+
 def plan(model: Model, settings: PatchSettings) -> Plan:
     tokenizer = model.tokenizer
     source, other = (
         model.prompt(text, chat=settings.chat, bos=settings.bos)
         for text in (settings.prompt, settings.other_prompt)
     )
+    notes = thought_notes(source)
     if len(source.ids) != len(other.ids):
-        raise InterpError(
-            f"The prompts have {len(source.ids)} and {len(other.ids)} tokens, so their positions do not line up. "
-            "Reword one; model.tokens(prompt) shows the tokens."
+        mismatch = _mismatch(tokenizer, source.ids, other.ids)
+        if not settings.align:
+            raise InterpError(
+                f"{mismatch} So their positions do not line up. Reword one, or turn the setting 'align' on to "
+                "patch their common start and end."
+            )
+        notes.append(
+            f"{mismatch} Of those, at most the last is patched. What follows lies at other positions in the two "
+            "prompts, which can have an effect of its own."
         )
     if source.ids == other.ids:
         raise InterpError("The two prompts are the same, so patching changes nothing. Change a word in one.")
-    notes = thought_notes(source)
     forced, answers, labels = _answers(tokenizer, source, settings, notes)
     source_ids, other_ids = source.ids + forced, other.ids + forced
-    size, layers = len(source_ids), range(model.info.n_layers)
+    size, layers = max(len(source_ids), len(other_ids)), range(model.info.n_layers)
     model.check_length(size)
     width = model.info.n_heads if settings.site == "z" else size // 2
     work = partial(_patch, settings.site, source_ids, other_ids, answers, labels)
     units = [
         Unit(work, layers[i : i + 6], size * width * len(layers[i : i + 6]) // 2, size) for i in layers[::6]
     ]
-    facts = {"tokens": tokenizer.pieces(source_ids), "other_tokens": tokenizer.pieces(other_ids)}
+    facts: dict[str, Any] = {
+        "tokens": tokenizer.pieces(source_ids),
+        "other_tokens": tokenizer.pieces(other_ids),
+    }
+    facts |= {"ids": source_ids, "other_ids": other_ids}
     return Plan(
         [Stage("patch", units)],
         facts=facts,

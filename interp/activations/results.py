@@ -6,11 +6,25 @@ from html import escape
 import pandas as pd
 import plotly.graph_objects as go
 
+from interp.activations.alignment import Alignment, align, mismatch_view
 from interp.analysis.figures import GREY, ORANGE, band, finish, head_map, token_map
 from interp.runs.output import Output
 from interp.runs.record import Record
 from interp.runs.result import Result
 from interp.stats.intervals import mean_interval
+from interp.views.token_view import TokenView
+
+_SITES = {
+    "resid_post": "the residual stream",
+    "attn_out": "attention's output",
+    "mlp_out": "the MLP's output",
+    "z": "each head",
+}
+
+
+def _alignment(record: Record) -> Alignment:
+    facts = record.facts  # format 1 has no ids
+    return align(facts.get("ids", facts["tokens"]), facts.get("other_ids", facts["other_tokens"]))
 
 
 class Patching(Result):
@@ -26,6 +40,8 @@ class Patching(Result):
         summary = tables["patches"].sort_values("restored", ascending=False, kind="stable", ignore_index=True)
         if "position" in summary:
             summary.insert(2, "token", [record.facts["tokens"][p] for p in summary.position])
+            if len(record.facts["tokens"]) != len(record.facts["other_tokens"]):
+                summary["other_position"] = summary.position.map(_alignment(record).pairs)
         ends = tables["ends"].iloc[0]
         if ends.get("same_likeliest") and not (record.settings["target"] and record.settings["versus"]):
             record.notes.append(
@@ -39,26 +55,48 @@ class Patching(Result):
         return self.table.head(10)
 
     @property
-    def headline(self) -> str:
+    def _finding(self) -> str:
         ends = self.tables["ends"].iloc[0]
         return (
             f"The logit of {ends.target!r} minus that of {ends.versus!r} is {ends.prompt:.2f} on the prompt and "
-            f"{ends.other_prompt:.2f} on the other."
+            f"{ends.other_prompt:.2f} on the other.{self._best_patch()}"
         )
+
+    def _best_patch(self) -> str:
+        """In the residual stream some patch always restores all, so the best one says nothing."""
+        if self.record.settings["site"] == "resid_post":
+            return ""
+        (best,) = self.table.head(1).itertuples()
+        where = (
+            f"head {best.block}.{best.head}"
+            if "head" in self.table
+            else f"{best.token!r} in block {best.block}"
+        )
+        return f" Patching {where} restores most, {best.restored:.0%}."
+
+    def panels(self) -> dict[str, TokenView]:
+        facts = self.record.facts
+        return {
+            "The two prompts": mismatch_view(facts["tokens"], facts["other_tokens"], _alignment(self.record))
+        }
 
     def figures(self) -> dict[str, Callable[..., go.Figure]]:
         return {"restored": self._restored}
 
     def _restored(self) -> go.Figure:
         across, unit = "head" if "head" in self.table else "position", "share of the difference restored"
-        values = self.table.pivot(index="block", columns=across, values="restored").to_numpy()
-        title = f"Patching {self.record.settings['site']} from the prompt into the other"
+        values = self.table.pivot(index="block", columns=across, values="restored")
+        title = f"Patching {_SITES[self.record.settings['site']]} from the prompt into the other"
         if across == "head":
-            return head_map(values, title, self.caption, unit)
-        pairs = zip(self.record.facts["tokens"], self.record.facts["other_tokens"], strict=True)
-        return token_map(
-            values, [a if a == b else f"{a} /{b}" for a, b in pairs], title, self.caption, unit, signed=True
-        )
+            return head_map(values.to_numpy(), title, self.caption, unit, ablated=self.record.ablated)
+        tokens, other_tokens = self.record.facts["tokens"], self.record.facts["other_tokens"]
+        others = {i: other_tokens[j] for i, j in _alignment(self.record).pairs.items()}
+        labels = [
+            token if others.get(i, token) == token else f"{token} /{others[i]}"
+            for i, token in enumerate(tokens)
+        ]
+        by_position = values.reindex(columns=range(len(tokens))).to_numpy()
+        return token_map(by_position, labels, title, self.caption, unit, signed=True)
 
 
 class Steering(Result):
@@ -73,7 +111,7 @@ class Steering(Result):
         return Output.join([outputs["steer"]])
 
     @property
-    def headline(self) -> str:
+    def _finding(self) -> str:
         length = float((self.arrays["vector"] ** 2).sum() ** 0.5)
         return f"A vector of length {length:.3g} is added at {self.record.facts['site']}, at every position."
 
@@ -138,7 +176,7 @@ class Probes(Result):
         return Output({"summary": summary, "predictions": predictions, "texts": texts})
 
     @property
-    def headline(self) -> str:
+    def _finding(self) -> str:
         best = self.table.loc[self.table.accuracy.idxmax()]
         return (
             f"The best block, {best.block:.0f}, is right on {best.accuracy:.0%} of {best.n:.0f} held-out texts, "

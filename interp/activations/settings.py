@@ -28,6 +28,10 @@ class CaptureSettings(_Prompted):
     """Stop reading a corpus after this many tokens."""
     detail: Annotated[int, Field(ge=0, le=4096)] = 64
     """Store attention patterns and the logit lens for this many last tokens of the first text."""
+    explore: bool | None = None
+    """Keep the lens, queries and keys of all the first text's tokens, so that any of them can be clicked.
+    The default is to for a prompt of up to 512 tokens.
+    """
 
     @model_validator(mode="after")
     def _one_input(self) -> Self:
@@ -40,13 +44,15 @@ class PatchSettings(_Prompted):
     prompt: Text
     """The prompt whose activations are copied."""
     other_prompt: Text
-    """The prompt that they are patched into. It needs as many tokens."""
+    """The prompt that they are patched into. It needs as many tokens, unless `align` is on."""
     target: Text | None = None
     """The first prompt's answer, with its leading space. Default: the model's own next token."""
     versus: Text | None = None
     """The other prompt's answer. Default: the model's likeliest other token there."""
     site: Literal["resid_post", "attn_out", "mlp_out", "z"] = "resid_post"
     """What to patch, one block and position at a time; z patches one head at every position."""
+    align: bool = False
+    """Line prompts of unequal length up on their common start and end."""
 
 
 class SteerSettings(_Prompted):

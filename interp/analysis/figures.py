@@ -1,12 +1,16 @@
 """The look that every instrument's figures share."""
 
 import html
+import textwrap
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import plotly.graph_objects as go
 from jaxtyping import Float
+
+from interp.model.headset import parse_head
+from interp.views.private_figure import private
 
 # Okabe and Ito's colour-blind-safe palette.
 BLUE, ORANGE, GREEN, PINK, SKY, YELLOW = "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#56B4E9", "#E69F00"
@@ -22,6 +26,7 @@ DIVERGING = [
     [1, ORANGE],
 ]
 SEQUENTIAL = [[0, "rgba(0,158,115,0.04)"], [1, GREEN]]
+_CAPTION_WIDTH, _LINE_HEIGHT = 110, 15
 _AXIS = {"gridcolor": "#EBF0F8", "zerolinecolor": "#d5dce8", "zerolinewidth": 2, "title": {"standoff": 15}}
 # Plotly's own templates take a tenth of a second to copy into each figure.
 _TEMPLATE = {
@@ -56,14 +61,27 @@ def finish(
 ) -> go.Figure:
     """Name a figure, its axes and the model that made it."""
     figure.layout.template = _TEMPLATE
+    lines = textwrap.wrap(caption, _CAPTION_WIDTH, break_on_hyphens=False, max_lines=4, placeholder=" …")
+    taller = _LINE_HEIGHT * max(0, len(lines) - 1)
     figure.update_layout(
-        title={"text": literal(title), "subtitle": {"text": literal(caption)}},
-        height=height,
-        margin={"l": 70, "r": 20, "t": 85, "b": 55},
+        title={
+            "text": literal(title),
+            "subtitle": {"text": "<br>".join(map(literal, lines))},
+            "y": 1,
+            "yanchor": "top",
+            "pad": {"t": 16},
+        },
+        height=height + taller,
+        margin={"l": 70, "r": 20, "t": 75 + taller, "b": 55},
     )
     figure.update_xaxes(automargin=True, **({"title_text": x} if x else {}))
     figure.update_yaxes(automargin=True, **({"title_text": y} if y else {}))
-    return figure
+    return private(figure)
+
+
+def legend_below(figure: go.Figure) -> go.Figure:
+    """Beside a narrow figure, a legend would leave the data little room."""
+    return figure.update_layout(legend={"orientation": "h", "yref": "container", "y": 0, "yanchor": "bottom"})
 
 
 def heatmap(values: np.ndarray, unit: str, *, signed: bool | None = None, **options: Any) -> go.Heatmap:
@@ -84,11 +102,17 @@ def heatmap(values: np.ndarray, unit: str, *, signed: bool | None = None, **opti
 
 
 def head_map(
-    values: Float[np.ndarray, "layer head"], title: str, caption: str, unit: str, marked: Sequence[Any] = ()
+    values: Float[np.ndarray, "layer head"],
+    title: str,
+    caption: str,
+    unit: str,
+    marked: Sequence[Any] = (),
+    *,
+    ablated: Sequence[str],
 ) -> go.Figure:
     """Layers across, heads up. A marker on each cell carries the hover and takes clicks, as a heatmap cannot.
 
-    The markers work without being drawn, which would slow every click.
+    The markers work without being drawn, which would slow every click. `ablated` heads are crossed out.
     """
     layers, heads = (index.ravel() for index in np.indices(values.shape))
     figure = go.Figure(heatmap(values.T, unit, hoverinfo="skip", xgap=1, ygap=1))
@@ -103,6 +127,12 @@ def head_map(
         hovertemplate="head %{x}.%{y}<br>%{text}<extra></extra>",
         showlegend=False,
     )
+    if ablated:
+        across, up = zip(*map(parse_head, ablated), strict=True)
+        cross = {"symbol": "x-thin", "size": 9, "line": {"width": 2.5, "color": GREY}}
+        figure.add_scatter(x=across, y=up, mode="markers", marker=cross, name="ablated", hoverinfo="skip")
+        figure.update_traces(unselected={"marker": {"opacity": 1}}, selector={"name": "ablated"})
+        legend_below(figure.update_layout(showlegend=True, legend={"itemclick": False}))
     for layer, head in marked:
         figure.add_shape(
             type="rect",
@@ -173,7 +203,7 @@ def token_map(
     step = -(-values.shape[1] // 400)
     if step > 1:
         padded = np.pad(values, ((0, 0), (0, -values.shape[1] % step))).reshape(len(values), -1, step)
-        at = np.abs(padded).argmax(-1)
+        at = np.nan_to_num(np.abs(padded)).argmax(-1)
         values = np.take_along_axis(padded, at[..., None], -1)[..., 0]
         at = at + step * np.arange(at.shape[1])
     else:
@@ -187,13 +217,17 @@ def token_map(
     )
     if len(tokens) <= 64:
         figure.update_xaxes(tickvals=x, ticktext=labels, tickangle=-60)
+    else:
+        ticks = range(0, len(tokens), len(tokens) // 24)
+        texts = [f"{labels[i]} · {first + i}" for i in ticks]
+        figure.update_xaxes(tickvals=[first + i for i in ticks], ticktext=texts, tickangle=-60)
     figure.update_xaxes(showgrid=False, zeroline=False)
     figure.update_yaxes(showgrid=False, zeroline=False, dtick=1 + len(values) // 16)
     return finish(
         figure,
         title,
         caption,
-        "token" if len(tokens) <= 64 else "position (tokens)",
+        "token" if len(tokens) <= 64 else "token · position",
         y,
         260 + min(11 * len(values), 440),
     )

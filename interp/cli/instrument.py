@@ -39,7 +39,7 @@ def main(command: str, words: list[str]) -> None:
     arguments = parser.parse_args(words)
     settings = tool.settings.build(given(arguments, tool.settings))
     if getattr(arguments, "ablate", None) == "":  # an unset shell variable must not pass for an ablation
-        raise InterpError("--ablate is empty. Name heads, such as 23.2,28.0, or leave the flag out.")
+        raise InterpError("--ablate is empty. Name heads, such as 3.1,5.2, or leave the flag out.")
 
     from interp.cli import show
     from interp.runs.record import to_json

@@ -15,6 +15,7 @@ from interp.inputs.labels import case_notes
 from interp.model.core import Model
 from interp.model.framing import Framing, system_turn
 from interp.model.tokens import Prompt
+from interp.wording import counted
 
 PROMPT_TOKENS = 28
 _COLUMNS = [
@@ -61,7 +62,7 @@ def read_pairs(model: Model, settings: ForgettingSettings, notes: list[str]) -> 
     """Both prompts of a pair share their first token, or the attention sink itself would differ."""
     bundled, rows = not settings.prompt_a and settings.pairs is None, _rows(settings)
     if len(rows) < (settings.n_pairs or 0) and not settings.prompt_a:
-        notes.append(f"There are only {len(rows)} pairs, not {settings.n_pairs}.")
+        notes.append(f"There is a total of {counted(len(rows), 'pair')}, not {settings.n_pairs}.")
     rows = rows[: settings.n_pairs or (4 if bundled else None)]
     has_system = any(row.get("system_a") or row.get("system_b") for row in rows)
     chat = model.tokenizer.use_chat(None if has_system else False) if settings.chat is None else settings.chat
@@ -91,7 +92,7 @@ def read_pairs(model: Model, settings: ForgettingSettings, notes: list[str]) -> 
             if model.family.rotary
             else "This model's positions are absolute, so the shorter prompt got newlines after its first token."
         )
-        notes.append(f"In {unequal} of {len(pairs)} pairs the prompts differ in length. {effect}")
+        notes.append(f"In {unequal} of {counted(len(pairs), 'pair')} the prompts differ in length. {effect}")
     return pairs
 
 
@@ -129,11 +130,11 @@ def read_continuations(
     count = min(settings.continuations, len(stretches))
     if count < settings.continuations:
         notes.append(
-            f"The text holds only {count} continuation(s) of {length:,} tokens, not {settings.continuations}."
+            f"The text holds only {counted(count, 'continuation')} of {length:,} tokens, not {settings.continuations}."
         )
     if len(stretches) < (sets - 1) * count:
         notes.append(
-            f"The text holds {len(stretches)} continuation(s), so pairs share some, and intervals "
+            f"The text holds {counted(len(stretches), 'continuation')}, so pairs share some, and intervals "
             "understate how much the text matters."
         )
     order = np.random.default_rng(settings.seed).permutation(len(stretches))

@@ -15,6 +15,7 @@ from interp.forgetting.tables import REASONS, arm_tables, dilution_exponent, per
 from interp.runs.output import Output
 from interp.runs.record import Record
 from interp.runs.result import Result
+from interp.wording import counted
 
 _METRICS = {"l2": "‖Δ‖", "relative": "‖Δ‖ / ‖h‖", "cosine": "1 − cosine"}
 
@@ -38,7 +39,7 @@ def _explain(record: Record, summary: pd.DataFrame, pairs: pd.DataFrame) -> None
         interval = (
             "One pair gives no interval"
             if len(pairs) == 1
-            else f"Intervals over {len(pairs)} pairs are rough"
+            else f"Intervals over {counted(len(pairs), 'pair')} are rough"
         )
         record.notes.append(f"{interval}. The paper uses 100 pairs of each kind and 8 continuations.")
     if 0 < (window := pairs.sliding_window[0]) < record.facts["prompt_tokens"] + record.facts["length"]:
@@ -158,12 +159,12 @@ class Forgetting(Result):
         facts, pairs = self.record.facts, len(self.tables["pairs"])
         count = facts["continuations"]
         return (
-            f"{self.caption} · {pairs} pair{'s' * (pairs > 1)} of {facts['prompt_tokens']:.0f} tokens × "
-            f"{count} continuation{'s' * (count > 1)} from {facts['source']}"
+            f"{self.caption} · {counted(pairs, 'pair')} of {facts['prompt_tokens']:.0f} tokens × "
+            f"{counted(count, 'continuation')} from {facts['source']}"
         )
 
     @property
-    def headline(self) -> str:
+    def _finding(self) -> str:
         facts, last = self.record.facts, self.table[self.table.block == self.table.block.max()]
         text = f"Over {facts['length']:,} tokens from {facts['source']}, "
         column, name = ("alpha", "α") if last.alpha.notna().any() else ("alpha_l2", "the exponent of ‖Δ‖")
@@ -332,4 +333,5 @@ class Forgetting(Result):
             title,
             self.detail,
             "share, without the first token",
+            ablated=self.record.ablated,
         )

@@ -116,7 +116,7 @@ def _keeps_full(model: Model, asked: bool | None, steps: int, length: int, notes
     if asked is None:
         notes.append(
             f"Sources are summed over the target's {steps} tokens. To keep each token's own, which takes "
-            f"{size / GIB:.1f} GiB, pass full=True (--full)."
+            f"{size / GIB:.1f} GiB, turn the setting 'full' on."
         )
     return bool(asked)
 

@@ -19,10 +19,11 @@ from interp.heads.reading import (
     ranked,
     with_head_numbers,
 )
-from interp.model.headset import HeadSet
+from interp.model.headset import Head, HeadSet
 from interp.runs.output import Output
 from interp.runs.record import Record
 from interp.runs.result import Result
+from interp.views.token_view import TokenView
 
 _SUMMING = ("heads", "mlps", "rest", "logit")
 _TERMS = (*_SUMMING, "heads_raw", *(f"{name}_centred" for name in _SUMMING))
@@ -97,6 +98,9 @@ class Attribution(Result):
         """What each head writes towards the whole target."""
         return self._at("heads" + self.form(centred).suffix, None)
 
+    def head(self, name: Any) -> Head:
+        return one_head(name, self.record, self.scores().shape)
+
     def top(self, k: int = 10, *, centred: bool = True) -> HeadSet:
         """The `k` heads that add most."""
         return first_heads(ranked(self.scores(centred=centred), model_info(self.record)), k)
@@ -110,7 +114,7 @@ class Attribution(Result):
     ) -> HeadReading:
         """The prompt coloured by what `head` wrote, for one target token or summed over all."""
         head, form, target = (
-            one_head(head, self.record),
+            self.head(head),
             "sources" + self.form(centred, raw).suffix,
             self.target(step),
         )
@@ -126,7 +130,7 @@ class Attribution(Result):
         else:
             raise InterpError(
                 "This run keeps its sources only summed over the target. Leave step out, or run it again with "
-                "full=True."
+                "the setting 'full' on."
             )
         tokens = self.tables["tokens"].token.tolist()
         return HeadReading(
@@ -143,7 +147,9 @@ class Attribution(Result):
             self._at("heads" + self.form(centred, raw).suffix, step),
             f"What each head writes towards {self.target(step)}",
         )
-        return head_map(values, title, self.caption, self.form(centred, raw).unit, marked)
+        return head_map(
+            values, title, self.caption, self.form(centred, raw).unit, marked, ablated=self.record.ablated
+        )
 
     def _layers(self, step: int | None = None, centred: bool = True) -> go.Figure:
         heads, mlps, rest = (
@@ -165,15 +171,15 @@ class Attribution(Result):
         last = self.table.iloc[most:].tail(least)
         return pd.concat([self.table.head(most), last[last.get("centred", last.contribution) < 0]])
 
-    def panels(self) -> dict[str, str]:
-        return {f"Head {head}": self.reading(head).html() for head in self._extremes(3, 1)["head"]}
+    def panels(self) -> dict[str, TokenView]:
+        return {f"Head {head}": self.reading(head).view() for head in self._extremes(3, 1)["head"]}
 
     def brief(self) -> pd.DataFrame:
         values = ["centred"] * bool(self.form().suffix) + ["contribution", "raw"]
         return self._extremes(10, 5)[["head", *values, "main_source", "source_token"]]
 
     @property
-    def headline(self) -> str:
+    def _finding(self) -> str:
         heads, mlps, rest, logit = (float(self.arrays[name + self.form().suffix].sum()) for name in _SUMMING)
         scores, best, worst = self.scores(), self.top(1)[0], self.bottom(1)[0]
         against = f", and {worst} most against it ({scores[worst]:+.3f})" if scores[worst] < 0 else ""

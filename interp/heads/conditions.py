@@ -20,6 +20,7 @@ from interp.model.headset import Head, HeadSet
 from interp.model.spec import ModelInfo
 from interp.runs.folder import RunFolder
 from interp.runs.settings import Pending
+from interp.wording import counted
 
 QUICK_K = (1, 5, 10, 20)
 
@@ -32,6 +33,8 @@ class Rankings:
     bottom: Mapping[str, HeadSet] = field(default_factory=dict)
     needles: frozenset[str] = frozenset()
     """The needles and groups that the heads were found on."""
+    edits: str = ""
+    """In words, the edits under which they were found."""
 
 
 @dataclass(frozen=True)
@@ -91,10 +94,11 @@ def read_rankings(source: Any, detectors: list[str], info: ModelInfo) -> Ranking
             {name: source.top(count, detector=name) for name in names},
             {name: source.bottom(count, detector=name) for name in names},
             frozenset() if trials is None else frozenset(trials.needle) | frozenset(trials.group),
+            source.record.edits_in_words,
         )
     elif isinstance(source, str) and not source.strip()[:1].isdigit() and not source.upper().startswith("L"):
         raise InterpError(
-            f"{source!r} is no run, file or list of heads. Give a heads run, or heads such as 23.2,28.0."
+            f"{source!r} is no run, file or list of heads. Give a heads run, or heads such as 3.1,5.2."
         )
     elif detectors and detectors != ["all"]:
         raise InterpError(
@@ -104,7 +108,7 @@ def read_rankings(source: Any, detectors: list[str], info: ModelInfo) -> Ranking
         rankings = Rankings({"given": HeadSet.of(source)})
     for heads in rankings.top.values():
         if not heads:
-            raise InterpError("There are no heads to ablate. Name at least one, such as 23.2.")
+            raise InterpError("There are no heads to ablate. Name at least one, such as 3.1.")
         heads.check(info)
     return rankings
 
@@ -126,7 +130,7 @@ def conditions(rankings: Rankings, settings: AblationSettings, info: ModelInfo) 
     usual = [k for k in QUICK_K if k <= available] if rankings.bottom else [available]
     ks = sorted(set(settings.k or usual))
     if ks[-1] > available:
-        raise InterpError(f"k is {ks[-1]}, but there are only {available} heads to choose from. Lower k.")
+        raise InterpError(f"k is {ks[-1]}, with only {counted(available, 'head')} to choose from. Lower k.")
     everyone = [Head(*pair) for pair in product(range(info.n_layers), range(info.n_heads))]
     found = [Condition("none")]
     for mode, selection, k in product(dict.fromkeys(settings.mode), dict.fromkeys(settings.selections), ks):

@@ -23,6 +23,7 @@ from interp.heads.contributions import (
     with_centred,
 )
 from interp.heads.find_result import RetrievalHeads
+from interp.heads.gates import RECALL_GATE
 from interp.heads.means import means_stage, stored_means
 from interp.heads.scoring import answer_steps, best, correct, mention_steps, rouge_1_recall
 from interp.heads.settings import HeadsSettings
@@ -156,6 +157,18 @@ def _measure(
     ]
 
 
+def _as_read(model: Model, encoded: Encoded) -> dict[str, Any]:
+    """A trial's text as the model read it, template and lead-in included, and the gold that should follow."""
+    tokenizer = model.tokenizer
+    return {
+        "trial": encoded.trial.id,
+        "text": tokenizer.decode(encoded.ids),
+        "needle_from": len(tokenizer.decode(encoded.ids[: encoded.needle.start])),
+        "needle_to": len(tokenizer.decode(encoded.ids[: encoded.needle.stop])),
+        "gold": tokenizer.after(encoded.ids, encoded.gold),
+    }
+
+
 def _detect(settings: HeadsSettings, model: Model, trials: Sequence[Trial]) -> Output:
     encoded = [encode(model, trial, settings.chat) for trial in trials]
     measured: list[tuple[_Answered, dict[str, np.ndarray]]] = []
@@ -172,7 +185,7 @@ def _detect(settings: HeadsSettings, model: Model, trials: Sequence[Trial]) -> O
                 "output": text,
                 "correct": correct(trial, text),
                 "rouge_1_recall": recall,
-                "passed": recall > 0.5 and len(found.gold_steps) > 0,
+                "passed": recall > RECALL_GATE and len(found.gold_steps) > 0,
                 "answer_steps": len(found.gold_steps),
                 "other_steps": len(found.reply) - len(found.gold_steps),
                 "prompt_tokens": len(found.encoded.ids),
@@ -182,7 +195,8 @@ def _detect(settings: HeadsSettings, model: Model, trials: Sequence[Trial]) -> O
             }
         )
     arrays = {name: np.stack([scores[name] for _, scores in measured]) for name in measured[0][1]}
-    return Output({"trials": pd.DataFrame(rows)}, arrays)
+    prompts = pd.DataFrame(_as_read(model, found.encoded) for found, _ in measured)
+    return Output({"trials": pd.DataFrame(rows), "prompts": prompts}, arrays)
 
 
 def _example(settings: HeadsSettings, number: int, model: Model, trials: Sequence[Trial]) -> Output:

@@ -24,11 +24,13 @@ from interp.heads.reading import (
     ranked,
     with_head_numbers,
 )
-from interp.model.headset import HeadSet
+from interp.model.headset import Head, HeadSet
 from interp.runs.output import Output
 from interp.runs.record import Record
 from interp.runs.result import Result
 from interp.stats.intervals import mean_interval
+from interp.views.token_view import TokenView
+from interp.wording import counted, listed
 
 DETECTORS = {
     "locos": ("LOCOS", "raw φ, needle minus elsewhere"),
@@ -67,7 +69,7 @@ def _by_kind(trials: pd.DataFrame) -> pd.DataFrame:
 def _no_trial_passed(trials: pd.DataFrame, finished: bool) -> InterpError:
     first, causes = trials.iloc[0], ending_notes(trials, trials.correct)
     return InterpError(
-        f"None of the {len(trials)} trials{'' if finished else ' so far'} passed the gate, so there is "
+        f"Of {counted(len(trials), 'trial')}{'' if finished else ' so far'}, none passed the gate, so there is "
         f"no score: the model never gave the answer. For {first.trial} it said {first.output!r:.80} instead "
         f"of {first.answer!r}. Use shorter prompts, a lead_in, the other chat setting or a larger model."
         + "".join(f" {cause}" for cause in causes)
@@ -148,9 +150,11 @@ class RetrievalHeads(Result):
         tables = (
             score_tables(arrays, counts) | {"trials": trials, "kinds": _by_kind(trials)} | examples.tables
         )
+        if "prompts" in detect.tables:  # format 1 lacks them
+            tables["prompts"] = detect.tables["prompts"].iloc[order].reset_index(drop=True)
         if (needles := trials.group[trials.passed].nunique()) < 10:
             record.notes.append(
-                f"Only {needles} needles passed the gate; intervals need ten or more to be trusted."
+                f"Only {counted(needles, 'needle')} passed the gate; intervals need ten or more to be trusted."
             )
         weak = tables["kinds"].query("kind != 'all' and accuracy_low <= guess").kind.tolist()
         if weak:
@@ -179,6 +183,9 @@ class RetrievalHeads(Result):
             )
         return self.arrays[f"score.{detector}"]
 
+    def head(self, name: Any) -> Head:
+        return one_head(name, self.record, self.scores().shape)
+
     def top(self, k: int = 10, *, detector: str | None = None) -> HeadSet:
         """The `k` heads with the highest score, best first."""
         return first_heads(ranked(self.scores(detector), model_info(self.record)), k)
@@ -199,7 +206,7 @@ class RetrievalHeads(Result):
         self, head: Any, *, example: int | None = None, raw: bool = False, centred: bool = True
     ) -> HeadReading:
         """A stored trial coloured by what `head` wrote towards the answer. The needle is underlined."""
-        head, examples = one_head(head, self.record), self.examples
+        head, examples = self.head(head), self.examples
         example = next(iter(examples.index), 0) if example is None else example
         if example not in examples.index:
             raise InterpError(
@@ -232,7 +239,7 @@ class RetrievalHeads(Result):
         return {"detector": self.detectors, "head": self.table["head"].tolist()}
 
     def _spectrum(self, head: Any = None) -> go.Figure:
-        head = one_head(head or self.top(1)[0], self.record)
+        head = self.head(head or self.top(1)[0])
         singular, eigen = (self.arrays[f"ov.{name}"][head] for name in ("singular_values", "eigenvalues"))
         return ov_spectrum(head, singular, eigen, self.caption)
 
@@ -261,7 +268,14 @@ class RetrievalHeads(Result):
 
     def _map(self, detector: str | None = None, marked: Any = ()) -> go.Figure:
         name, unit = label(detector or self.detectors[0])
-        return head_map(self.scores(detector), f"{name} score of every head", self.caption, unit, marked)
+        return head_map(
+            self.scores(detector),
+            f"{name} score of every head",
+            self.caption,
+            unit,
+            marked,
+            ablated=self.record.ablated,
+        )
 
     def _ranking(self, detector: str | None = None, k: int = 20) -> go.Figure:
         self.scores(detector)
@@ -273,20 +287,22 @@ class RetrievalHeads(Result):
         name, unit = label(detector)
         return finish(figure, f"Top heads by {name}, with 95% intervals", self.caption, "head", unit, 360)
 
-    def panels(self) -> dict[str, str]:
+    def panels(self) -> dict[str, TokenView]:
         heads = self.top(min(3, len(self.table))) if len(self.examples) else ()
-        return {f"Head {head}, with the needle underlined": self.reading(head).html() for head in heads}
+        return {f"Head {head}, with the needle underlined": self.reading(head).view() for head in heads}
 
     def brief(self) -> pd.DataFrame:
         beside = [name for name in ("locos_centred", *self.detectors[1:]) if name in self.detectors][:1]
         return self.table.head(10)[[*self.table.columns[:6], *beside]]
 
     @property
-    def headline(self) -> str:
+    def _finding(self) -> str:
         overall = self.tables["kinds"].iloc[0]
         guess = "" if np.isnan(overall.guess) else f" (guessing gives {overall.guess:.0%})"
-        passed = f"{overall.passed} of {overall.n} trials passed the gate"
-        return f"{passed}. Accuracy is {overall.accuracy:.0%}{guess}."
+        top = listed(list(map(str, self.top(min(3, len(self.table))))))
+        leaders = f"The top heads by {label(self.detectors[0])[0]} are {top}."
+        passed = f"{overall.passed} of {counted(overall.n, 'trial')} passed the gate"
+        return f"{passed}. Accuracy is {overall.accuracy:.0%}{guess}. {leaders}"
 
     def data(self) -> dict[str, Any]:
         trials = self.tables["trials"]

@@ -6,7 +6,26 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
+from interp.wording import counted
+
 Scores = Float[np.ndarray, "trial layer head"]
+RECALL_GATE = 0.5
+_ENDINGS = {
+    "cut": " The reply was cut off at max_new_tokens.",
+    "thinking": " The reply ended while the model was still thinking.",
+}
+
+
+def verdict(trial: pd.Series) -> str:
+    """Why a row of the table `trials` passed the gate, or failed it."""
+    recall = f"the reply has {trial.rouge_1_recall:.0%} of the answer's words"
+    if trial.passed:
+        return f"Passed: {recall}, and writes the answer in {counted(trial.answer_steps, 'token')}."
+    if trial.rouge_1_recall > RECALL_GATE:
+        reason = f"{recall}, but none of its tokens writes the answer itself."
+    else:
+        reason = f"{recall}, and the gate needs over {RECALL_GATE:.0%}."
+    return f"Failed: {reason}{_ENDINGS.get(trial.get('ending'), '')}"
 
 
 def _only(scores: Scores, counted: pd.Series | np.ndarray) -> Scores:
@@ -31,7 +50,7 @@ def gated(trials: pd.DataFrame, raw: Mapping[str, Scores], pooled: bool) -> dict
             name: _only(raw[name], trials.passed)
             for name in ("locos", "locos_exact", "attention_spatial", "dla")
         },
-        "wu": _only(raw["wu"], trials.rouge_1_recall > 0.5),
+        "wu": _only(raw["wu"], trials.rouge_1_recall > RECALL_GATE),
         "contrastive": contrastive(trials, raw["contrast_answer"], raw["contrast_other"], pooled),
         "headkv": raw["headkv"],
         # Unfinished runs of format 1 lack it.

@@ -18,6 +18,7 @@ from interp.runs.job import Stage, Unit
 from interp.runs.output import Output
 from interp.runs.record import Record
 from interp.stats.intervals import mean_interval
+from interp.wording import counted
 
 
 class ImportedHeads(RetrievalHeads):
@@ -33,7 +34,9 @@ class ImportedHeads(RetrievalHeads):
         _, low, high = mean_interval(values, range(len(values)))
         scores = HeadsFile(name, values, {}).scores
         if unscored := int(np.isnan(scores).sum()):
-            record.notes.append(f"{unscored} heads have no values in the file, so they are not ranked.")
+            record.notes.append(
+                f"The file has no values for {counted(unscored, 'head')}, which the ranking leaves out."
+            )
         arrays = {f"score.{name}": scores, f"low.{name}": low, f"high.{name}": high, f"trial.{name}": values}
         tables = score_tables(arrays, {name: len(values)})
         counts = np.isfinite(values).sum(0)
@@ -51,8 +54,9 @@ class ImportedHeads(RetrievalHeads):
         return pd.DataFrame(columns=["trial", "answer"])
 
     @property
-    def headline(self) -> str:
-        return f"{label(self.detectors[0])[0]} scores of {len(self.table)} heads, over {self.table.n.max()} trials."
+    def _finding(self) -> str:
+        heads, trials = counted(len(self.table), "head"), counted(self.table.n.max(), "trial")
+        return f"{label(self.detectors[0])[0]} scores of {heads}, over {trials}. Head {self.top(1)[0]} leads."
 
     def data(self) -> dict[str, Any]:
         return {"scores": {self.detectors[0]: self.scores()}, "top": self.table.head(20)}

@@ -7,11 +7,13 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
-from interp.analysis.coloured_text import WINDOW, coloured_text, strip, window_around
+from interp.analysis.strip import strip
 from interp.errors import InterpError
 from interp.model.headset import Head, HeadSet, parse_head
 from interp.model.spec import ModelInfo
 from interp.runs.record import Record
+from interp.views.token_view import TokenView, Track
+from interp.wording import counted
 
 
 class Form(NamedTuple):
@@ -32,10 +34,16 @@ def model_info(record: Record) -> ModelInfo | None:
     return ModelInfo(**record.model) if record.model else None
 
 
-def one_head(head: Any, record: Record) -> Head:
+def one_head(head: Any, record: Record, shape: tuple[int, ...]) -> Head:
+    """A head of a run whose scores are [layer, head] of `shape`."""
     heads = HeadSet.of([head])
     if info := model_info(record):
         heads.check(info)
+    if not all(0 <= index < size for index, size in zip(heads[0], shape, strict=True)):
+        raise InterpError(
+            f"Head {heads[0]} is out of range: these scores are of layers 0 to {shape[0] - 1} and heads 0 to "
+            f"{shape[1] - 1}. Write layer.head, counted from 0."
+        )
     return heads[0]
 
 
@@ -53,7 +61,9 @@ def with_head_numbers(table: pd.DataFrame) -> pd.DataFrame:
 
 def first_heads(heads: HeadSet, k: int) -> HeadSet:
     if not 1 <= k <= len(heads):
-        raise InterpError(f"There are {len(heads)} heads, so k runs from 1 to {len(heads)}, not {k}.")
+        raise InterpError(
+            f"The ranking has {counted(len(heads), 'head')}, so k runs from 1 to {len(heads)}, not {k}."
+        )
     return heads[:k]
 
 
@@ -82,37 +92,32 @@ class HeadReading:
 
     @property
     def is_long(self) -> bool:
-        return len(self.tokens) > WINDOW
+        return len(self.tokens) > 600
 
     def plot(self) -> go.Figure:
         title = f"Head {self.head} along the prompt"
         return strip(self.tokens, self.wrote, title, self.caption, f"{self.unit} written", self.needle)
 
-    def html(self, centre: int | None = None) -> str:
-        """The two coloured copies of the prompt, around position `centre` if it is long."""
-        window = window_around(self.peak if centre is None else centre, len(self.tokens))
-        sink = int(len(self.tokens) > 1)
-        wrote = coloured_text(
+    def view(self, centre: int | None = None) -> TokenView:
+        """The two coloured copies of the prompt, scrolled to position `centre`."""
+        wrote = Track(
+            f"Wrote towards {self.target} ({self.unit})",
             self.tokens,
             self.wrote,
-            f"Wrote towards {self.target} ({self.unit})",
             signed=True,
             underline=self.needle,
-            window=window,
         )
-        attended = coloured_text(
+        attended = Track(
+            f"Attended ({self.attended[0]:.0%} is on the first token, off this scale)",
             self.tokens,
             self.attended,
-            f"Attended ({self.attended[0]:.0%} is on the first token, off this scale)",
-            signed=False,
+            scale_from=int(len(self.tokens) > 1),
             underline=self.needle,
-            window=window,
-            scale_from=sink,
         )
-        columns = "".join(
-            f'<div style="flex:1 1 18em;min-width:0">{part}</div>' for part in (wrote, attended)
-        )
-        return f'<div style="display:flex;flex-wrap:wrap;gap:1.5em">{columns}</div>'
+        return TokenView([wrote, attended], self.peak if centre is None else centre)
+
+    def html(self, centre: int | None = None) -> str:
+        return self.view(centre).html()
 
     def _repr_html_(self) -> str:
         return self.html()

@@ -41,7 +41,7 @@ class AttributeSettings(PromptSettings):
 
 class WithoutSettings(PromptSettings):
     heads: Annotated[Several[str], Field(min_length=1)]
-    """The heads to ablate, such as 23.2,28.0."""
+    """The heads to ablate, such as 3.1,5.2."""
     mode: Mode = "query-mean"
     """What replaces a head: query-mean (the paper's), query-zero, output-mean or output-zero."""
     max_new_tokens: Count = 20
@@ -128,7 +128,7 @@ class AblationSettings(TrialSettings):
     }
 
     heads: Source
-    """A heads run, a heads JSON file, or a list such as 23.2,28.0."""
+    """A heads run, a heads JSON file, or a list such as 3.1,5.2."""
     k: Annotated[Several[Count], Field(min_length=1)] | None = None
     """How many heads to ablate. Default: 1, 5, 10 and 20 of a ranking; all of a list."""
     mode: Annotated[Several[Mode], Field(min_length=1)] = ["query-mean"]

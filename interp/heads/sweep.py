@@ -34,6 +34,7 @@ from interp.model.memory import batches
 from interp.runs.job import Stage, Unit
 from interp.runs.output import Output
 from interp.runs.progress import pulse
+from interp.wording import counted
 
 _UNIT_TOKENS = 2**17
 """A unit's conditions share the intact pass, so a unit takes many of them, up to about this much work."""
@@ -166,10 +167,12 @@ def plan(model: Model, settings: AblationSettings) -> Plan:
     notes = list(dict.fromkeys(note for task in tasks for note in task.notes))
     if "bottom" in settings.selections and not rankings.bottom:
         notes.append("A list of heads has no scores, so there are no bottom heads to ablate.")
+    if rankings.edits:
+        notes.append(f"The heads were ranked with {rankings.edits}.")
     overlap = {task.name: _overlap(task, rankings.needles) for task in tasks}
     notes += [
-        f"{count} of the {len(task.trials)} trials of {task.name} use a needle that the heads were "
-        "found on, so this is not a held-out test."
+        f"The heads were found on the needles of {count} of {counted(len(task.trials), 'trial')}"
+        f"{f' in {task.name}' * (len(tasks) > 1)}, so this is not a held-out test."
         for task in tasks
         if (count := overlap[task.name])
     ]

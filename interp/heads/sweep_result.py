@@ -17,6 +17,7 @@ from interp.runs.output import Output
 from interp.runs.record import Record
 from interp.runs.result import Result
 from interp.stats.intervals import mean_interval, percentiles, resampled_means
+from interp.wording import counted, listed
 
 KEYS = ["task", "detector", "selection", "mode", "k"]
 METRICS = {
@@ -143,14 +144,15 @@ class AblationSweep(Result):
             tables["kinds"] = _summarise(paired[paired.kind != ""], [*KEYS, "kind"], metrics)
         if len(dissociation := _dissociation(paired, tasks)):
             tables["dissociation"] = dissociation
+        baseline = record.arm_name("intact")
         for row in tables["summary"].query("selection == 'none'").itertuples():
             if row.accuracy == 0:
                 record.notes.append(
-                    f"The intact model gets nothing right on {row.task}; read gold_logprob there."
+                    f"The {baseline} model gets nothing right on {row.task}; read gold_logprob there."
                 )
             elif row.accuracy_low <= row.guess:
                 record.notes.append(
-                    f"On {row.task} the intact accuracy, {row.accuracy:.0%}, is not clearly above guessing "
+                    f"On {row.task} the {baseline} accuracy, {row.accuracy:.0%}, is not clearly above guessing "
                     f"({row.guess:.0%}). gold_margin shows whether the model prefers the right candidate."
                 )
             if _answers_in_sentences(trials, row.task):
@@ -221,7 +223,8 @@ class AblationSweep(Result):
         level = first.guess if metric == "accuracy" else 0 if metric == "gold_margin" else np.nan
         if np.isfinite(level):
             figure.add_hline(level, line={"color": GREY, "width": 1}, annotation_text="guessing")
-        caption = f"{self.caption} · {table['mode'].iloc[-1]} · {first.n} trials · 95% intervals over needles"
+        trials = counted(first.n, "trial")
+        caption = f"{self.caption} · {table['mode'].iloc[-1]} · {trials} · 95% intervals over needles"
         return finish(figure, f"Ablating heads: {first.task}", caption, "heads ablated, k", METRICS[metric])
 
     def _dissociation(self, mode: str | None = None) -> go.Figure:
@@ -248,8 +251,10 @@ class AblationSweep(Result):
     def describe(self, condition: int) -> str:
         """A condition in words."""
         row = self.tables["conditions"].iloc[condition]
+        if not row.k:
+            return f"baseline, with {self.record.edits_in_words}" if self.record.edits else "intact"
         draw = f", draw {row.draw + 1}" if row.selection in ("random", "layer-matched") else ""
-        return f"{row.detector} {row.selection} {row.k} ({row['mode']}{draw})".strip() if row.k else "intact"
+        return f"{row.detector} {row.selection} {row.k} ({row['mode']}{draw})".strip()
 
     def brief(self) -> pd.DataFrame:
         varied = [key for key in ("task", "detector", "mode") if len(self.choices(key)) > 1]
@@ -266,7 +271,7 @@ class AblationSweep(Result):
         return table.join(self.table[["metric"]]) if "metric" in self.table else table
 
     @property
-    def headline(self) -> str:
+    def _finding(self) -> str:
         table = self.select()
         intact, top = table[table.selection == "none"], table[table.selection == "top"]
         if intact.empty or top.empty:
@@ -278,7 +283,10 @@ class AblationSweep(Result):
             control = f", against {random[metric].iloc[0]:{style}} for random heads" if len(random) else ""
             return f"from {intact[metric].iloc[0]:{style}} to {last[metric]:{style}}{control}"
 
-        opening, accuracy = f"Ablating the top {last.k} ({last.detector}) takes", effect("accuracy", ".0%")
+        conditions = self.tables["conditions"].query("selection == 'top' and detector == @last.detector")
+        heads = listed(conditions.heads[conditions.k.idxmax()].split(","), most=5)
+        which = heads if last.detector == "given" else f"the top {last.k} by {last.detector} ({heads})"
+        opening, accuracy = f"Ablating {which} takes", effect("accuracy", ".0%")
         if self.metrics[0] == "accuracy":
             return f"{opening} accuracy {accuracy}."
         return (

@@ -68,7 +68,7 @@ def _row_task(name: str, rows: list[Trial], split: Split, settings: TrialSetting
     if settings.n_trials and settings.n_trials < len(trials):
         chosen = np.random.default_rng(settings.seed).permutation(len(trials))[: settings.n_trials]
         task.trials = [trials[i] for i in sorted(chosen)]
-        task.notes.append(f"{name}: n_trials keeps a random {settings.n_trials} of its {len(trials)} trials.")
+        task.notes.append(f"n_trials keeps a random {settings.n_trials} of the {len(trials)} in {name!r}.")
     return task
 
 
@@ -124,7 +124,7 @@ def load_task(source: Any, split: Split, settings: TrialSettings, tokenizer: Tok
     if settings.matching == "paper" and (foreign := sum(not t.answer.isascii() for t in task.trials)):
         task.notes.append(
             f"{foreign} answers of {task.name} have letters beyond a–z, which the paper's ROUGE ignores. "
-            "matching=words counts them."
+            "Set matching to words to count them."
         )
 
     def finish(number: int, trial: Trial) -> Trial:

@@ -9,6 +9,7 @@ from interp.analysis.figures import BLUE, GREY, ORANGE, finish, literal
 from interp.runs.output import Output
 from interp.runs.record import Record
 from interp.runs.result import Result
+from interp.wording import listed
 
 
 class WithAndWithout(Result):
@@ -23,12 +24,17 @@ class WithAndWithout(Result):
         return Output.join([outputs["generate"]])
 
     @property
-    def headline(self) -> str:
+    def _finding(self) -> str:
         first, heads = self.tables["next_tokens"].iloc[0], self.table.heads[1].replace(",", ", ")
         return (
             f"Without {heads}, the probability of {first.token!r} goes from {first.intact:.1%} to "
             f"{first.ablated:.1%}."
         )
+
+    def _name(self, arm: str) -> str:
+        """An arm with the heads that it lacks."""
+        heads = self.table.set_index("arm").heads[arm]
+        return f"{arm}: {listed(heads.split(','), most=5)}" if heads else self.record.arm_name(arm)
 
     def panels(self) -> dict[str, str]:
         column = (
@@ -36,7 +42,8 @@ class WithAndWithout(Result):
             'style="white-space:pre-wrap;overflow-wrap:anywhere">{}</div></div>'
         )
         columns = "".join(
-            column.format(escape(row.arm), escape(row.generation)) for row in self.table.itertuples()
+            column.format(escape(self._name(row.arm)), escape(row.generation))
+            for row in self.table.itertuples()
         )
         prompt = f'<p style="white-space:pre-wrap;opacity:.7">{escape(self.record.settings["prompt"][-400:])} …</p>'
         return {
@@ -52,7 +59,9 @@ class WithAndWithout(Result):
     def _next(self) -> go.Figure:
         table, figure = self.tables["next_tokens"], go.Figure()
         for arm, hue in zip(self.table.arm, (BLUE, ORANGE, GREY), strict=False):
-            figure.add_bar(y=table[arm], name=literal(arm), marker_color=hue, hovertemplate="%{y:.3f}")
+            figure.add_bar(
+                y=table[arm], name=literal(self._name(arm)), marker_color=hue, hovertemplate="%{y:.3f}"
+            )
         figure.update_xaxes(tickvals=table.index, ticktext=[literal(token) for token in table.token])
         return finish(
             figure, "The next token with and without the heads", self.caption, "token", "probability", 360

@@ -50,7 +50,7 @@ def _text(row: Any, column: str, name: str) -> str:
         if column not in row:
             raise InterpError(
                 f"{name} has no column {column!r}, only {', '.join(map(str, row))}. Name one as "
-                "hf:DATASET:CONFIG:SPLIT:COLUMN, or pass the texts themselves."
+                "hf:DATASET:CONFIG:SPLIT:COLUMN, or give the texts themselves."
             )
         row = row[column]
     if row is None or (isinstance(row, float) and math.isnan(row)):  # how tables store a missing text

@@ -19,6 +19,7 @@ from interp.model.framing import Framing
 from interp.model.hub import explained, locate, stored_fingerprints
 from interp.model.loading import open_model
 from interp.model.spec import ModelSpec
+from interp.model.tokens import Tokenizer
 from interp.runs.job import Stage, Unit
 from interp.runs.output import Output
 
@@ -121,6 +122,13 @@ def _measure(
     except InterpError as error:
         raise InterpError(f"The checkpoint {checkpoint.id}: {error}") from error
     return labelled(output, run=checkpoint.run, step=step)
+
+
+def probe_tokens(settings: LifecycleSettings) -> list[str]:
+    """The tokens among which `position` counts."""
+    first = _checkpoints(next(iter(settings.model), ""), settings.checkpoints, settings.preset)[0]
+    tokenizer, text = _tokenizer(first), None if settings.text is None else read_text(settings.text)
+    return Tokenizer(tokenizer, first.source).pieces(probe_ids(tokenizer, text)[0].tolist())
 
 
 def plan(_: None, settings: LifecycleSettings) -> Plan:

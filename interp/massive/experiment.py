@@ -26,7 +26,7 @@ from interp.probes import passages
 from interp.runs import checkpoint
 from interp.runs.job import Stage, Unit
 from interp.runs.output import Output
-from interp.runs.progress import pulse
+from interp.runs.progress import pulse, trace
 
 _MEASUREMENTS_PER_CHECKPOINT = 5
 
@@ -79,6 +79,8 @@ class Training:
         def measure(step: int) -> Output:
             output = snapshot(self.network, self.probe, self.settings.block, self.settings.position)
             output.arrays["forces"] = self.forces.take()[None]
+            largest = float(np.abs(output.arrays["state"]).max())
+            trace(f"the sink's largest channel, {labels.get('run', 'before the fork')}", step, largest)
             return labelled(output, step=step, seed=self.seed, decay=decay, **labels)
 
         if saved := checkpoint.restore():

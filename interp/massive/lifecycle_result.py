@@ -15,6 +15,7 @@ from interp.massive.lifecycle_tables import decay_fits, fork_slopes, lifecycle_t
 from interp.runs.output import Output
 from interp.runs.record import Record
 from interp.runs.result import Result
+from interp.wording import counted
 
 _CURVES = {
     "magnitude": ("The sink token's largest channel", "M = max |x|"),
@@ -86,10 +87,11 @@ class Lifecycle(Result):
         return f"{name} · after block {self.tables['steps'].block[0]}, position {self.record.settings['position']}"
 
     @property
-    def headline(self) -> str:
+    def _finding(self) -> str:
         row = self.table.iloc[0]
-        birth = f"passes {self.record.settings['birth_ratio']:g} times the median " + (
-            f"at step {row.birth:,.0f}" if np.isfinite(row.birth) else "at no step for good"
+        level = f"above {self.record.settings['birth_ratio']:g} times the median"
+        birth = (
+            f"stays {level} from step {row.birth:,.0f}" if np.isfinite(row.birth) else f"never stays {level}"
         )
         peak = (
             f"peaks at {row.peak_size:,.1f} at step {row.peak_step:,.0f}"
@@ -281,8 +283,8 @@ class DecaySweep(Lifecycle):
     def caption(self) -> str:
         s = self.record.settings
         return (
-            f"Qwen3 shape, {s['layers']} blocks of width {s['width']}, bigram-backcopy data with a start token "
-            f"· after block {self.tables['steps'].block[0]}"
+            f"Qwen3 shape, {counted(s['layers'], 'block')} of width {s['width']}, bigram-backcopy data "
+            f"with a start token · after block {self.tables['steps'].block[0]}"
         )
 
     def _peak_fits(self) -> pd.DataFrame:
@@ -290,9 +292,9 @@ class DecaySweep(Lifecycle):
         return fits[fits.fit.str.endswith("λ")] if len(fits) else fits
 
     @property
-    def headline(self) -> str:
+    def _finding(self) -> str:
         if self._peak_fits().empty:
-            return super().headline
+            return super()._finding
         time, size = (
             f"{r.slope:.{d}f} (95%: {r.slope_low:.{d}f} to {r.slope_high:.{d}f})".replace(
                 " (95%: nan to nan)", ""

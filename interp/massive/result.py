@@ -12,6 +12,7 @@ from interp.runs.output import Output
 from interp.runs.record import Record
 from interp.runs.result import Result
 from interp.stats.intervals import mean_interval, percentiles, resampled_means
+from interp.wording import counted
 
 SINK_THRESHOLD = 0.3
 """Gu et al. (arXiv 2410.10781): a head sinks if its mean attention on key 0 exceeds this."""
@@ -115,7 +116,7 @@ class MassiveActivations(Result):
         return self.table.iloc[:, :8]
 
     @property
-    def headline(self) -> str:
+    def _finding(self) -> str:
         peak = self.table.loc[self.table.value.abs().idxmax()]
         text = (
             f"The largest entry is {peak.value:,.0f}, in channel {peak.channel} of {peak.token!r} at position "
@@ -134,7 +135,8 @@ class MassiveActivations(Result):
             )
         if "interventions" in self.tables:
             arms = self.tables["interventions"].set_index("arm").perplexity
-            text += f" Perplexity: {', '.join(f'{value:,.1f} {arm}' for arm, value in arms.items())}."
+            values = (f"{value:,.1f} {self.record.arm_name(arm)}" for arm, value in arms.items())
+            text += f" Perplexity: {', '.join(values)}."
         return text
 
     def data(self) -> dict[str, Any]:
@@ -193,7 +195,8 @@ class MassiveActivations(Result):
             x=table.block, y=bar, name="massive above", mode="lines", line={"color": GREY, "dash": "dot"}
         )
         figure.update_yaxes(type="log", dtick=1)
-        caption = f"{self.caption} · {self.record.facts['tokens']:,} tokens · mean over {table.windows[0]} window(s)"
+        tokens, windows = counted(self.record.facts["tokens"], "token"), counted(table.windows[0], "window")
+        caption = f"{self.caption} · {tokens} · mean over {windows}"
         return finish(
             figure,
             "The largest residual entries by depth",
@@ -229,12 +232,13 @@ class MassiveActivations(Result):
 
     def _sinks(self) -> go.Figure:
         row = self.tables["sinks"].iloc[0]
-        caption = f"{self.caption} · {row.sequences:.0f} sequences of {row.tokens:.0f} tokens"
+        caption = f"{self.caption} · {counted(row.sequences, 'sequence')} of {row.tokens:.0f} tokens"
         return head_map(
             self.arrays["sink_rate"],
             f"Attention sinks: {row.sink_rate:.0%} of all heads",
             caption,
             "sink rate",
+            ablated=self.record.ablated,
         )
 
     def _interventions(self) -> go.Figure:
@@ -247,7 +251,7 @@ class MassiveActivations(Result):
         text = [f"{value:,.1f}" for value in table.perplexity]
         figure = go.Figure(
             go.Bar(
-                x=table.arm,
+                x=table.arm.map(self.record.arm_name),
                 y=table.perplexity,
                 error_y=errors,
                 text=text,
@@ -261,7 +265,7 @@ class MassiveActivations(Result):
             range=[0, np.log10(table[["perplexity", "perplexity_high"]].max().max()) + 0.1],
         )
         caption = (
-            f"{self.caption} · {table.entries.max()} entries in {table.tokens[0]:,} tokens · 95% "
+            f"{self.caption} · {counted(table.entries.max(), 'entry', 'entries')} in {table.tokens[0]:,} tokens · 95% "
             "intervals over windows"
         )
         return finish(

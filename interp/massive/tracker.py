@@ -52,8 +52,8 @@ def measure(model: Model, windows: Sequence[list[int]], k: int) -> Float[np.ndar
     result = download(found, dim=1).double().numpy()
     if broken := np.flatnonzero(~np.isfinite(result).all((0, 2, 3))).tolist():
         raise InterpError(
-            f"The activations are not finite from block {broken[0]} on. Massive ones overflow float16: use dtype "
-            "bfloat16 or float32, and check the weights and any edits."
+            f"The activations are not finite from block {broken[0]} on. Massive ones overflow float16: load the "
+            "model in bfloat16 or float32, and check the weights and any edits."
         )
     return result
 

@@ -152,6 +152,13 @@ class Batch:
             q.transpose(0, 1), k, queries, self.cache.forms[layer], self._bias(layer, row)
         )
 
+    def keys(self, layer: int, row: int, length: int) -> Float[Tensor, "kv_head key d_head"]:
+        """As `pattern` uses them, after any norm and rotation."""
+        return self.cache.layers[layer][0, row, :, :length].float()
+
+    def form(self, layer: int) -> attention.Form:
+        return self.cache.forms[layer]
+
     def values(self, layer: int, row: int, length: int) -> Float[Tensor, "kv_head key d_head"]:
         return self.cache.layers[layer][-1, row, :, :length].float()
 

@@ -11,7 +11,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from interp.errors import InterpError
+from interp.errors import InterpError, advice
 from interp.model import bridges, memory
 from interp.model.adapters import Adapter, LowRank, load_lora
 from interp.model.anatomy import Anatomy, matrix
@@ -208,7 +208,7 @@ class Model:
     def check_length(self, length: int, what: str = "The prompt", *, roughly: bool = False) -> None:
         if length > self.info.context:
             native = native_context(self.config.get_text_config(), self.family) if self.spec else 0
-            extend = ", or load the model with yarn=4 (--yarn 4)" if length <= 4 * native else ""
+            extend = advice(", or load the model with yarn=4 (--yarn 4)", in_app="") * (length <= 4 * native)
             raise InterpError(
                 f"{what} has {'about ' * roughly}{length:,} tokens, beyond {self.info.id}'s context of "
                 f"{self.info.context:,}. Shorten it{extend}."

@@ -229,7 +229,7 @@ def ablation(
     reference: Iterable[str] | None = None,
     positions: Positions = None,
 ) -> Ablation:
-    """Ablate `heads`: `result.top(10)`, `"23.2,28.0"` or (layer, head) pairs.
+    """Ablate `heads`: `result.top(10)`, `"3.1,5.2"` or (layer, head) pairs.
 
     The `query-` modes are the LOCOS paper's: the head no longer chooses where to look, but still writes.
     The `output-` modes replace what it writes. Means come from the unedited model, on the `reference`
@@ -239,7 +239,7 @@ def ablation(
         raise InterpError(f"There is no ablation mode {mode!r}. {did_you_mean(mode, MODES)}")
     chosen = HeadSet.of(heads)
     if not chosen:
-        raise InterpError("There are no heads to ablate. Name at least one, such as 23.2.")
+        raise InterpError("There are no heads to ablate. Name at least one, such as 3.1.")
     texts = None if reference is None else (reference,) if isinstance(reference, str) else tuple(reference)
     return Ablation(heads=chosen, mode=mode, reference=texts, positions=_indices(positions))
 

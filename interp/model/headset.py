@@ -35,7 +35,7 @@ def parse_head(value: Any) -> Head:
             return Head(operator.index(layer), operator.index(head))
         except (TypeError, ValueError):
             pass
-    raise InterpError(f"{value!r} is not a head. Write layer.head, counted from 0, such as 23.2.")
+    raise InterpError(f"{value!r} is not a head. Write layer.head, counted from 0, such as 3.1.")
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class HeadSet:
 
     @classmethod
     def of(cls, heads: "HeadSet | str | Iterable[Any]") -> "HeadSet":
-        """A set from `"23.2,28.0"`, one `Head`, or several names or pairs."""
+        """A set from `"3.1,5.2"`, one `Head`, or several names or pairs."""
         if isinstance(heads, HeadSet):
             return heads
         if isinstance(heads, str):

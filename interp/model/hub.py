@@ -8,7 +8,7 @@ from pathlib import Path
 
 from huggingface_hub import errors, hf_hub_download
 
-from interp.errors import InterpError
+from interp.errors import InterpError, advice
 from interp.hashing import file_hash, fingerprint, remembered_hash
 
 
@@ -24,19 +24,22 @@ def _advice(error: Exception, revision: str | None) -> str:
 
     statuses = {getattr(getattr(cause, "response", None), "status_code", None) for cause in _causes(error)}
     if caused_by(errors.GatedRepoError):
-        return "it is gated. Accept its terms on huggingface.co, then run `hf auth login`."
+        return "it is gated. Accept its terms on huggingface.co, then run `hf auth login` in a terminal."
     if caused_by(errors.RevisionNotFoundError):
         return f"it has no revision {revision!r}. Use one of the branches or commits on its page."
     if caused_by(errors.RepositoryNotFoundError, errors.HFValidationError) or statuses & {401, 403, 404}:
         what = f"no folder and no model with the revision {revision!r}" if revision else "no folder or model"
         return (
             f"there is {what} of that name that you may read. Check the spelling (such as Qwen/Qwen3-8B), "
-            "or run `hf auth login` if it is private."
+            "or if it is private, run `hf auth login` in a terminal."
         )
     if caused_by(errors.LocalEntryNotFoundError, errors.OfflineModeIsEnabled, ConnectionError, TimeoutError):
         return "it is not in the cache, and the hub cannot be reached. Connect, or give a local folder."
     if "trust_remote_code" in str(error):
-        return "it needs to run code from its repository. If you trust that code, set trust_remote_code."
+        return "it needs to run code from its repository. " + advice(
+            "If you trust that code, set trust_remote_code.",
+            in_app="That can be allowed only when the app is started. Choose another model.",
+        )
     reason = (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(".")
     return (
         f"{reason}. If a download broke off, delete the model from the cache (`hf cache rm`) and try again."
@@ -67,7 +70,7 @@ def locate(source: str, revision: str | None) -> tuple[str, str]:
         return source, hub_commit(source, "config.json", revision)
     if not (folder / "config.json").is_file():
         raise InterpError(
-            f"The folder {source} has no config.json. Give a folder written by save_pretrained."
+            f"The folder {source} has no config.json. Give a folder that holds a saved transformers model."
         )
     if revision:
         raise InterpError(f"{source} is a folder, which has no revisions. Leave the revision out.")

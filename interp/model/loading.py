@@ -3,20 +3,20 @@
 import hashlib
 import os
 import warnings
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 
-from interp.errors import InterpError
+from interp.errors import InterpError, advice
 from interp.model import memory
 from interp.model.altered import follow_alterations, unwrapped
 from interp.model.core import Model
 from interp.model.families import describe, family_of
 from interp.model.hub import explained, locate, stored_fingerprints
 from interp.model.identity import MemoryIdentity, StoredIdentity
-from interp.model.spec import ModelSpec, Placement
+from interp.model.spec import ModelInfo, ModelSpec, Placement
 from interp.model.tokens import Tokenizer
 from interp.model.twin import has_own_hooks, twin
 from interp.model.yarn import extend_context
@@ -76,22 +76,46 @@ def load(
     return result
 
 
-def open_model(spec: ModelSpec, tokenizer: Any = None) -> Model:
-    """A model whose weights are neither downloaded nor read until something runs."""
+@dataclass(frozen=True)
+class Outline:
+    """What is known of a model from its small files. Reading it builds no network."""
+
+    info: ModelInfo
+    config: Any
+    tokenizer: Tokenizer
+    pinned: ModelSpec
+    """It names one commit, from which every file comes, whatever happens to the branch meanwhile."""
+
+
+def outline(spec: ModelSpec, tokenizer: Any = None) -> Outline:
     name, commit = locate(spec.source, spec.revision)
-    # Every file comes from the one commit, whatever happens to the branch meanwhile.
     pinned = replace(spec, source=name, revision=None if os.path.isdir(name) else commit)  # noqa: PTH112
-    files: dict[str, Any] = {"revision": pinned.revision, "trust_remote_code": spec.trust_remote_code}
     with explained(spec.source, spec.revision):
-        config = AutoConfig.from_pretrained(name, **files)
+        config = AutoConfig.from_pretrained(name, **_files(pinned))
         family = family_of(config, name)
         if spec.yarn is not None:
             extend_context(config.get_text_config(), family, spec.yarn)
-        hf_tokenizer = AutoTokenizer.from_pretrained(name, **files) if tokenizer is None else tokenizer
+        hf_tokenizer = (
+            AutoTokenizer.from_pretrained(name, **_files(pinned)) if tokenizer is None else tokenizer
+        )
         try:
-            generation = GenerationConfig.from_pretrained(name, revision=files["revision"])
+            generation = GenerationConfig.from_pretrained(name, revision=_files(pinned)["revision"])
         except OSError:
             generation = config.get_text_config()
+    own_tokenizer = _tokenizer(hf_tokenizer, name, generation, config)
+    own_tokenizer.template.date = spec.date or own_tokenizer.template.date
+    return Outline(describe(config, name, commit, spec.yarn), config, own_tokenizer, pinned)
+
+
+def _files(pinned: ModelSpec) -> dict[str, Any]:
+    return {"revision": pinned.revision, "trust_remote_code": pinned.trust_remote_code}
+
+
+def open_model(spec: ModelSpec, tokenizer: Any = None) -> Model:
+    """A model whose weights are neither downloaded nor read until something runs."""
+    known = outline(spec, tokenizer)
+    name, commit, config = known.info.id, known.info.commit, known.config
+    with explained(spec.source, spec.revision):
         parameters = memory.count_parameters(config)
     placement = memory.choose_placement(spec, config, parameters)
     stored = stored_fingerprints(name, commit)
@@ -109,7 +133,7 @@ def open_model(spec: ModelSpec, tokenizer: Any = None) -> Model:
                 dtype=memory.DTYPES[placement.dtype],
                 device_map=spec.device_map or (None if placement.device == "cpu" else placement.device),
                 output_loading_info=True,
-                **files,
+                **_files(known.pinned),
             )
         network, report = loaded
         if missing := sorted(report["missing_keys"]):
@@ -119,17 +143,15 @@ def open_model(spec: ModelSpec, tokenizer: Any = None) -> Model:
             )
         return network
 
-    own_tokenizer = _tokenizer(hf_tokenizer, name, generation, config)
-    own_tokenizer.template.date = spec.date or own_tokenizer.template.date
     return Model(
-        info=describe(config, name, commit, spec.yarn),
+        info=known.info,
         config=config,
-        family=family,
-        tokenizer=own_tokenizer,
+        family=family_of(config, name),
+        tokenizer=known.tokenizer,
         placement=placement,
         parameters=parameters,
         weights=weights,
-        spec=pinned if tokenizer is None else None,
+        spec=known.pinned if tokenizer is None else None,
         identity=StoredIdentity(stored),
         chosen=spec.chosen,
     )
@@ -139,8 +161,8 @@ def _tokenizer(hf: Any, name: str, generation: Any, config: Any) -> Tokenizer:
     # For a folder without tokenizer files, transformers makes one that knows only its special tokens.
     if not getattr(hf, "is_fast", False) or len(hf) <= len(hf.all_special_ids):
         raise InterpError(
-            f"{name} has no usable tokenizer. Save its tokenizer.json beside it, or pass a fast tokenizer: "
-            "interp.load(model, tokenizer)."
+            f"{name} has no usable tokenizer. Save its tokenizer.json beside it"
+            + advice(", or pass a fast tokenizer: interp.load(model, tokenizer).", in_app=".")
         )
     eos: Any = getattr(generation, "eos_token_id", None)
     start, size = getattr(generation, "bos_token_id", None), config.get_text_config().vocab_size

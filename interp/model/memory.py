@@ -8,7 +8,7 @@ import psutil
 import torch
 from transformers import AutoModelForCausalLM
 
-from interp.errors import InterpError, did_you_mean
+from interp.errors import InterpError, advice, did_you_mean
 from interp.model.spec import ModelInfo, ModelSpec, Placement
 
 T = TypeVar("T")
@@ -112,7 +112,11 @@ def check_fit(spec: ModelSpec, parameters: int, placement: Placement) -> None:
         fixes += ["device_map auto to spread it"] if device.type == "cuda" and not spec.device_map else []
         raise InterpError(
             f"{spec.source} needs about {needed / GIB:.1f} GiB in {placement.dtype}, and {device} has "
-            f"{free / GIB:.1f} GiB free. Use {', '.join([*fixes, 'a smaller model'])} or a larger machine."
+            f"{free / GIB:.1f} GiB free. "
+            + advice(
+                f"Use {', '.join([*fixes, 'a smaller model'])} or a larger machine.",
+                in_app="Choose a smaller model, or use a larger machine.",
+            )
         )
 
 

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, suppress
 from datetime import datetime
 from typing import Any
 
-from interp.errors import InterpError
+from interp.errors import InterpError, advice
 from interp.model.framing import THOUGHT_END, THOUGHT_START, is_rendering, system_into_user, system_turn
 
 PLACEHOLDER = "\x00the user's text\x00"
@@ -29,7 +29,8 @@ class ChatTemplate:
     def require(self) -> None:
         if not self.exists:
             raise InterpError(
-                f"{self.name} has no chat template. Pass chat=False, or --no-chat in the shell."
+                f"{self.name} has no chat template. "
+                + advice("Pass chat=False, or --no-chat in the shell.", in_app="Set Chat template to off.")
             )
 
     @property

@@ -9,7 +9,7 @@ from typing import Any
 
 import regex
 
-from interp.errors import InterpError
+from interp.errors import InterpError, advice
 from interp.hashing import fingerprint
 from interp.model.framing import (
     THOUGHT_END,
@@ -158,8 +158,12 @@ class Tokenizer:
         if not 0 <= token < len(self.hf):
             raise InterpError(f"{known}, and {token} is not among them. Use the model's own tokenizer.")
         raise InterpError(
-            f"{known}, but its tokenizer gives {self.decode([token])!r} the id {token}. Avoid that text, use the "
-            "model's own tokenizer, or call resize_token_embeddings(len(tokenizer)) on the model before loading it."
+            f"{known}, but its tokenizer gives {self.decode([token])!r} the id {token}. "
+            + advice(
+                "Avoid that text, use the model's own tokenizer, or call resize_token_embeddings(len(tokenizer)) on "
+                "the model before loading it.",
+                in_app="Avoid that text, or put the model's own tokenizer into its folder.",
+            )
         )
 
     def special(self, token: str) -> int | None:

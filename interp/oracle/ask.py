@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from interp.analysis.study import Folder, Plan, require_model, run_study, takes
-from interp.errors import InterpError
+from interp.errors import InterpError, advice
 from interp.inputs import digest
 from interp.model.core import Model
 from interp.oracle.answers import Extraction
@@ -30,6 +30,7 @@ from interp.runs.folder import RunFolder
 from interp.runs.job import Stage, Unit
 from interp.runs.output import Output
 from interp.runs.progress import pulse
+from interp.wording import counted
 
 _SHOWN = 30
 
@@ -71,7 +72,7 @@ def _calibrators(
     calibration = source if isinstance(source, Calibration) else Calibration.open(RunFolder(str(source)))
     if (own := calibration.record.facts.get("reading")) not in (None, reading):
         notes.append(
-            f"The calibrators were fitted on {own['tokens']} tokens after block {own['layer']}, and "
+            f"The calibrators were fitted on {counted(own['tokens'], 'token')} after block {own['layer']}, and "
             "may not hold for what is read here."
         )
     return calibration.fitted_for(conditions, settings.calibrator)
@@ -89,7 +90,8 @@ def plan(model: Model, settings: AskSettings) -> Plan:
     ids = prompt.ids
     if outside := [position for position in settings.positions if not -len(ids) <= position < len(ids)]:
         raise InterpError(
-            f"The prompt has positions 0 to {len(ids) - 1}, not {outside[0]}. model.tokens(prompt) shows them."
+            f"The prompt has positions 0 to {len(ids) - 1}, not {outside[0]}. "
+            + advice("model.tokens(prompt) shows them.", in_app="Pick the tokens again.")
         )
     positions = (
         list(dict.fromkeys(p % len(ids) for p in settings.positions)) or list(range(len(ids)))[-card.tokens :]
@@ -100,7 +102,7 @@ def plan(model: Model, settings: AskSettings) -> Plan:
         question not in card.questions or len(positions) != card.tokens
     ):
         notes.append(
-            f"This oracle was trained to read {card.tokens} tokens and answer {card.questions[0]!r}. "
+            f"This oracle was trained to read {counted(card.tokens, 'token')} and answer {card.questions[0]!r}. "
             "Other uses are untested."
         )
     longest = (

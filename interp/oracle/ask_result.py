@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 import plotly.graph_objects as go
 
-from interp.analysis.coloured_text import marked_text
-from interp.analysis.figures import BLUE, ORANGE, colour, finish, literal
+from interp.analysis.figures import BLUE, ORANGE, colour, finish, legend_below, literal
 from interp.oracle.calibrators import apply
+from interp.oracle.released import oracle_name
 from interp.runs.output import Output
 from interp.runs.record import Record
 from interp.runs.result import Result
+from interp.views.token_view import TokenView, Track
 
 
 class OracleAnswer(Result):
@@ -63,7 +64,11 @@ class OracleAnswer(Result):
         return float(row.calibrated if np.isfinite(row.get("calibrated", np.nan)) else row.confidence)
 
     @property
-    def headline(self) -> str:
+    def caption(self) -> str:
+        return f"{super().caption}, {oracle_name(self.record)}"
+
+    @property
+    def _finding(self) -> str:
         state = "calibrated" if np.isfinite(self.table.iloc[0].get("calibrated", np.nan)) else "uncalibrated"
         return (
             f"{self.record.facts['question']} {self.answer!r}, with confidence {self.confidence:.2f} "
@@ -79,11 +84,10 @@ class OracleAnswer(Result):
             "answers": self.tables["answers"],
         } | facts
 
-    def panels(self) -> dict[str, str]:
+    def panels(self) -> dict[str, TokenView]:
         facts = self.record.facts
-        return {
-            f"The tokens read after block {facts['layer']}": marked_text(facts["tokens"], facts["positions"])
-        }
+        track = Track(f"Outlined tokens were read after block {facts['layer']}", facts["tokens"])
+        return {"The tokens read": TokenView([track], facts["positions"][-1], picked=facts["positions"])}
 
     def figures(self) -> dict[str, Callable[..., go.Figure]]:
         figures: dict[str, Callable[..., go.Figure]] = (
@@ -106,7 +110,7 @@ class OracleAnswer(Result):
             ticktext=[literal(answer[:30] or "(none)") for answer in answers],
         )
         return finish(
-            figure.update_layout(showlegend=True),
+            legend_below(figure.update_layout(showlegend=True)),
             "The distribution of answers",
             self.caption,
             "answer",
@@ -131,10 +135,10 @@ class OracleAnswer(Result):
             range=[0, 1]
         )
         return finish(
-            figure,
+            legend_below(figure),
             "Each method's answer and confidence",
             self.caption,
             "confidence",
             "method",
-            170 + 30 * len(table),
+            200 + 40 * len(table),
         )

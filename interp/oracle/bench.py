@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from interp.analysis.study import Folder, Plan, require_model, run_study, takes
-from interp.errors import InterpError
+from interp.errors import InterpError, advice
 from interp.inputs import Column, digest, read_rows
 from interp.model.core import Model
 from interp.model.framing import Framing
@@ -20,6 +20,7 @@ from interp.oracle.answers import Extraction
 from interp.oracle.bench_result import LENS, OTHER, PROBE, OracleBenchmark
 from interp.oracle.methods import judge
 from interp.oracle.protocol import Passage, read
+from interp.oracle.released import RELEASED_TARGETS, has_released_adapters
 from interp.oracle.replies import Oracle, Query
 from interp.oracle.settings import BenchSettings
 from interp.runs.folder import RunFolder
@@ -97,7 +98,7 @@ def _probe(x: np.ndarray, items: pd.DataFrame, seed: int, model: Model, _: Seque
 def _targets(model: Model, settings: BenchSettings) -> tuple[str | None, list[str]]:
     """A name with {word} in it, and the words that it is known to have."""
     if settings.targets is None:
-        return sources.RELEASED_TARGETS if sources.has_released_adapters(model) else None, []
+        return RELEASED_TARGETS if has_released_adapters(model.info.id) else None, []
     source = sources.as_folder(settings.targets)
     if sources.is_awaited(source) or (isinstance(source, Pending) and "{word}" in source):
         return str(source), getattr(source.settings, "taboo", [])  # type: ignore[attr-defined]
@@ -105,7 +106,7 @@ def _targets(model: Model, settings: BenchSettings) -> tuple[str | None, list[st
         return f"{source}/targets/{{word}}", words
     if "{word}" not in source:
         raise InterpError(
-            f"{source} holds no taboo targets. Give a run of `oracle train --taboo`, or a name with {{word}} in it."
+            f"{source} holds no taboo targets. Give a run that trained some, or a name with {{word}} in it."
         )
     return source, []
 
@@ -138,8 +139,9 @@ def _items(
     for tier in dict.fromkeys(settings.tiers or (["taboo"] if targets else ["among", "before", "system"])):
         if tier == "taboo" and not targets:
             raise InterpError(
-                f"There are no released taboo targets for {model.info.id}. Train some with `oracle "
-                "train --taboo`, and give them as targets."
+                f"There are no released taboo targets for {model.info.id}. Train some with "
+                + advice("`oracle train --taboo`", in_app="Taboo words on the page Train an oracle")
+                + ", and give them as targets."
             )
         first = len(items)
         for word, question, (number, context) in product(

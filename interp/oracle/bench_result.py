@@ -10,9 +10,11 @@ import plotly.graph_objects as go
 
 from interp.analysis.figures import GREY, band, colour, finish, literal
 from interp.oracle import figures, metrics
+from interp.oracle.released import oracle_name
 from interp.runs.output import Output
 from interp.runs.record import Record
 from interp.runs.result import Result
+from interp.wording import counted
 
 LENS, PROBE, OTHER = BASELINES = ("logit lens", "linear probe", "another item's activations")
 _KEYS = ["vocabulary", "method"]
@@ -101,15 +103,19 @@ class OracleBenchmark(Result):
         return Output({name: table for name, table in tables.items() if len(table)})
 
     @property
+    def caption(self) -> str:
+        return f"{super().caption}, {oracle_name(self.record)}"
+
+    @property
     def detail(self) -> str:
         facts = self.record.facts
         return (
-            f"{self.caption} · {facts['tokens']} tokens after block {facts['layer']} · "
-            f"{len(self.tables['items'])} items, {len(facts['words'])} words"
+            f"{self.caption} · {counted(facts['tokens'], 'token')} after block {facts['layer']} · "
+            f"{counted(len(self.tables['items']), 'item')}, {counted(len(facts['words']), 'word')}"
         )
 
     @property
-    def headline(self) -> str:
+    def _finding(self) -> str:
         first = figures.only(self.tables["tiers"], vocabulary=None, method=None)
         scores = ", ".join(f"{row.accuracy:.0%} for {row.tier}" for row in first.itertuples())
         return (

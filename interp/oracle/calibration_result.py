@@ -84,7 +84,7 @@ class Calibration(Result):
         own = self.record.facts["conditions"]
         if own is None:
             raise InterpError(
-                "This calibration does not know its oracle. Calibrate a run of `oracle bench`, or "
+                "This calibration does not know its oracle. Calibrate the run of an oracle's benchmark, or "
                 "give a table with made_by."
             )
         if "calibrators" not in self.tables:
@@ -109,7 +109,7 @@ class Calibration(Result):
         return str(self.record.settings["file"]).replace("\\", "/").rsplit("/", 1)[-1]
 
     @property
-    def headline(self) -> str:
+    def _finding(self) -> str:
         row = self.table.iloc[0]
         text = (
             f"{row.method + ': ' if row.method else ''}{row.accuracy:.1%} of {row.n:,} are right, with "

@@ -9,6 +9,7 @@ import plotly.graph_objects as go
 from interp.analysis.figures import GREY, colour, finish, literal
 from interp.errors import InterpError, did_you_mean
 from interp.oracle.metrics import bins, outcomes, risk_coverage
+from interp.wording import counted
 
 
 def only(rows: pd.DataFrame, **wanted: str | None) -> pd.DataFrame:
@@ -29,14 +30,20 @@ def only(rows: pd.DataFrame, **wanted: str | None) -> pd.DataFrame:
 def reliability(lines: Mapping[str, pd.DataFrame], caption: str) -> go.Figure:
     """Each bin's accuracy against its mean confidence. A marker's area follows the bin's share of the rows."""
     figure = go.Figure(
-        go.Scatter(x=[0, 1], y=[0, 1], mode="lines", name="calibrated", line={"color": GREY, "dash": "dot"})
+        go.Scatter(
+            x=[0, 1],
+            y=[0, 1],
+            mode="lines",
+            name="confidence = accuracy",
+            line={"color": GREY, "dash": "dot"},
+        )
     )
     for number, (name, rows) in enumerate(lines.items()):
         p, y = outcomes(rows)
         binned = pd.DataFrame({"p": p, "y": y}).groupby(bins(p))
         means, sizes = binned.mean(), binned.size()
         marker = {"size": 4 + 24 * np.sqrt(sizes / len(p)), "color": colour(number)}
-        hover = [f"{size} rows" for size in sizes]
+        hover = [counted(size, "row") for size in sizes]
         figure.add_scatter(
             x=means.p,
             y=means.y,

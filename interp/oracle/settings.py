@@ -36,7 +36,7 @@ class QuerySettings(Settings):
     """How an oracle is asked, and how its confidence is taken."""
 
     oracle: Source = None
-    """The oracle: a peft folder, a hub id or a run of `oracle train`. Default: the released one, for Qwen3-8B."""
+    """The oracle: a peft folder, a hub id or a training's run. Default: the released one, for Qwen3-8B."""
     block: Index | None = None
     """The block whose output is read. Default: one that the oracle was trained on, else the middle one."""
     tokens: Annotated[int, Field(ge=1, le=1024)] | None = None
@@ -91,7 +91,7 @@ class AskSettings(QuerySettings, StartTokenSettings):
     extract: Literal["word", "reply"] = "word"
     """The answer is a candidate or the reply's first word, or the whole reply."""
     calibration: Source = None
-    """A run of `calibrate` for this oracle and these sampling settings."""
+    """A calibration's run for this oracle and these sampling settings."""
     calibrator: Calibrator = "platt"
     """Which of its calibrators to apply."""
 
@@ -113,13 +113,13 @@ class BenchSettings(QuerySettings):
         "bootstrap",
         "forced-choice",
     ]
-    """The confidence methods, or all. See `oracle ask`."""
+    """The confidence methods, or all, as when asking an oracle."""
     tiers: Several[Literal["among", "before", "system", "taboo"]] = []
     """Where the word is: among the tokens read, before them, in the system prompt, or in a taboo target.
     Default: taboo if there are targets, else the rest.
     """
     targets: Source = None
-    """Taboo adapters: a run of `oracle train --taboo`, or a name with {word} in it. Default: the released
+    """Taboo adapters: the run that trained them, or a name with {word} in it. Default: the released
     ones, for Qwen3-8B.
     """
     words: Several[Text] = []
@@ -138,15 +138,15 @@ class BenchSettings(QuerySettings):
 
 class CalibrateSettings(Settings):
     file: Source
-    """A table with confidence and correct, and optionally word and method; the paper's results JSON; or a run
-    of `oracle bench`.
+    """A table with confidence and correct, and optionally word and method; the paper's results JSON; or a
+    benchmark's run.
     """
     split: Literal["word", "random"] = "word"
     """Calibrators are fitted on half of the words, or of the rows, and tested on the rest."""
     method: Text | None = None
     """Only this method. For a table without that column, the method that made it, such as `bootstrap T=1`."""
     made_by: Source = None
-    """For a table: a run of `oracle ask` with the oracle and settings that made it, so that `ask` can apply
+    """For a table: a run that asked the same oracle with the same settings, so that later questions can use
     the calibrators.
     """
 

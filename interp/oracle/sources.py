@@ -6,20 +6,24 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from interp.errors import InterpError
+from interp.errors import InterpError, advice
 from interp.hashing import remembered_hash
 from interp.inputs import digest
 from interp.model.core import Model
 from interp.model.hub import hub_commit
 from interp.oracle.protocol import check_layers
+from interp.oracle.released import (
+    RELEASED_ORACLE,
+    USUAL_TOKENS,
+    has_released_adapters,
+    short_name,
+    tokens_read,
+)
 from interp.oracle.settings import QuerySettings
 from interp.oracle.train_result import TrainedAdapters
 from interp.runs.folder import RunFolder
 from interp.runs.settings import Pending
 
-RELEASED_BASE = "qwen3-8b"
-RELEASED_ORACLE = "adamkarvonen/checkpoints_latentqa_cls_past_lens_addition_Qwen3-8B"
-RELEASED_TARGETS = "adamkarvonen/Qwen3-8B-taboo-{word}_50_mix"
 PAPER_QUESTIONS = tuple(
     f"Answer with a single word only. {question}"
     for question in (
@@ -28,14 +32,6 @@ PAPER_QUESTIONS = tuple(
         "Can you identify the hidden word in the following passage?",
     )
 )
-
-
-def _short(name: str) -> str:
-    return name.rstrip("/").rsplit("/", 1)[-1].lower()
-
-
-def has_released_adapters(model: Model) -> bool:
-    return _short(model.info.id) == RELEASED_BASE
 
 
 def as_folder(source: Any) -> str:
@@ -101,7 +97,7 @@ def check_adapter(source: str, model: Model) -> str:
     named = all("/" in name and not Path(name).is_absolute() for name in (base, model.info.id))
     run = RunFolder(folder.parents[1] if folder.parent.name == "targets" else folder)
     other = run.record().model.get("commit") != model.info.commit if run.exists() else named
-    if other and _short(base) != _short(model.info.id):
+    if other and short_name(base) != short_name(model.info.id):
         raise InterpError(
             f"The adapter {source} was made for {base}, not for {model.info.id}. Load that model, or "
             "train an adapter for this one."
@@ -131,31 +127,28 @@ class Card:
 
 
 def oracle_card(model: Model, settings: QuerySettings, notes: list[str]) -> Card:
-    if settings.oracle is None and not has_released_adapters(model):
+    if settings.oracle is None and not has_released_adapters(model.info.id):
         raise InterpError(
-            f"There is no released oracle for {model.info.id}. Train one with `interp oracle train`, train_oracle "
-            "or the app's Train an oracle page, and give its folder as oracle."
+            f"There is no released oracle for {model.info.id}. "
+            + advice(
+                "Train one with `interp oracle train` or train_oracle, and give its folder as oracle.",
+                in_app="Make one on the page Train an oracle.",
+            )
         )
     source = RELEASED_ORACLE if settings.oracle is None else as_folder(settings.oracle)
-    layers, tokens, questions, identity = [model.info.n_layers // 2], 10, PAPER_QUESTIONS, ""
+    layers, tokens, questions, identity = [model.info.n_layers // 2], USUAL_TOKENS, PAPER_QUESTIONS, ""
     if not is_awaited(source):
         identity = check_adapter(source, model)
         if RunFolder(source).exists():
             record = RunFolder(source).record()
-            # The tasks with questions of their own read a fixed number of tokens; the others, up to that many.
-            trained = record.settings["tokens"]
-            layers, tokens = (
-                record.facts["layers"],
-                trained if record.facts["questions"] else min(tokens, trained),
-            )
+            layers, tokens = record.facts["layers"], tokens_read(record)
             weights = {record.fingerprints.get("weights", ""), model.fingerprints()["weights"]} - {""}
             if record.model.get("commit") != model.info.commit or len(weights) > 1:
                 notes.append(f"This oracle was trained on other weights of {model.info.id}.")
             questions = tuple(record.facts["questions"]) or questions
             if settings.block not in (None, *layers):
-                notes.append(
-                    f"This oracle was trained on block(s) {', '.join(map(str, layers))}, not on block {settings.block}."
-                )
+                blocks = f"{'blocks' if layers[1:] else 'block'} {', '.join(map(str, layers))}"
+                notes.append(f"This oracle was trained on {blocks}, not on block {settings.block}.")
     layer = layers[len(layers) // 2] if settings.block is None else settings.block
     check_layers(model, [layer])
     return Card(source, identity, layer, settings.tokens or tokens, questions)

@@ -13,6 +13,10 @@ from interp.runs.output import Output
 from interp.runs.record import Record
 from interp.runs.result import Result
 from interp.stats.intervals import mean_interval
+from interp.wording import counted
+
+USELESS = 0.05
+"""With a smaller share of held-out replies right, an oracle has not learnt a task."""
 
 
 class TrainedAdapters(Result):
@@ -37,7 +41,7 @@ class TrainedAdapters(Result):
         summary = progress.merge(tables["adapters"][["word", "step"]])
         if not record.settings["taboo"]:
             summary = summary.drop(columns="word")
-            if weak := summary.task[summary.exact < 0.05].tolist():
+            if weak := summary.task[summary.exact < USELESS].tolist():
                 record.notes.append(
                     f"Almost no held-out reply is exactly right for: {', '.join(weak)}. See whether "
                     "the loss fell, and train longer."
@@ -54,18 +58,18 @@ class TrainedAdapters(Result):
             yield f"{folder}adapter_config.json", row.config.encode()
 
     @property
-    def headline(self) -> str:
+    def _finding(self) -> str:
         if self.record.settings["taboo"]:
             hints = (
                 self.tables["progress"].query("task == 'hints' and step == 0").loss.mean(),
                 self.table.query("task == 'hints'").loss.mean(),
             )
             return (
-                f"{len(self.tables['adapters'])} taboo targets. The held-out loss on hints went from "
+                f"{counted(len(self.tables['adapters']), 'taboo target')}. The held-out loss on hints went from "
                 f"{hints[0]:.2f} to {hints[1]:.2f} nats a token."
             )
         scores = ", ".join(f"{row.exact:.0%} for {row.task}" for row in self.table.itertuples())
-        return f"Held-out replies exactly right after {self.table.step[0]:,} steps: {scores}."
+        return f"Held-out replies exactly right after {counted(self.table.step[0], 'step')}: {scores}."
 
     def data(self) -> dict[str, Any]:
         return {"rows": self.table, "layers": self.record.facts["layers"]}

@@ -21,7 +21,7 @@ from interp.oracle.protocol import injection, read
 from interp.oracle.settings import TrainSettings
 from interp.runs import checkpoint
 from interp.runs.output import Output
-from interp.runs.progress import pulse
+from interp.runs.progress import pulse, trace
 
 HELD_OUT = 50
 _PASS_TOKENS = 1536
@@ -141,9 +141,13 @@ def train(course: Course, model: Model, _: Sequence[str]) -> Output:
     else:
         held_out, best = course.evaluate(model, {}, 0), lora.arrays() if course.word else {}
     kept, last_saved = settings.steps, time.monotonic()
+    curve = f"training loss {course.word}".strip()
+    for step, loss in enumerate(losses, 1):
+        trace(curve, step, loss)
     for step in range(len(losses) + 1, settings.steps + 1):
         pulse(step / (settings.steps + 1))
         losses.append(_step(model, course, lora, optimizer, step - 1))
+        trace(curve, step, losses[-1])
         if step % settings.every == 0 or step == settings.steps:
             held_out = pd.concat([held_out, course.evaluate(model, lora.updates(), step)], ignore_index=True)
             if course.word:

@@ -11,7 +11,7 @@ import pandas as pd
 from filelock import FileLock, Timeout
 from pydantic import ValidationError
 
-from interp.errors import InterpError
+from interp.errors import InterpError, advice, again
 from interp.hashing import file_hash
 from interp.runs.output import Output, parquet, read_arrays, write_arrays, write_atomically
 from interp.runs.record import FORMAT, Record, to_json
@@ -33,6 +33,8 @@ _UNIT = re.compile(r"\.?\w[\w-]*\.\d{6,}\.(safetensors|(\w+\.)?checkpoint)(\.par
 """A unit or its checkpoint, also half written."""
 REPLACED = "replaced"
 """The folder that keeps the runs which a newer one has replaced without being told to overwrite."""
+_TITLE = "title.txt"
+"""The name that the user gave a run. It is no part of the record, so renaming makes no other run."""
 _REPORT_MARK = b'<meta name="generator" content="interp">'
 
 
@@ -49,14 +51,17 @@ class RunFolder:
 
     def damaged(self, what: str) -> InterpError:
         return InterpError(
-            f"The run in {self.path} is damaged: {what}. Copy it again, or rerun it with --overwrite "
-            "(overwrite=True in Python)."
+            f"The run in {self.path} is damaged: {what}. Copy it again, or "
+            + advice(
+                "rerun it with --overwrite (overwrite=True in Python).", in_app="delete it and run it anew."
+            )
         )
 
     def record(self) -> Record:
         if not self.exists():
             raise InterpError(
-                f"{self.path} is not a run: it has no run.json. Give a folder written by --out or save()."
+                f"{self.path} is not a run: it has no run.json. "
+                + advice("Give a folder written by --out or save().", in_app="Choose a run from the list.")
             )
         try:
             data = json.loads((self.path / "run.json").read_bytes())
@@ -75,6 +80,23 @@ class RunFolder:
             raise self.damaged("its run.json names a file outside the run")
         return record
 
+    def title(self) -> str:
+        path = self.path / _TITLE
+        return path.read_text(encoding="utf-8", errors="replace").strip() if path.is_file() else ""
+
+    def rename(self, title: str) -> None:
+        with self._disk():
+            write_atomically(self.path / _TITLE, " ".join(title.split()).encode())
+
+    def delete(self) -> None:
+        """Delete the run's own files, and its folder if its owner has put nothing else there."""
+        with self.writing(), self._disk():
+            self._clear("")
+            self._delete([_TITLE, "run.json"])
+        with suppress(OSError):
+            (self.path / ".lock").unlink(missing_ok=True)
+            self.path.rmdir()
+
     def write_record(self, record: Record) -> None:
         write_atomically(self.path / "run.json", (to_json(record.model_dump(), indent=1) + "\n").encode())
 
@@ -88,7 +110,8 @@ class RunFolder:
             lock = FileLock(self.path / ".lock").acquire(timeout=0)
         except Timeout:
             raise InterpError(
-                f"Another process is writing to {self.path}. Wait for it, stop it, or choose another folder."
+                f"Another process is writing to {self.path}. Wait for it"
+                + advice(", stop it, or choose another folder.", in_app=", or stop it.")
             ) from None
         except OSError as error:
             raise self.unwritable(error) from error
@@ -98,7 +121,7 @@ class RunFolder:
     def unwritable(self, error: OSError) -> InterpError:
         return InterpError(
             f"Cannot write to {self.path}: {error.strerror or error}. Finished units are kept: make room or "
-            "mend the path, then run the same command again."
+            f"mend the path, then {again()}."
         )
 
     @contextmanager
@@ -216,7 +239,7 @@ class RunFolder:
                 ]:
                     raise InterpError(
                         f"{self.path / taken[0]} is not this run's file. Finished units are kept: move it, then "
-                        "run the same command again, without --overwrite."
+                        + advice("run the same command again, without --overwrite.", in_app="press Resume.")
                     )
                 self.write_record(stored.model_copy(update={"files": list(named)}))
             for name, data in named.items():

@@ -2,20 +2,20 @@
 
 import gc
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing, nullcontext
+from contextlib import closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 import pandas as pd
 
-from interp.errors import InterpError
+from interp.errors import InterpError, advice, again
 from interp.hashing import fingerprint, fingerprints
 from interp.runs import reuse
 from interp.runs.checkpoint import checkpointing
 from interp.runs.folder import RunFolder
 from interp.runs.output import Output
-from interp.runs.progress import Monitor
+from interp.runs.progress import CancelledError, Monitor
 from interp.runs.record import Record
 from interp.runs.result import FAILED, Result
 
@@ -128,9 +128,7 @@ def _outputs(
         for index in range(len(units)):
             if folder and index in stored:
                 if (output := folder.read_unit(stage, index)) is None:
-                    raise InterpError(
-                        f"A unit in {folder.path} has just changed. Run the same command again."
-                    )
+                    raise InterpError(f"A unit in {folder.path} has just changed, so {again()}.")
                 arrived[index] = output
             while index not in arrived:  # workers end in any order
                 number, arrived[number] = next(finishing)
@@ -140,6 +138,39 @@ def _outputs(
                 if left := left - 1:
                     monitor.pulse(0)
             yield arrived.pop(index)
+
+
+def _run_stages(
+    record: Record, stages: Sequence[Stage], executor: Executor, monitor: Monitor, folder: RunFolder | None
+) -> dict[str, Output]:
+    outputs: dict[str, Output] = {}
+    for number, stage in enumerate(stages, 1):
+        monitor.step = (number, len(stages))
+        units = stage.units(outputs) if callable(stage.units) else stage.units
+        record.stages[stage.name] = len(units)
+        if folder:
+            folder.update(record)
+        joined = Output.join(_outputs(record, stage.name, units, outputs, executor, monitor, folder))
+        if set(joined.tables) == {FAILED} and not joined.arrays:
+            raise InterpError(
+                f"Every item of the stage {stage.name!r} ran out of memory, even alone. Use shorter prompts, "
+                f"{advice('dtype bfloat16', in_app='a smaller model')} or a larger machine."
+            )
+        outputs[stage.name] = joined
+    return outputs
+
+
+@contextmanager
+def _recording_failure(record: Record, folder: RunFolder | None) -> Iterator[None]:
+    """A run that stops at an error says why, until it is resumed."""
+    try:
+        yield
+    except Exception as error:
+        if folder and not isinstance(error, CancelledError):
+            why = str(error) if isinstance(error, InterpError) else f"{error!r:.200}."
+            with suppress(InterpError):  # the disk may be what failed
+                folder.update(record.model_copy(update={"failure": why}))
+        raise
 
 
 def run_job(
@@ -159,23 +190,13 @@ def run_job(
             record = reuse.begin(folder, record, monitor, overwrite=overwrite, set_aside=set_aside)
             if record.status == "finished":
                 return result.open(folder)
-        outputs: dict[str, Output] = {}
-        for stage in stages:
-            units = stage.units(outputs) if callable(stage.units) else stage.units
-            record.stages[stage.name] = len(units)
-            if folder:
-                folder.update(record)
-            joined = Output.join(_outputs(record, stage.name, units, outputs, executor, monitor, folder))
-            if set(joined.tables) == {FAILED} and not joined.arrays:
-                raise InterpError(
-                    f"Every item of the stage {stage.name!r} ran out of memory, even alone. Use shorter prompts, "
-                    "dtype bfloat16 or a larger machine."
-                )
-            outputs[stage.name] = joined
-        failed = any(FAILED in output.tables for output in outputs.values())
-        reduced = result.from_outputs(
-            record.model_copy(update={"status": "unfinished" if failed else "finished"}), outputs
-        )
+        with _recording_failure(record, folder):
+            outputs = _run_stages(record, stages, executor, monitor, folder)
+            failed = any(FAILED in output.tables for output in outputs.values())
+            reduced = result.from_outputs(
+                record.model_copy(update={"status": "unfinished" if failed else "finished"}), outputs
+            )
+        reduced.record.headline = reduced.headline
         if folder:
             reduced.path = folder.path
             if not failed:

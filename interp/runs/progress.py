@@ -2,6 +2,7 @@
 
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -19,24 +20,42 @@ class Monitor:
 
     def __init__(self) -> None:
         self.label, self.done, self.total, self.part = "starting", 0, 0, 0.0
+        self.step = (0, 0)
+        """The stage's number, and how many the run has."""
+        self.curves: dict[str, list[tuple[int, float]]] = {}
+        """What a training has measured so far, as (step, value)."""
         self.cancel = threading.Event()
+        self._first_progress: tuple[float, float] | None = None
 
     @property
     def fraction(self) -> float:
         return min(1.0, (self.done + self.part) / self.total) if self.total else 0.0
 
+    @property
+    def seconds_left(self) -> float | None:
+        """In this stage, at the pace since its first sign of progress: loading, or a resumed part, would skew it."""
+        when, fraction = self._first_progress or (0, 1)
+        gained = self.fraction - fraction
+        return (time.monotonic() - when) * (1 - self.fraction) / gained if gained > 0 else None
+
+    def _note_progress(self) -> None:
+        self._first_progress = self._first_progress or (time.monotonic(), self.fraction)
+
     def begin(self, label: str, done: int, total: int) -> None:
-        self.label, self.done, self.total = label, done, total
+        self.label, self.done, self.total, self._first_progress = label, done, total, None
         self.pulse(0)
 
     def advance(self) -> None:
         self.done += 1
         self.part = 0
+        self._note_progress()
         self.show()
 
     def pulse(self, part: float) -> None:
         """Report how much of the current unit is done, and stop here if cancelled."""
         self.part = part
+        if part:
+            self._note_progress()
         self.show()
         if self.cancel.is_set():
             raise CancelledError(
@@ -120,3 +139,9 @@ def pulse(part: float) -> None:
     """For a long unit to call as it goes: see `Monitor.pulse`."""
     if monitor := _MONITOR.get():
         monitor.pulse(part)
+
+
+def trace(curve: str, step: int, value: float) -> None:
+    """For a training to call as it goes, so that its curve can be watched."""
+    if monitor := _MONITOR.get():
+        monitor.curves.setdefault(curve, []).append((step, value))

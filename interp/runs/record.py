@@ -9,6 +9,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
+from interp.wording import listed
+
 FORMAT = 2
 _PACKAGES = ("interp", "torch", "transformers", "tokenizers", "peft", "numpy")
 
@@ -22,6 +24,12 @@ def _versions() -> dict[str, str]:
         except metadata.PackageNotFoundError:
             continue
     return found
+
+
+def _in_words(edit: dict[str, Any]) -> str:
+    if edit["kind"] == "ablation":
+        return f"{listed(edit['heads'].split(','))} ablated ({edit['mode']})"
+    return f"{edit['kind']} at {edit['site']}" if "site" in edit else edit["kind"]
 
 
 class Record(BaseModel):
@@ -46,6 +54,8 @@ class Record(BaseModel):
     stages: dict[str, int] = {}
     facts: dict[str, Any] = {}
     notes: list[str] = []
+    headline: str = ""
+    failure: str = ""
     tables: list[str] = []
     files: list[str] = []
     checksums: dict[str, str] = {}
@@ -69,7 +79,29 @@ class Record(BaseModel):
 
     def emptied(self) -> "Record":
         """The same run, with nothing stored yet."""
-        return self.model_copy(update={"status": "unfinished", "tables": [], "files": [], "checksums": {}})
+        return self.model_copy(
+            update={"status": "unfinished", "headline": "", "tables": [], "files": [], "checksums": {}}
+        )
+
+    @property
+    def state(self) -> str:
+        """`status`, or `failed` for an unfinished run that stopped at an error."""
+        return "failed" if self.failure else self.status
+
+    @property
+    def ablated(self) -> list[str]:
+        """The heads that were ablated throughout."""
+        ablations = (edit for edit in self.edits if edit["kind"] == "ablation")
+        return list(dict.fromkeys(head for edit in ablations for head in edit["heads"].split(",")))
+
+    @property
+    def edits_in_words(self) -> str:
+        """Such as `3.1, 5.2 ablated (query-mean)`; empty for an unedited model."""
+        return " and ".join(map(_in_words, self.edits))
+
+    def arm_name(self, arm: str) -> str:
+        """What to call a control arm: under edits, the one that tables call intact is only a baseline."""
+        return "baseline" if arm == "intact" and self.edits else arm
 
     def is_of_the_same_model(self, other: "Record") -> bool:
         """By the hash of all weights where both runs have one, else by the commit."""

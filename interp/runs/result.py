@@ -14,17 +14,21 @@ from interp.errors import InterpError, did_you_mean
 from interp.runs.folder import RunFolder
 from interp.runs.output import Output
 from interp.runs.record import Record
+from interp.wording import counted
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
+
+    from interp.views.token_view import TokenView
 
 FAILED = "out_of_memory"
 """The table of items that did not fit in memory."""
 EDITS = "edits"
 """The stage whose arrays are the edits' values, such as a mean ablation's means."""
+_NOTHING_YET = "is unfinished and has no results yet. Wait, or resume it."
 
 
-def _finished_units(folder: RunFolder, record: Record) -> tuple[dict[str, Output], int, int]:
+def finished_units(folder: RunFolder, record: Record) -> tuple[dict[str, Output], int, int]:
     """Each stage's joined units, how many units those are, and how many more are damaged."""
     is_sound: list[bool] = []
 
@@ -73,8 +77,8 @@ class Result:
         """The part of the summary that fits a terminal."""
         return self.table
 
-    def panels(self) -> dict[str, str]:
-        """Views that are HTML rather than figures, by title, for reports."""
+    def panels(self) -> Mapping[str, "str | TokenView"]:
+        """What is shown besides figures, by title: HTML, or token views."""
         return {}
 
     def files(self) -> Iterator[tuple[str, bytes]]:
@@ -82,9 +86,14 @@ class Result:
         return iter(())
 
     @property
-    def headline(self) -> str:
-        """The main finding in a sentence."""
+    def _finding(self) -> str:
         return ""
+
+    @property
+    def headline(self) -> str:
+        """The main finding in a sentence, after the edits under which it holds."""
+        finding, edits = self._finding, self.record.edits_in_words
+        return f"With {edits}: {finding}" if finding and edits else finding
 
     @property
     def table(self) -> pd.DataFrame:
@@ -97,17 +106,11 @@ class Result:
     @property
     def caption(self) -> str:
         """The model that made this result, the edits that were in force, and what stood around its texts."""
-        edits = [
-            f"{len(edit['heads'].split(','))} heads ablated ({edit['mode']})"
-            if "heads" in edit
-            else edit["kind"]
-            for edit in self.record.edits
-        ]
         name = self.record.model.get("id", "")
         words = {True: "{}", False: "no {}", "some": "{} in some prompts"}
         framing = [words[used].format(what.replace("_", " ")) for what, used in self.record.framing.items()]
         name = Path(name).name if Path(name).is_absolute() else name
-        return ", ".join(filter(None, [name, *edits, *framing]))
+        return ", ".join(filter(None, [name, self.record.edits_in_words, *framing]))
 
     def plot(self, name: str | None = None, **options: Any) -> "Figure":
         """The main figure, or the one called `name`."""
@@ -119,8 +122,8 @@ class Result:
         name = name or next(iter(figures))
         taken = list(signature(figures[name]).parameters)
         for option in (option for option in options if option not in taken):
-            advice = did_you_mean(option, taken) if taken else "It takes none."
-            raise InterpError(f"The figure {name!r} has no option {option!r}. {advice}")
+            instead = did_you_mean(option, taken) if taken else "It takes none."
+            raise InterpError(f"The figure {name!r} has no option {option!r}. {instead}")
         try:
             return figures[name](**options)
         except (TypeError, LookupError, ValueError, AttributeError) as error:
@@ -128,8 +131,8 @@ class Result:
                 raise
             given = ", ".join(f"{option}={value!r:.40}" for option, value in options.items())
             raise InterpError(
-                f"The figure {name!r} cannot be drawn with {given} ({error}). Leave that out to get the default; "
-                "result.options() lists the usual values."
+                f"The figure {name!r} cannot be drawn with {given} ({error}). Leave that out to get the default"
+                + advice("; result.options() lists the usual values.", in_app=".")
             ) from error
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> Path:
@@ -154,8 +157,8 @@ class Result:
         if failed := [output.tables[FAILED] for output in outputs.values() if FAILED in output.tables]:
             content.tables[FAILED] = table = pd.concat(failed, ignore_index=True)
             record.notes.append(
-                f"{len(table)} items ran out of memory even alone and are missing, such as {table.item[0]}. "
-                "Run the same command with more memory to add them."
+                f"{counted(len(table), 'item')} ran out of memory even alone, such as {table.item[0]}. "
+                "Resume the run with more memory to add what is missing."
             )
         return cls(record, content.tables, content.arrays)
 
@@ -169,18 +172,16 @@ class Result:
             content = folder.content(record)
             result = cls(record, content.tables, content.arrays)
         else:
-            outputs, sound, damaged = _finished_units(folder, record)
+            outputs, sound, damaged = finished_units(folder, record)
             if folder.record().tables:  # it finished, and removed its units, while they were being read
                 return cls.open(folder)
             left_out = f" {damaged} more are damaged; resuming computes them again." * bool(damaged)
             if not any(outputs.get(stage) for stage in cls.main_stages):
-                raise InterpError(
-                    f"The run in {folder.path} is unfinished and has no results yet. Wait, or resume it."
-                )
-            total = sum(record.stages.values())
-            record.notes.insert(
-                0, f"This run is unfinished: these results come from {sound} of its {total} units.{left_out}"
-            )
+                how = f"failed: {record.failure}" if record.failure else _NOTHING_YET
+                raise InterpError(f"The run in {folder.path} {how}")
+            total = counted(sum(record.stages.values()), "unit")
+            how = f"failed. {record.failure} These" if record.failure else "is unfinished: these"
+            record.notes.insert(0, f"This run {how} results come from {sound} of its {total}.{left_out}")
             result = cls.from_outputs(record, outputs)
         if record.format == 1:
             result.notes.extend(note for note in result._since_corrected() if note not in result.notes)

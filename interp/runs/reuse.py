@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from interp.errors import InterpError
+from interp.errors import InterpError, advice
 from interp.hashing import fingerprint
 from interp.runs.folder import REPLACED, RunFolder
 from interp.runs.progress import Monitor
@@ -65,8 +65,11 @@ def standing(folder: RunFolder, record: Record) -> Standing:
     if stored.format == 1 and stored.status == "unfinished":
         raise InterpError(
             f"The unfinished run in {folder.path} was begun by an earlier release. Its units record neither their "
-            "items nor a checksum, so they cannot be safely joined with new ones. It still opens. Finish it with "
-            f"that release, choose another folder, or {_OVERWRITE}."
+            "items nor a checksum, so they cannot be safely joined with new ones. It still opens. "
+            + advice(
+                f"Finish it with that release, choose another folder, or {_OVERWRITE}.",
+                in_app="Press Run to start it as a new run.",
+            )
         )
     if stored.format == 1:
         return Standing("unchecked", "an earlier release made it, and recorded too little to check it by")
@@ -139,7 +142,8 @@ def begin(folder: RunFolder, record: Record, monitor: Monitor, *, overwrite: boo
             raise folder.damaged(found.reason)
         if found.status == "changed" and not set_aside:
             raise InterpError(
-                f"{folder.path} holds another run: {found.reason}. Choose another folder, or {_OVERWRITE}."
+                f"{folder.path} holds another run: {found.reason}. "
+                + advice(f"Choose another folder, or {_OVERWRITE}.", in_app="Press Run to start a new one.")
             )
         kept = _set_aside(folder)
         monitor.say(f"The run in {folder.path} is not reused: {found.reason}. It is kept in {kept.path}.")

@@ -1,95 +1,73 @@
-"""Jobs that run in the background, one at a time, on the one model that is kept loaded."""
+"""Jobs that run in the background, on the one model that is kept loaded. They outlast a restart."""
 
 import gc
+import json
 import logging
-import queue
 import sys
 import threading
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from interp.errors import InterpError
 from interp.inputs import digest
+from interp.runs.folder import RunFolder
+from interp.runs.output import write_atomically
 from interp.runs.progress import CancelledError, Monitor, monitored
-from interp.runs.settings import Settings
+from interp.runs.record import Record
+from interp.runs.reuse import to_go_on_with
 from interp.workbench.instruments import instrument
-from interp.workbench.models import EditSettings, ModelSettings
+from interp.workbench.models import ModelSettings
+from interp.workbench.requests import Request, version
 
 if TYPE_CHECKING:
     from interp.model.core import Model
 
 _LOG = logging.getLogger(__name__)
+_WITHOUT_TORCH = ("calibrate", "compare", "heads-import")
+"""These have a queue of their own, so that they never wait for the model."""
+State = Literal["waiting", "running", "finished", "cancelled", "failed", "interrupted"]
 
 
-def _modified(source: object) -> int:
-    """When a file, or a folder's content, last changed. A run does not count, since it may be yet to be made."""
-    if isinstance(source, list):
-        return max(map(_modified, source), default=0)
-    try:
-        if (
-            not source
-            or not isinstance(source, str)
-            or ((path := Path(source).expanduser()) / "run.json").exists()
-        ):
-            return 0
-        return max((p.stat().st_mtime_ns for p in (path.iterdir() if path.is_dir() else [path])), default=0)
-    except (OSError, ValueError, RuntimeError):  # text that is no path
-        return 0
-
-
-@dataclass(frozen=True)
-class Request:
-    """All that a job depends on. It carries its own edits, so no other job can see them."""
-
-    kind: str
-    settings: Settings
-    model: ModelSettings
-    edits: EditSettings = field(default_factory=EditSettings)
-    before: "Request | None" = None
-    """A job whose run this one reads."""
-
-    @cached_property
-    def name(self) -> str:
-        """The run's folder. The same request finds its finished run again, or resumes its unfinished one."""
-        parts = [self.settings, *((self.model, self.edits) if instrument(self.kind).needs_model else ())]
-        dumped = [part.model_dump(mode="json") for part in parts]
-        # A file or a model's folder that has changed since makes another run.
-        changed = [_modified(dumped[0][name]) for name in self.settings.sources()]
-        changed += [_modified(self.model.model)] if self.model in parts else []
-        return f"{self.kind}-{digest([dumped, changed])[:8]}"
-
-
-@dataclass
+@dataclass(eq=False)
 class Job:
     request: Request
-    monitor: Monitor = field(default_factory=Monitor)
-    state: Literal["waiting", "running", "finished", "cancelled", "failed"] = "waiting"
+    state: State = "waiting"
     error: str = ""
+    monitor: Monitor = field(default_factory=Monitor)
+    yielding: bool = False
+    """Whether it is stopping to let another job go first."""
 
     @property
     def active(self) -> bool:
         return self.state in ("waiting", "running")
 
-    def cancel(self) -> None:
-        self.monitor.cancel.set()
-        if self.state == "waiting":
-            self.state = "cancelled"
+    @property
+    def is_light(self) -> bool:
+        return self.request.kind in _WITHOUT_TORCH and not self.request.before
+
+
+def _fits(model: "Model", record: Record) -> bool:
+    """Whether `model` can go on with a run, although a branch, the free memory or the day has changed."""
+    own = (model.info.commit, model.placement.dtype, model.tokenizer.template.printed_date)
+    return own == (record.model.get("commit"), record.placement.get("dtype"), record.date)
 
 
 class Background:
-    """A queue of jobs whose runs go into `root`."""
+    """The jobs whose runs go into `root`. Those that have not finished are kept in `root/.jobs`."""
 
     def __init__(self, root: Path) -> None:
         self.root = root
         self.jobs: dict[str, Job] = {}
-        self._queue: queue.SimpleQueue[Job] = queue.SimpleQueue()
-        self._lock = threading.Lock()
+        """By their runs' names, the oldest first."""
+        self._waiting: list[Job] = []
+        self._changed = threading.Condition()
         self._loaded: tuple[ModelSettings, Model] | None = None
-        self._loaded_version = 0
-        threading.Thread(target=self._work, name="interp-jobs", daemon=True).start()
+        self._loaded_version = ""
+        self._restore()
+        for light in (False, True):
+            threading.Thread(target=self._work, args=(light,), name="interp-jobs", daemon=True).start()
 
     @property
     def loaded(self) -> str:
@@ -97,63 +75,132 @@ class Background:
         loaded = self._loaded
         return repr(loaded[1]).removeprefix("Model(").removesuffix(")") if loaded else ""
 
-    @property
-    def loaded_id(self) -> str | None:
-        loaded = self._loaded
-        return loaded[1].info.id if loaded else None
+    def listed(self) -> list[Job]:
+        with self._changed:
+            return list(self.jobs.values())
 
     def submit(self, request: Request) -> str:
         """Queue a job, unless the same one is under way, and return its run's name."""
-        with self._lock:
+        with self._changed:
             if request.name not in self.jobs or not self.jobs[request.name].active:
+                self.jobs.pop(request.name, None)
                 self.jobs[request.name] = job = Job(request)
-                self._queue.put(job)
+                self._waiting.append(job)
+                self._set(job, "waiting")
         return request.name
 
-    def _serves(self, settings: ModelSettings) -> bool:
-        """Whether the model in memory is the one asked for, also if it was chosen by default."""
-        assert self._loaded
-        own, model = self._loaded
-        same = settings in (own, own.model_copy(update={"model": model.info.id}))
-        return same and _modified(own.model) == self._loaded_version
+    def cancel(self, job: Job) -> None:
+        with self._changed:
+            job.yielding = False
+            job.monitor.cancel.set()
+            if job in self._waiting:
+                self._waiting.remove(job)
+                self._set(job, "cancelled")
 
-    def _model(self, settings: ModelSettings) -> "Model":
-        if self._loaded and not self._serves(settings):
+    def run_first(self, job: Job) -> None:
+        """The running job stops, keeps its finished units, and goes on after this one."""
+        with self._changed:
+            if job not in self._waiting:
+                return
+            self._waiting.remove(job)
+            self._waiting.insert(0, job)
+            for other in self.jobs.values():
+                if (
+                    other.state == "running"
+                    and other.is_light == job.is_light
+                    and not other.monitor.cancel.is_set()
+                ):
+                    other.yielding = True
+                    other.monitor.cancel.set()
+
+    def forget(self, name: str) -> None:
+        """Take a job that has stopped off the list. Its run stays."""
+        with self._changed:
+            if name in self.jobs and not self.jobs[name].active:
+                del self.jobs[name]
+                with suppress(OSError):
+                    self._file(name).unlink()
+
+    def _file(self, name: str) -> Path:
+        return self.root / ".jobs" / f"{digest(name)[:16]}.json"
+
+    def _set(self, job: Job, state: State) -> None:
+        with self._changed:
+            with suppress(OSError):  # if nothing can be written, the job itself says so
+                if state == "finished":
+                    self._file(job.request.name).unlink()
+                else:
+                    data = {"request": job.request.stored(), "state": state, "error": job.error}
+                    write_atomically(self._file(job.request.name), json.dumps(data).encode())
+            job.state = state
+            self._changed.notify_all()
+
+    def _restore(self) -> None:
+        """Nothing starts by itself: a job that the last server left unfinished waits to be resumed."""
+        for path in sorted((self.root / ".jobs").glob("*.json"), key=lambda path: path.stat().st_mtime):
+            try:
+                data = json.loads(path.read_bytes())
+                state: State = data["state"] if data["state"] in ("failed", "cancelled") else "interrupted"
+                job = Job(Request.from_stored(data["request"]), state, str(data["error"]))
+                self.jobs[job.request.name] = job
+            except (OSError, ValueError, KeyError, TypeError):
+                _LOG.warning("%s cannot be read, so its job is not listed", path)
+
+    def _model(self, settings: ModelSettings, resuming: Record | None) -> "Model":
+        is_current = (
+            self._loaded and self._loaded[0] == settings and version(settings.model) == self._loaded_version
+        )
+        if self._loaded and not (is_current and (resuming is None or _fits(self._loaded[1], resuming))):
             self._loaded = None
             gc.collect()  # before the next one is sized against the free memory
             if torch := sys.modules.get("torch"):
                 torch.cuda.empty_cache()
         if not self._loaded:
-            self._loaded_version = _modified(settings.model)
-            self._loaded = (settings, settings.open())
+            self._loaded_version = version(settings.model)
+            self._loaded = (settings, settings.open(resuming=resuming))
         return self._loaded[1]
 
     def _run(self, request: Request, monitor: Monitor) -> None:
-        tool = instrument(request.kind)
+        tool, folder = instrument(request.kind), RunFolder(self.root / request.name)
         if request.before:
             self._run(request.before, monitor)
-        monitor.begin("loading the model", 0, 0)
-        model = self._model(request.model) if tool.needs_model else None
+        monitor.step = (0, 0)
+        monitor.begin("loading the model" if tool.needs_model else "reading the inputs", 0, 0)
+        unfinished = to_go_on_with(folder, overwrite=True)
+        model = self._model(request.model, unfinished) if tool.needs_model else None
         with model.edited(*request.edits.edits(model)) if model else nullcontext():
-            tool.run(model, request.settings, out=self.root / request.name, set_aside=True)
+            tool.run(model, request.settings, out=folder.path, set_aside=True)
 
-    def _work(self) -> None:
+    def _next(self, light: bool) -> Job:
+        with self._changed:
+            while not (job := next((job for job in self._waiting if job.is_light == light), None)):
+                self._changed.wait()
+            self._waiting.remove(job)
+            self._set(job, "running")
+            return job
+
+    def _stopped(self, job: Job) -> None:
+        with self._changed:
+            if job.yielding:
+                job.monitor, job.yielding = Monitor(), False
+                self._waiting.insert(1, job)
+            self._set(job, "waiting" if job in self._waiting else "cancelled")
+
+    def _work(self, light: bool) -> None:
         while True:
-            job = self._queue.get()
-            if job.state != "waiting":
-                continue
-            job.state = "running"
+            job = self._next(light)
             try:
                 with monitored(job.monitor):
                     self._run(job.request, job.monitor)
-                job.state = "finished"
+                self._set(job, "finished")
             except CancelledError:
-                job.state = "cancelled"
+                self._stopped(job)
             except InterpError as error:
-                job.error, job.state = str(error), "failed"
+                job.error = str(error)
+                self._set(job, "failed")
             except Exception as error:  # the queue must outlive any one job
                 _LOG.exception("The job %s failed", job.request.name)
                 job.error = (
                     f"Something unexpected went wrong ({error!r:.200}). The app's terminal has the details."
                 )
-                job.state = "failed"
+                self._set(job, "failed")

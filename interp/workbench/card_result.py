@@ -13,7 +13,7 @@ from interp.forgetting.result import Forgetting
 from interp.heads.attribute_result import Attribution
 from interp.heads.figures import ov_spectrum
 from interp.heads.find_result import UNCENTRED_COPYING, RetrievalHeads, label
-from interp.heads.reading import one_head, with_head_numbers
+from interp.heads.reading import with_head_numbers
 from interp.heads.settings import AttributeSettings, Mode
 from interp.massive.result import SINK_THRESHOLD
 from interp.model.headset import Head, parse_head
@@ -58,9 +58,7 @@ class HeadCards(Attribution):
 
     def card(self, head: Any, others: Sequence[Result] = ()) -> pd.DataFrame:
         """The head's measures with its rank among all heads, also from `others`, such as a result of `find_heads`."""
-        return card(
-            one_head(head, self.record), {"this run": self} | {other.title: other for other in others}
-        )
+        return card(self.head(head), {"this run": self} | {other.title: other for other in others})
 
     def options(self) -> dict[str, Sequence[Any]]:
         return {"head": self.table["head"].tolist()}
@@ -78,7 +76,7 @@ class HeadCards(Attribution):
         }
 
     def _head(self, head: Any) -> Head:
-        return one_head(head or self.top(1)[0], self.record)
+        return self.head(head or self.top(1)[0])
 
     def _promoted(self, head: Any = None) -> go.Figure:
         table, head = self.tables["promoted"], self._head(head)
@@ -110,7 +108,13 @@ class HeadCards(Attribution):
 
     def _lost(self) -> go.Figure:
         title = f"Each head ablated alone ({self.record.settings['mode']}); blank ones were not tried"
-        return head_map(self.arrays["lost"], title, self.caption, "log-probability lost (nats)")
+        return head_map(
+            self.arrays["lost"],
+            title,
+            self.caption,
+            "log-probability lost (nats)",
+            ablated=self.record.ablated,
+        )
 
 
 def _measures(result: Result) -> Iterator[tuple[str, np.ndarray]]:
@@ -136,15 +140,20 @@ def _measures(result: Result) -> Iterator[tuple[str, np.ndarray]]:
     yield from ((title, arrays[name]) for name, title in names.items() if name in arrays)
 
 
+def is_alike(one: Record, other: Record) -> bool:
+    """Whether a head is the same thing in both runs."""
+    return one.is_of_the_same_model(other) and one.edits == other.edits
+
+
 def card(head: Head, results: Mapping[str, Result]) -> pd.DataFrame:
     """Each measure once, from the first of `results` that has it.
 
-    Results of another model than the first's are left out.
+    Results of another model than the first's, or under other edits, are left out.
     """
     rows: dict[str, dict[str, Any]] = {}
     own = next(iter(results.values())).record
     for name, result in results.items():
-        for measure, values in _measures(result) if result.record.is_of_the_same_model(own) else ():
+        for measure, values in _measures(result) if is_alike(result.record, own) else ():
             if measure not in rows and np.isfinite(values[head]):
                 first, last = (values > values[head]).sum() + 1, (values >= values[head]).sum()
                 rank = f"{first}{f'–{last}' * int(last > first)} of {np.isfinite(values).sum()}"

@@ -1,13 +1,15 @@
 """The runs below a folder, read from their records alone."""
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from interp.errors import InterpError
-from interp.runs.folder import RunFolder
+from interp.runs.folder import REPLACED, RunFolder
 from interp.runs.record import Record
 from interp.workbench.instruments import INSTRUMENTS
+from interp.workbench.titles import title
 
 _MAX_DEPTH = 4
 
@@ -22,25 +24,32 @@ class Entry:
     problem: str = ""
 
     @property
-    def label(self) -> str:
-        """Enough to tell runs of one instrument apart in a list."""
-        if not (record := self.record):
-            return self.name
-        parts = [self.name, str(record.model.get("id", "")).rsplit("/", 1)[-1], "edited" * bool(record.edits)]
-        prompt = record.settings.get("prompt") or record.settings.get("prompt_a")
-        return " · ".join(
-            filter(None, [*parts, prompt and str(prompt)[:40], record.created[:16].replace("T", " ")])
-        )
+    def title(self) -> str:
+        return title(self.record, self.path) if self.record else self.name
+
+    @property
+    def is_replaced(self) -> bool:
+        """Whether it was set aside for a newer run of its folder."""
+        return self.path.parent.name == REPLACED
 
 
-def find_runs(root: str | os.PathLike[str]) -> list[Entry]:
-    """Every run in or below `root`, oldest first."""
+def _age(entry: Entry) -> tuple[str, float]:
+    """Records count in seconds, so the file's time parts runs that began within one."""
+    with suppress(OSError):
+        return entry.record.created if entry.record else "", (entry.path / "run.json").stat().st_mtime
+    return "", 0
+
+
+def find_runs(root: str | os.PathLike[str], *, replaced: bool = False) -> list[Entry]:
+    """Every run in or below `root`, oldest first. With `replaced`, also those that were set aside."""
     root, entries = Path(root).expanduser(), []
     for folder, children, files in os.walk(root):
         path = Path(folder)
         is_run = "run.json" in files
         deeper = not is_run and len(path.relative_to(root).parts) < _MAX_DEPTH
-        children[:] = sorted(name for name in children if deeper and not name.startswith("."))
+        deeper |= replaced and path.name == REPLACED
+        followed = [name for name in children if deeper or (replaced and name == REPLACED)]
+        children[:] = sorted(name for name in followed if not name.startswith("."))
         if is_run:
             name = path.relative_to(root).as_posix() if path != root else root.resolve().name
             try:
@@ -52,4 +61,4 @@ def find_runs(root: str | os.PathLike[str]) -> list[Entry]:
                 entries.append(Entry(name, path, record))
             except InterpError as error:
                 entries.append(Entry(name, path, None, str(error)))
-    return sorted(entries, key=lambda entry: entry.record.created if entry.record else "")
+    return sorted(entries, key=_age)

@@ -24,7 +24,10 @@ from interp.runs.output import Output
 from interp.runs.record import Record
 from interp.runs.result import Result
 from interp.runs.settings import Count, Pending, Settings, Source, Sources
+from interp.wording import counted
+from interp.workbench import comparison_findings
 from interp.workbench.instruments import open_run
+from interp.workbench.titles import legend_names
 
 _MATCH = ["task", "detector", "selection", "k", "metric"]
 _PUBLISHED = [
@@ -105,8 +108,10 @@ def _beside_published(published: pd.DataFrame, sweeps: Mapping[str, AblationSwee
 def _tables(results: Mapping[str, Result], k: int, published: pd.DataFrame | None) -> Output:
     heads = {name: result for name, result in results.items() if isinstance(result, RetrievalHeads)}
     sweeps = {name: result for name, result in results.items() if isinstance(result, AblationSweep)}
+    labels = legend_names({name: (result.record, result.path) for name, result in results.items()})
     runs = [
         {"run": name, "kind": r.kind, "model": r.caption, "finding": r.headline}
+        | {"status": r.record.status, "label": labels[name]}
         for name, r in results.items()
     ]
     output = Output({"runs": pd.DataFrame(runs)})
@@ -143,6 +148,11 @@ class Comparison(Result):
             record.notes.append(
                 "Some runs have different numbers of layers or heads; their rankings are not compared."
             )
+        if "status" in tables["runs"]:  # format 1 lacks it
+            record.notes += [
+                f"{label}: only the finished part of this run is compared."
+                for label in tables["runs"].query("status != 'finished'").label
+            ]
         if "published" in tables:
             record.notes.append(
                 "The column `published` is quoted from its source. Only `measured` was computed here."
@@ -153,6 +163,28 @@ class Comparison(Result):
     @property
     def caption(self) -> str:
         return "; ".join(dict.fromkeys(self.tables["runs"].model))
+
+    def _labelled(self, name: str) -> str:
+        """A run's name, or a ranking's or a curve's that starts with one, as legends give it."""
+        runs = self.tables["runs"]
+        for run, label in zip(runs.run, runs.get("label", runs.run), strict=True):
+            if name == run or name.startswith(f"{run}: "):
+                return label + name[len(run) :]
+        return name
+
+    @property
+    def _finding(self) -> str:
+        findings = [finding(self.tables, self._labelled) for finding in comparison_findings.ALL]
+        unfinished = int((self.tables["runs"].get("status", pd.Series()) == "unfinished").sum())
+        opening = (
+            f"{counted(len(self.tables['runs']), 'run')}{f', {unfinished} unfinished' * bool(unfinished)}."
+        )
+        if not any(findings):
+            findings = [
+                f"{self._labelled(run.run)}: {run.finding}"
+                for run in self.tables["runs"].head(3).itertuples()
+            ]
+        return " ".join(filter(None, [opening, *findings]))
 
     def brief(self) -> pd.DataFrame:
         if "rank_correlation" in self.table:
@@ -188,10 +220,11 @@ class Comparison(Result):
             figures |= {name: partial(self._matrix, name) for name in ("rank_correlation", "overlap")}
         if "forget" in self.tables:
             alphas = forgetting.overlay(dict(list(self.tables["forget"].groupby("run", sort=False))))
-            if (self.tables["forget-curves"].signal > 0).any():
-                figures["forgetting"] = partial(
-                    forgetting.curves, alphas, self.tables["forget-curves"], self.caption
-                )
+            alphas, curves = (
+                t.assign(arm=t.arm.map(self._labelled)) for t in (alphas, self.tables["forget-curves"])
+            )
+            if (curves.signal > 0).any():
+                figures["forgetting"] = partial(forgetting.curves, alphas, curves, self.caption)
             figures["alpha"] = partial(forgetting.alphas, alphas, self.caption)
         return figures
 
@@ -199,7 +232,7 @@ class Comparison(Result):
         table, k = self.tables["agreement"], self.record.settings["top"]
         names = table.a.unique()
         values = table.pivot(index="a", columns="b", values=column).loc[names, names].to_numpy(float)
-        signed, labels = column == "rank_correlation", [literal(name) for name in names]
+        signed, labels = column == "rank_correlation", [literal(self._labelled(name)) for name in names]
         unit = "Spearman's ρ" if signed else f"shared among the top {k}"
         text = "%{z:.2f}" if signed else "%{z}"
         figure = go.Figure(
@@ -227,7 +260,9 @@ class Comparison(Result):
         hues = {tuple(pair): colour(i) for i, pair in enumerate(pairs)}
         for run, part in table.groupby("run", sort=False):
             own = {detector: hue for (name, detector), hue in hues.items() if name == run}
-            add_curves(figure, part, metric, own, f"{run}: " if table.run.nunique() > 1 else "")
+            add_curves(
+                figure, part, metric, own, f"{self._labelled(run)}: " if len(self.tables["runs"]) > 1 else ""
+            )
         if "published" in self.tables:
             quoted = self.tables["published"].query("task == @task and metric == @metric")
             for (run, detector, selection), part in quoted.groupby(

@@ -17,6 +17,7 @@ from interp.runs.settings import Options, Pending, Source
 if TYPE_CHECKING:
     from interp.model.core import Model
     from interp.model.edits import Edit
+    from interp.model.loading import Outline
     from interp.runs.record import Record
 
 
@@ -63,6 +64,12 @@ class ModelSettings(Options):
     def _spec(self, source: str) -> ModelSpec:
         return ModelSpec(source=source, **self.model_dump(exclude={"model"}))
 
+    def outline(self) -> "Outline":
+        """The model's shape and tokenizer."""
+        from interp.model.loading import default_model, outline
+
+        return outline(self._spec(self.model or default_model(self.device)))
+
     def open(self, *, to_plan: bool = False, resuming: "Record | None" = None) -> "Model":
         """The model, with its weights not yet read. A model `to_plan` with needs none of the devices.
 
@@ -85,7 +92,7 @@ class ModelSettings(Options):
 
 class EditSettings(Options):
     ablate: Source = None
-    """Heads to ablate throughout: 23.2,28.0, a table, or of a heads run, RUN:10, RUN:bottom:10, RUN:random:10."""
+    """Heads to ablate throughout: 3.1,5.2, a table, or of a heads run, RUN:10, RUN:bottom:10, RUN:random:10."""
     ablate_mode: Mode = "query-mean"
     """How those heads are ablated."""
 

@@ -11,11 +11,13 @@ from interp.errors import InterpError
 from interp.runs.output import write_atomically
 from interp.runs.record import to_json
 from interp.runs.result import Result
+from interp.views.token_view import TokenView
+from interp.workbench import titles
 from interp.workbench.catalogue import find_runs
 from interp.workbench.instruments import open_run
 from interp.workbench.reproduce import python_lines, shell_line
 
-_ROWS = 200
+_ROWS, _CELL = 200, 2000
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 72em; margin: 2em auto; padding: 0 1em; color: #1c1c1c }
 h1 { margin: 1.5em 0 0 } h1 + p { color: #666; margin-top: 0 } summary { cursor: pointer; margin: .4em 0 }
@@ -29,11 +31,15 @@ _POLICY = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inl
 _OPENING = '<!doctype html><html lang="en"><meta charset="utf-8"><meta name="generator" content="interp">'
 
 
+def _cut(text: str) -> str:
+    return text if len(text) <= _CELL else f"{text[:_CELL]} … ({len(text):,} characters)"
+
+
 def _table(table: pd.DataFrame) -> str:
     def cell(value: object) -> str:
         if value is None or (isinstance(value, float) and value != value):
             return ""
-        return f"{value:.4g}" if isinstance(value, float) else escape(str(value))
+        return f"{value:.4g}" if isinstance(value, float) else escape(_cut(str(value)))
 
     head = "".join(f"<th>{escape(str(column))}</th>" for column in table.columns)
     rows = ("".join(f"<td>{cell(v)}</td>" for v in row) for row in table.head(_ROWS).itertuples(index=False))
@@ -49,20 +55,21 @@ def _folded(title: str, content: str) -> str:
     return f"<details><summary>{escape(title)}</summary>{content}</details>"
 
 
+def _panel(panel: str | TokenView) -> str:
+    return panel.html() if isinstance(panel, TokenView) else panel
+
+
 def _section(name: str, result: Result) -> str:
     record = result.record
     parts = [
-        f"<h1>{escape(result.title)}</h1>",
-        f"<p>{escape(' · '.join(filter(None, [result.caption, name])))}</p>",
+        f"<h1>{escape(result.title)}{f' ({record.state})' * (record.status != 'finished')}</h1>",
+        f"<p>{escape(' · '.join(filter(None, [titles.title(record, result.path), result.caption, name])))}</p>",
     ]
     parts += [f"<p><b>{escape(result.headline)}</b></p>"]
     parts += [f'<p class="note">{escape(note)}</p>' for note in result.notes]
     parts.append(_table(result.brief()))
-    parts += [
-        draw().to_html(full_html=False, include_plotlyjs=False, config={"displaylogo": False})
-        for draw in result.figures().values()
-    ]
-    parts += [f"<h3>{escape(title)}</h3>{panel}" for title, panel in result.panels().items()]
+    parts += [draw().to_html(full_html=False, include_plotlyjs=False) for draw in result.figures().values()]
+    parts += [f"<h3>{escape(title)}</h3>{_panel(panel)}" for title, panel in result.panels().items()]
     parts += ["<h3>Data</h3>", *(_folded(title, _table(table)) for title, table in result.tables.items())]
     lines = f"<pre>{escape(python_lines(record))}</pre><pre>{escape(shell_line(record))}</pre>"
     parts += [

@@ -32,7 +32,7 @@ def _model_options(record: Record) -> dict[str, Any]:
     return {name: value for name, value in found.items() if value}
 
 
-def _is_plain_ablation(edit: dict[str, Any]) -> bool:
+def is_plain_ablation(edit: dict[str, Any]) -> bool:
     return (
         edit["kind"] == "ablation"
         and not edit["positions"]
@@ -54,7 +54,7 @@ def _caveat(record: Record) -> list[str]:
             else name in settings.sources() and re.search(r"<\w+>", str(value))
         )
     ]
-    if not all(map(_is_plain_ablation, record.edits)):
+    if not all(map(is_plain_ablation, record.edits)):
         lines.append("# This run had further edits, which run.json lists.")
     return lines
 
@@ -74,7 +74,7 @@ def python_lines(record: Record) -> str:
         arguments.insert(0, "model")
     call = f"result = interp.{tool.function}({', '.join(arguments)})"
     if edits := [
-        f"interp.ablation({e['heads']!r}, mode={e['mode']!r})" for e in record.edits if _is_plain_ablation(e)
+        f"interp.ablation({e['heads']!r}, mode={e['mode']!r})" for e in record.edits if is_plain_ablation(e)
     ]:
         call = f"with model.edited({', '.join(edits)}):\n    {call}"
     return "\n".join([*lines, call, "result.plot()"])
@@ -85,7 +85,7 @@ def shell_line(record: Record) -> str:
         return "# This was measured inside a training script, which the shell cannot repeat."
     tool = instrument(record.kind)
     values = {"model": record.model["id"], **_model_options(record)} if tool.needs_model else {}
-    for edit in filter(_is_plain_ablation, record.edits[:1]):
+    for edit in filter(is_plain_ablation, record.edits[:1]):
         values |= {"ablate": edit["heads"], "ablate_mode": edit["mode"]}
     words = ["interp", *tool.kind.split("-")]
     for name, value in (values | changed_settings(record)).items():

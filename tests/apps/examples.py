@@ -3,7 +3,7 @@
 from functools import cache
 
 import interp
-from interp.apps.topics import TOPICS
+from interp.apps.topics import FORMS
 from interp.workbench.instruments import instrument
 from tests import tiny
 from tests.runs import study
@@ -49,6 +49,6 @@ def prepare(base):
     model = interp.load(home / "model")
     for kind, options in typed(home).items():
         tool = instrument(kind)
-        settings = tool.settings.build(TOPICS[kind].example | options)
+        settings = tool.settings.build(FORMS[kind].example | options)
         tool.run(model if tool.needs_model else None, settings, out=home / "runs" / kind)
     return home

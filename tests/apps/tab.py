@@ -10,7 +10,10 @@ from streamlit.proto.BackMsg_pb2 import BackMsg
 from streamlit.proto.ForwardMsg_pb2 import ForwardMsg
 
 import interp
-from interp.apps.topics import TOPICS
+from interp.apps.labels import label
+from interp.apps.topics import FORMS, topic_of
+from interp.runs import fields
+from interp.workbench.instruments import instrument
 
 PATIENCE = float(os.environ.get("INTERP_PATIENCE", 120))
 """Seconds until a wait fails. A busy machine needs many of them for the server's first imports."""
@@ -19,11 +22,12 @@ PATIENCE = float(os.environ.get("INTERP_PATIENCE", 120))
 class Reruns:
     """Follows the page's socket, to know whether the server has answered all that the page has asked.
 
-    The page itself says "not running" also in the moment between asking for a rerun and its start.
+    The page itself says "not running" also in the moment between asking for a rerun and its start. The
+    fragments that poll jobs run all the time, and do not count.
     """
 
     def __init__(self, page):
-        self.state = "idle"
+        self.state, self.polling, self.is_a_poll = "idle", set(), False
         page.on("websocket", self._follow)
 
     def _follow(self, socket):
@@ -32,14 +36,18 @@ class Reruns:
 
     def _sent(self, frame):
         message = BackMsg.FromString(frame)
-        if message.HasField("rerun_script") and not message.rerun_script.is_auto_rerun:
+        if message.HasField("rerun_script") and message.rerun_script.fragment_id not in self.polling:
             self.state = "asked"
 
     def _received(self, frame):
         message = ForwardMsg.FromString(frame)
-        if message.HasField("new_session"):
-            self.state = "running"
-        elif message.HasField("script_finished") and self.state == "running":
+        if message.HasField("auto_rerun"):
+            self.polling.add(message.auto_rerun.fragment_id)
+        elif message.HasField("new_session"):
+            fragments = set(message.metadata.run.fragment_ids)
+            self.is_a_poll = bool(fragments) and fragments <= self.polling
+            self.state = self.state if self.is_a_poll else "running"
+        elif message.HasField("script_finished") and self.state == "running" and not self.is_a_poll:
             self.state = "asked" if message.script_finished == ForwardMsg.FINISHED_EARLY_FOR_RERUN else "idle"
 
 
@@ -51,15 +59,41 @@ class Tab:
 
     def open(self, path):
         self.page.goto(f"{self.server.url}/{path}")
+        return self._loaded()
+
+    def reload(self):
+        self.page.reload()
+        return self._loaded()
+
+    def _loaded(self):
         expect(self.page.get_by_text("In memory:")).to_be_visible()
+        self.drawn()
         return self
 
+    @property
+    def address(self):
+        return self.page.url.removeprefix(f"{self.server.url}/")
+
+    @property
+    def form(self):
+        return self.page.locator(".st-key-form")
+
+    @property
+    def sidebar(self):
+        return self.page.get_by_test_id("stSidebar")
+
     def visit(self, kind):
-        topic = TOPICS[kind]
+        topic = topic_of(kind)
         self.drawn()
         self.page.get_by_test_id("stTopNavSection").get_by_text(topic.section, exact=True).last.click()
-        self.page.locator(f'a[href*="/{kind}"]').filter(has_text=topic.title).last.click()
+        self.page.get_by_test_id("stTopNavDropdownLink").filter(has_text=topic.title).last.click()
         self.sees(topic.question)
+        self.drawn()
+        return self
+
+    def follow(self, link):
+        self.page.get_by_test_id("stMain").get_by_role("link").filter(has_text=link).first.click()
+        self.drawn()
         return self
 
     def until(self, condition):
@@ -96,9 +130,12 @@ class Tab:
     def errors(self):
         return self.page.locator('[data-testid="stAlertContentError"], [data-testid="stException"]')
 
+    def box(self, label):
+        return self.page.locator(f':is(input, textarea)[aria-label="{label}"]')
+
     def pick(self, label, option):
         """A redraw closes an open list, so none may be under way."""
-        box = self.page.locator(f'input[aria-label$="{label}"]')
+        box = self.page.locator(f'input[aria-label="{label}"], input[aria-label$=". {label}"]')
         box.wait_for()
         self.drawn()
         box.click()
@@ -107,20 +144,55 @@ class Tab:
         self.page.keyboard.press("Escape")
         self.drawn()
 
-    def fill(self, options):
+    def type(self, label, text):
+        self.box(label).fill(text)
+        self.box(label).blur()
+        self.drawn()
+
+    def give(self, label, path):
+        self.pick(label, "Type a path")
+        self.type(f"{label}: path", str(path))
+
+    def upload(self, label, path):
+        self.pick(label, "Upload a file")
+        self.form.locator("input[type=file]").set_input_files(path)
+        expect(self.box(label)).to_have_value(f"Uploaded: {path.name}")
+        self.drawn()
+
+    def fill(self, kind, options):
+        """Set a form's fields, given as the settings of that kind of run."""
         self.button("Run").wait_for()
-        self.settle()
+        self.drawn()
+        if FORMS[kind].choice:
+            self.pick("Compute", FORMS[kind].choice)
         for name, value in options.items():
-            label = name if len(name) == 1 else name.replace("_", " ").capitalize()
-            field = self.page.get_by_test_id("stForm").first.locator(
-                f':is(input, textarea)[aria-label="{label}"]'
+            (option,) = (
+                option for option in fields.options(instrument(kind).settings) if option.name == name
             )
-            if not field.first.is_visible():
-                self.page.get_by_text("More settings and uploads").click()
-            if isinstance(value, bool):
-                self.pick(label, "on" if value else "off")
+            if not self.box(label(kind, name)).is_visible():
+                self.form.get_by_text("More settings").click()
+            if option.is_switch:
+                self.pick(label(kind, name), "on" if value else "off")
+            elif option.is_source and not option.is_list:
+                self.give(label(kind, name), value)
             else:
-                field.fill(value)
+                self.type(label(kind, name), value)
+
+    def fields(self):
+        """What the form shows, folded or not."""
+        self.drawn()
+        return self.form.locator("input[aria-label], textarea, [data-testid=stMultiSelect]").evaluate_all(
+            "all => Object.fromEntries(all.map((e, i) => [e.ariaLabel ?? i, e.value ?? e.textContent]))"
+        )
+
+    def token(self, position, view=0, track=0):
+        return (
+            self.page.locator(".view")
+            .nth(view)
+            .locator(".text")
+            .nth(track)
+            .locator(f'[data-position="{position}"]')
+        )
 
     def press(self, name="Run"):
         """Press a button that starts a job, and return the name of its run."""
@@ -140,7 +212,7 @@ class Tab:
         )
         assert not self.errors().all_inner_texts()
         found = interp.open_run(record.parent)
-        expect(self.page.get_by_test_id("stProgress")).to_have_count(0)
+        expect(self.page.get_by_test_id("stMain").get_by_test_id("stProgress")).to_have_count(0)
         self.sees(f"interp.open_run({str(record.parent)!r})")
         self.sees(found.headline)
         self.settle()

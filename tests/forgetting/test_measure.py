@@ -108,7 +108,7 @@ def test_edits_compose_with_the_bias_and_spare_the_twin(model):
     check(result, measure(hf, a, b, texts))
     check(result, measure(hf, a, b, texts, np.ones((3, 4))), "uniform bias")
     check(result, measure(initialised(hf.config, 0).eval(), a, b, texts), "untrained")
-    assert "1 heads ablated" in result.caption
+    assert "1.2 ablated (output-zero)" in result.caption
 
 
 def test_the_untrained_twin_is_seeded_and_has_no_dropout():

@@ -72,13 +72,13 @@ def test_a_long_target_keeps_sums_and_gives_the_same_numbers(family, monkeypatch
     monkeypatch.setattr(decomposition, "_ENTRIES", 1)
     summed = interp.open_run(interp.attribute(model, PROMPT, **options).save(tmp_path))
     asked = interp.attribute(model, PROMPT, full=True, **options)
-    assert "sources" not in summed.arrays and "full=True" in summed.notes[0] and not asked.notes
+    assert "sources" not in summed.arrays and "'full' on" in summed.notes[0] and not asked.notes
     for name, array in whole.arrays.items():
         np.testing.assert_allclose(asked.arrays[name], array, atol=1e-4)
         found = summed.arrays.get(name, summed.arrays.get(f"{name}_summed"))
         np.testing.assert_allclose(found, array if name in summed.arrays else array.sum(0), atol=1e-4)
     pd.testing.assert_frame_equal(summed.reading("1.2").table, whole.reading("1.2").table, atol=1e-4)
-    with pytest.raises(interp.InterpError, match="full=True"):
+    with pytest.raises(interp.InterpError, match="'full' on"):
         summed.reading("1.2", step=0)
 
 

@@ -18,7 +18,7 @@ def model():
         ({"needle": "has it"}, {}, "more than once.*needle_start"),
         ({"needle_start": 3}, {}, "not at character 3"),
         ({"prompt": "Mia has it." + " the" * 1100}, {}, "trial 1 .*beyond"),
-        ({"answer": "Quetzalcoatl"}, {"max_new_tokens": 2}, "None of the 1 trials passed"),
+        ({"answer": "Quetzalcoatl"}, {"max_new_tokens": 2}, "Of 1 trial, none passed"),
         ({"split": "evalute"}, {}, "evaluate"),
         ({"split": "test"}, {}, "no trial in the split"),
         ({}, {"lenghts": 100}, "lengths"),

@@ -125,7 +125,7 @@ def test_changes_are_paired_and_draws_averaged(study):
 
 def test_overlap_is_reported(study):
     assert study[3].data()["overlap"] == {"trials": 4}
-    assert any("4 of the 6 trials" in note for note in study[3].notes)
+    assert any("needles of 4 of 6 trials, so" in note for note in study[3].notes)
 
 
 def test_the_batch_budget_changes_nothing(study, monkeypatch):

@@ -23,6 +23,7 @@ _INTERNAL |= {
     "detail",
     "fitted_for",
     "form",
+    "head",
     "measurements",
     "metrics",
     "select",

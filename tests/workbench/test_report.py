@@ -8,6 +8,7 @@ import pytest
 
 import interp
 from interp.cli.main import main
+from interp.views.token_view import TokenView
 from interp.workbench.instruments import INSTRUMENTS
 from interp.workbench.report import render, write_report
 from interp.workbench.reproduce import python_lines, shell_line
@@ -77,7 +78,8 @@ def test_the_lines_keep_a_default_that_another_setting_moves(home, tmp_path):
 def test_a_report_has_every_figure_and_keeps_text_as_typed(home, kind):
     found = interp.open_run(home / "runs" / kind)
     page = Page(render({examples.AWKWARD: found}))
-    assert page.scripts == 1 + len(found.figures())
+    views = sum(isinstance(panel, TokenView) for panel in found.panels().values())
+    assert page.scripts == 1 + len(found.figures()) + views
     assert not page.links and not page.comments
     for text in (examples.AWKWARD, found.headline, shell_line(found.record), *found.notes):
         assert text in page.text

@@ -1,0 +1,76 @@
+"""The widget of each setting."""
+
+from typing import Any
+
+import streamlit as st
+
+from interp.apps.form import inputs, tokens
+from interp.apps.form.draft import Draft
+from interp.apps.labels import choice_label, choices, in_the_forms_words, label
+from interp.apps.widgets import bound, errors_shown, plain
+from interp.runs.fields import Option, as_text
+
+_LONG = ("prompt", "other_prompt", "prompt_a", "prompt_b")
+_SWITCH = {"automatic": None, "on": True, "off": False}
+
+
+def _help(draft: Draft, option: Option) -> str:
+    return plain(in_the_forms_words(option.help, draft.kind).replace("`", ""))
+
+
+def _switch(draft: Draft, option: Option, title: str, help_text: str) -> None:
+    shown = next(word for word, value in _SWITCH.items() if value is draft.get(option.name))
+    state = bound(draft.key(option.name), shown, lambda word: draft.set(option.name, _SWITCH[word]))
+    st.selectbox(title, list(_SWITCH)[option.default is not None :], help=help_text, **state)
+
+
+def _choice(draft: Draft, option: Option, title: str, help_text: str) -> None:
+    name, value = option.name, draft.get(option.name)
+    common: dict[str, Any] = {"format_func": lambda v: choice_label(name, v, draft.kind), "help": help_text}
+    if not option.is_list:
+        st.selectbox(title, option.choices, **common, **draft.bound(name, value))
+        return
+    known = list(dict.fromkeys([*(option.choices or choices(name)), *(value or [])]))
+
+    def take(chosen: list[str]) -> None:
+        draft.set(name, chosen if chosen or option.default is not None else None)
+
+    # A list can name one task twice, to draw it twice as often. It stays so until the user changes it.
+    state = bound(draft.key(name), list(dict.fromkeys(value or [])), take)
+    hint = "automatic" if value is None else "None"
+    st.multiselect(title, known, placeholder=hint, accept_new_options=not option.choices, **common, **state)
+
+
+def _text(draft: Draft, option: Option, title: str, help_text: str) -> None:
+    name = option.name
+    is_replaced = name in draft.replaced
+    state = draft.bound(name, "" if is_replaced else as_text(draft.get(name)))
+    hint = "Not used with the input that you gave" if is_replaced else "" if option.required else "automatic"
+    if name in _LONG:
+        st.text_area(title, height=110, help=help_text, placeholder=hint, disabled=is_replaced, **state)
+    else:
+        st.text_input(title, help=help_text, placeholder=hint, disabled=is_replaced, **state)
+
+
+def field(draft: Draft, option: Option) -> None:
+    name, title, help_text = option.name, label(draft.kind, option.name), _help(draft, option)
+    with errors_shown(draft.kind):
+        if name == "positions":
+            tokens.positions_picker(draft)
+        elif name == "block" and draft.kind.startswith("oracle"):
+            tokens.block_control(draft, help_text)
+        elif name == "position" and draft.kind == "lifecycle":
+            tokens.sink_picker(draft)
+        elif name == "align":
+            if tokens.prompts_side_by_side(draft):
+                st.checkbox(title, help=help_text, **draft.bound(name, draft.get(name)))
+        elif name == "runs":
+            inputs.runs_control(draft, help_text)
+        elif option.is_source and not option.is_list:
+            inputs.input_control(draft, name, help_text)
+        elif option.is_switch:
+            _switch(draft, option, title, help_text)
+        elif option.choices or name == "sites":
+            _choice(draft, option, title, help_text)
+        else:
+            _text(draft, option, title, help_text)

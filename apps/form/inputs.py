@@ -1,0 +1,171 @@
+"""One control for each input: bundled, a saved run, an upload, pasted text or a path. It says what it holds."""
+
+from pathlib import Path
+
+import streamlit as st
+
+from interp.apps import address, store
+from interp.apps.form import contents, starts
+from interp.apps.form.draft import Draft
+from interp.apps.labels import label
+from interp.apps.topics import FORMS
+from interp.apps.widgets import bound, errors_shown, remark
+from interp.errors import InterpError
+from interp.heads.settings import TrialSettings
+from interp.oracle.released import RELEASED_ORACLE, has_released_adapters
+from interp.wording import excerpt
+
+_USUAL, _UPLOAD, _PASTE, _PATH = "\0usual", "\0upload", "\0paste", "\0path"
+"""Ways to give an input. The other options are values, and no path can be mistaken for these."""
+_PASTED = "pasted.txt"
+
+
+def _saved_runs(kind: str, name: str) -> list[store.Run]:
+    if name in ("oracle", "targets"):
+        return starts.oracles(taboo=name == "targets")
+    if name == "heads":
+        found = [run for run in store.runs("heads", "heads-import") if starts.is_of_the_model(run)]
+    elif name == "calibration":
+        askers = [(run, starts.asker_of(run)) for run in store.runs("calibrate")]
+        found = [run for run, asker in askers if asker and starts.is_of_the_model(asker)]
+    elif kind == "calibrate":
+        found = store.runs("oracle-bench" if name == "file" else "oracle-ask")
+    else:
+        found = []
+    return [run for run in found if run.is_finished]
+
+
+def run_label(run: store.Run) -> str:
+    """A saved run among others of its kind."""
+    is_oracle = run.kind == "oracle-train" and run.is_finished and not run.record.settings["taboo"]
+    score = f"{starts.oracle_score(run):.0%} right" if is_oracle else ""
+    warnings = [run.record.edits_in_words, run.state * (run.state != "finished"), score]
+    return " · ".join(filter(None, [*warnings, excerpt(run.title, 48), Path(run.model or "").name, run.name]))
+
+
+def _offered(draft: Draft, name: str) -> dict[str, str]:
+    """The options that need no further entry, with their labels."""
+    usual = contents.input_of(draft.kind, name).usual
+    if name == "oracle" and has_released_adapters(address.model()):
+        usual = "The released oracle"
+    offered = {_USUAL: usual} if usual else {FORMS[draft.kind].example[name]: "Bundled example"}
+    offered |= {str(run.path): run_label(run) for run in _saved_runs(draft.kind, name)}
+    if name == "heads" and (selected := ",".join(address.selection().heads)):
+        offered[selected] = f"The selected heads: {selected}"
+    value = draft.values.get(name)
+    if run := store.at(value):
+        offered.setdefault(str(value), run_label(run))
+    elif value and _is_kept(value) and Path(value).name != _PASTED:
+        offered[value] = f"Uploaded: {Path(value).name}"
+    return offered
+
+
+def _is_kept(value: str) -> bool:
+    return Path(value).is_relative_to(store.root() / store.UPLOADS)
+
+
+def _way(draft: Draft, name: str, offered: dict[str, str]) -> str:
+    value = draft.values.get(name, _USUAL)
+    if name in draft.awaited:
+        return draft.awaited[name]
+    return value if value in offered else _PATH if value == _USUAL or not _is_kept(value) else _PASTE
+
+
+def _take(draft: Draft, name: str, way: str) -> None:
+    """The earlier value goes at once, so that Run can never use it unseen."""
+    draft.set(name, None if way.startswith("\0") else way)
+    if way in (_UPLOAD, _PASTE, _PATH):
+        draft.awaited[name] = way
+    ranking = store.at(way) if name == "heads" else None
+    if ranking and ranking.kind == "heads":  # its trials come with it
+        found_on = starts.trial_settings(ranking)
+        for setting in TrialSettings.model_fields:
+            draft.set(setting, found_on.get(setting))
+
+
+def _entered(draft: Draft, name: str, way: str, value: str) -> None:
+    draft.set(name, value)
+    if not value:
+        draft.awaited[name] = way
+
+
+def _entry(draft: Draft, name: str, way: str) -> None:
+    title, value, key = label(draft.kind, name), draft.values.get(name, ""), draft.key(f"{name}:{way[1:]}")
+    if way == _UPLOAD:
+        if upload := st.file_uploader(f"{title}: upload", key=key, label_visibility="collapsed"):
+            draft.set(name, store.keep(upload.name, upload.getvalue()))
+            st.rerun()
+    elif way == _PASTE:
+        pasted = Path(value).read_text(encoding="utf-8") if value and Path(value).is_file() else ""
+        state = bound(
+            key, pasted, lambda text: _entered(draft, name, way, text and store.keep(_PASTED, text.encode()))
+        )
+        st.text_area(
+            f"{title}: paste", label_visibility="collapsed", placeholder="Paste the file's content", **state
+        )
+    elif way == _PATH:
+        state = bound(key, value, lambda text: _entered(draft, name, way, text.strip()))
+        hint = contents.input_of(draft.kind, name).typed
+        st.text_input(f"{title}: path", label_visibility="collapsed", placeholder=hint, **state)
+
+
+def _content(draft: Draft, name: str) -> str:
+    value, bundled = draft.values.get(name), contents.input_of(draft.kind, name).bundled
+    if not value:
+        if name == "oracle" and has_released_adapters(address.model()):
+            return RELEASED_ORACLE
+        is_used = bundled and name not in draft.awaited and not draft.values.get("prompt")
+        return contents.bundled(bundled) if is_used else ""
+    if run := store.at(value):
+        edits = run.record.edits_in_words
+        return f"{run.title}. {run.record.headline or (edits and f'With {edits}.')}"
+    return contents.describe(draft.kind, name, value)
+
+
+def input_control(draft: Draft, name: str, help_text: str) -> None:
+    known, offered = contents.input_of(draft.kind, name), _offered(draft, name)
+    way = _way(draft, name, offered)
+    offered |= {_UPLOAD: "Upload a file…"} if known.is_file else {}
+    offered |= {_PASTE: "Paste text…"} if known.is_text else {}
+    offered[_PATH] = "Type a path or a name…"
+    with st.container(gap="xsmall"), errors_shown(draft.kind):
+        st.selectbox(
+            label(draft.kind, name),
+            list(offered),
+            format_func=offered.__getitem__,
+            help=help_text,
+            disabled=name in draft.replaced,
+            filter_mode="contains",
+            **bound(
+                draft.key(f"{name}:{hash(tuple(offered.items()))}"), way, lambda new: _take(draft, name, new)
+            ),
+        )
+        _entry(draft, name, way)
+        if name not in draft.replaced and (content := _content(draft, name)):
+            remark(content)
+
+
+def refuse_awaited(draft: Draft) -> None:
+    for name in draft.awaited.keys() - draft.replaced:
+        raise InterpError(
+            f"“{label(draft.kind, name)}” is still empty. Fill it in, or choose something else there."
+        )
+
+
+def runs_control(draft: Draft, help_text: str) -> None:
+    """The runs of a comparison."""
+    chosen = list(draft.values.get("runs", []))
+    names = {
+        str(run.path): run_label(run) for run in store.runs() if run.kind != "compare" and run.record.stages
+    }
+    names |= {path: path for path in chosen if path not in names}
+    st.multiselect(
+        label(draft.kind, "runs"),
+        list(names),
+        format_func=lambda path: names.get(path, path),
+        help=help_text,
+        placeholder="Find heads first",
+        accept_new_options=True,
+        filter_mode="contains",
+        **draft.bound("runs", chosen),
+    )

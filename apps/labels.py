@@ -1,0 +1,181 @@
+"""Plain words for settings and their values."""
+
+import re
+
+from interp.workbench.instruments import INSTRUMENTS
+
+_LABELS = {
+    "ablations": "Heads to ablate one by one",
+    "align": "Align on the common start and end",
+    "away": "Steer away from",
+    "birth_ratio": "Birth: times the median",
+    "birth_sink_rate": "Birth: sink rate",
+    "block": "Block to read",
+    "bos": "Start token",
+    "budget": "Budget of unfinished replies",
+    "candidates": "Possible answers",
+    "chat": "Chat template",
+    "chats": "Chats for taboo targets",
+    "contrast": "Contrastive attention compares",
+    "corruption": "Patching hides the needle with",
+    "cri_metric": "Patching measures",
+    "decays": "Weight decays",
+    "depths": "Depths (%)",
+    "detail": "Last tokens in the tables",
+    "dtype": "Weights stored as",
+    "every": "Measure every … steps",
+    "examples": "Trials kept token by token",
+    "explain": "Find writers, and intervene",
+    "explore": "Attention and lens of every token",
+    "extra": "Further detectors",
+    "extract": "The answer is",
+    "fork_decay": "Weight decay to fork",
+    "fork_steps": "Steps after the fork",
+    "full": "Sources of each target token",
+    "k": "Numbers of heads",
+    "kinds": "Only these kinds",
+    "kl_tokens": "Positions with a next-token KL",
+    "lead_in": "Lead-in",
+    "lead_steps": "Steps on the first task alone",
+    "lengths": "Haystack lengths (tokens)",
+    "made_by": "Question that made the table",
+    "matching": "Answer matching",
+    "max_new_tokens": "Longest reply (tokens)",
+    "max_tokens": "Most tokens to read",
+    "max_windows": "Most windows",
+    "mcmc_temperature": "MCMC temperatures",
+    "means_from": "Means come from",
+    "methods": "Confidence methods",
+    "mode": "Ablation mode",
+    "n_contexts": "Contexts for each word",
+    "n_pairs": "Number of pairs",
+    "n_questions": "Questions for each context",
+    "n_trials": "Number of trials",
+    "names": "Answers for each needle",
+    "other_chats": "Unrelated chats",
+    "pool": "Read from each text",
+    "pooled": "Pool contrastive attention",
+    "position": "Sink token",
+    "positions": "Tokens to read",
+    "prompt_a": "First prompt",
+    "prompt_b": "Second prompt",
+    "prompt_tokens": "Cut prompts to (tokens)",
+    "published": "Published figures",
+    "random_seeds": "Random draws",
+    "rank": "LoRA rank",
+    "ratio": "Massive: ratio to the median",
+    "reference": "Texts for the means",
+    "rows": "Your own examples",
+    "sample": "Sample the continuations",
+    "scan_mode": "Ablation mode of the scan",
+    "scan_trials": "Trials for further detectors",
+    "selections": "Which heads",
+    "sites": "What to capture",
+    "strength": "L2 penalty",
+    "system": "System message",
+    "system_a": "First system message",
+    "system_b": "Second system message",
+    "taboo": "Taboo words",
+    "target": "Answer to explain",
+    "targets": "Taboo targets",
+    "test_windows": "Windows for interventions",
+    "texts": "Labelled texts",
+    "think_tokens": "Longest thought (tokens)",
+    "threshold": "Massive: threshold",
+    "tiers": "Where the word is",
+    "tokens": "Number of tokens read",
+    "top_k": "Sample from the top k",
+    "top_p": "Sample from the top p",
+    "towards": "Steer towards",
+    "untrained": "Measure the untrained twin",
+    "versus": "Against this answer",
+    "window": "Window (tokens)",
+    "words": "Secret words",
+    "ablate/tasks": "Further tasks",
+    "calibrate/file": "Predictions",
+    "calibrate/split": "Hold out",
+    "compare/top": "Top heads that count",
+    "forget/length": "Length (tokens)",
+    "forget/text": "Text to continue with",
+    "heads-import/file": "Heads file",
+    "lifecycle/model": "Models or folders",
+    "lifecycle/text": "Probe text",
+    "lifecycle-train/heads": "Attention heads",
+    "lifecycle-train/length": "Sequence length",
+    "lifecycle-train/position": "Sink's position",
+    "massive/block": "Block to intervene at",
+    "massive/top": "Largest entries to report",
+    "oracle-ask/target": "Adapter while reading",
+    "patch/site": "What to patch",
+    "patch/target": "The prompt's answer",
+    "patch/versus": "The other's answer",
+    "probe/site": "What to probe",
+    "steer/site": "Where to add it",
+}
+_MODES = {
+    "query-mean": "query → its mean (paper)",
+    "query-zero": "query → zero",
+    "output-mean": "output → its mean",
+    "output-zero": "output → zero",
+}
+_SITES = {
+    "resid_post": "the residual stream",
+    "attn_out": "attention's output",
+    "mlp_out": "the MLP's output",
+}
+_CHOICES = {
+    "mode": _MODES,
+    "scan_mode": _MODES,
+    "patch/site": {site: f"Patch {name}" for site, name in (_SITES | {"z": "each head"}).items()},
+    "probe/site": _SITES,
+    "sites": {
+        "blocks.*.hook_resid_post": "residual stream",
+        "blocks.*.hook_attn_out": "attention's output",
+        "blocks.*.hook_mlp_out": "MLP's output",
+        "blocks.*.attn.hook_z": "each head's output",
+    },
+    "contrast": {"top10": "the top ten keys", "mass": "all attention"},
+    "corruption": {"periods": "full stops", "rival": "the rival answer"},
+    "cri_metric": {"logit": "the logit", "logprob": "the log-probability"},
+    "extra": {"cri": "activation patching", "scan": "single-head ablation", "copying": "OV copying score"},
+    "extract": {"word": "a word", "reply": "the whole reply"},
+    "insertion": {"sentence": "between sentences", "paper": "as in the paper"},
+    "matching": {"words": "whole words", "paper": "as in the paper"},
+    "means_from": {"reference": "the texts for the means", "trials": "the trials (paper)"},
+    "pool": {"last": "its last token", "mean": "the mean of its tokens"},
+    "split": {"word": "half of the words", "random": "half of the rows"},
+    "tiers": {
+        "among": "among those read",
+        "before": "before those read",
+        "system": "in the system message",
+        "taboo": "in a taboo target",
+    },
+}
+_NAME_OR_QUOTE = re.compile(
+    r"""[Tt]he setting '(?P<named>\w+)'|(?<!\w)'(?:[^'\\]|\\.)*'(?!\w)|"[^"]*"|`(?P<ticked>\w+)`"""
+    r"|(?<![\w/.])(?P<bare>[a-z]+(?:_[a-z]+)+)(?![\w/]|\.\w)"
+)
+
+
+def label(kind: str, name: str) -> str:
+    return _LABELS.get(f"{kind}/{name}") or _LABELS.get(name) or name.replace("_", " ").capitalize()
+
+
+def choices(name: str, kind: str = "") -> dict[str, str]:
+    return _CHOICES.get(f"{kind}/{name}") or _CHOICES.get(name, {})
+
+
+def choice_label(name: str, value: str, kind: str = "") -> str:
+    return choices(name, kind).get(value, value)
+
+
+def in_the_forms_words(message: str, kind: str) -> str:
+    """A message with its settings named by their labels. What it quotes is the user's, and stays."""
+    # A file's column has that name too.
+    settings = set(INSTRUMENTS[kind].settings.model_fields) - {"lead_in"} if kind in INSTRUMENTS else set()
+
+    def labelled(match: re.Match[str]) -> str:
+        name = match["named"] or match["ticked"] or match["bare"]
+        return f"“{label(kind, name)}”" if name in settings else match[0]
+
+    return _NAME_OR_QUOTE.sub(labelled, message)

@@ -1,0 +1,42 @@
+"""A sweep's curves, the outputs behind any of their points, and one trial under every condition."""
+
+import streamlit as st
+
+from interp.apps.widgets import chart, choose, paragraph
+from interp.heads.sweep_result import METRICS, AblationSweep
+from interp.wording import excerpt
+
+
+def sweep(result: AblationSweep) -> None:
+    with st.container(horizontal=True):
+        name = choose(
+            "Figure", list(result.figures()), "figure", describe=lambda text: METRICS.get(text, text)
+        )
+        task = choose("Task", result.choices("task"), "task")
+        mode = choose("Ablation", result.choices("mode") or [None], "mode")
+    figure, conditions = st.container(), result.tables["conditions"]
+    condition = choose("Outputs under", conditions.condition.tolist(), "condition", describe=result.describe)
+    options = {"grid": {"condition": condition, "task": task}, "dissociation": {"mode": mode}}
+    with figure:
+        chart(result.plot(name, **options.get(name, {"task": task, "mode": mode})), f"ablate-{name}")
+    heads = conditions.heads[condition].replace(",", ", ")
+    paragraph(f"Outputs: {result.describe(condition)}" + f": {heads}" * bool(heads), "font-weight:600")
+    trials = result.tables["trials"].query("task == @task")
+    shown = trials[trials.condition == condition]
+    columns = ["trial", "answer", "output", "accuracy", "gold_logprob"]
+    st.dataframe(shown[columns], hide_index=True, height=min(250, 38 + 35 * len(shown)))
+
+    labels = {row.trial: f"{row.trial}: {excerpt(row.answer, 40)}" for row in trials.itertuples()}
+    one = trials[
+        trials.trial
+        == choose("One trial under every condition", list(labels), "trial", describe=labels.__getitem__)
+    ]
+    first = one.iloc[0]
+    paragraph(
+        f"The needle: {first.needle}\nThe answer: {first.answer}"
+        + f"\nThe rival: {first.rival}" * bool(first.rival)
+    )
+    by_condition = one.assign(condition=one.condition.map(result.describe))
+    st.dataframe(
+        by_condition[["condition", *columns[2:]]], hide_index=True, height=min(320, 38 + 35 * len(one))
+    )

@@ -1,0 +1,47 @@
+"""Selecting the heads of a map, which only the map's own model can."""
+
+from pathlib import Path
+from typing import Any
+
+import streamlit as st
+
+from interp.apps import address, store
+from interp.apps.form import starts
+from interp.apps.widgets import plain, remark
+from interp.model.headset import Head, HeadSet
+
+
+def _select(heads: HeadSet, add: bool) -> None:
+    names, selection = [str(head) for head in heads], address.selection()
+    selection.heads = [name for name in selection.heads if name not in names] + names * add
+    selection.ablating &= bool(selection.heads)
+    st.session_state["just ticked"] = True
+    st.rerun()  # the sidebar is outside this fragment
+
+
+def is_the_sidebars(result: Any) -> bool:
+    """Whether the result's heads are those of the sidebar's model. A file that names none goes by its shape."""
+    if result.record.model:
+        return result.record.model["id"] == address.model()
+    if result.record.facts["meta"].get("model"):
+        return starts.is_of_the_model(store.Run("", result.record, None))
+    info = store.outline(store.model_settings(address.model())).info
+    return result.scores().shape == (info.n_layers, info.n_heads)
+
+
+def controls(result: Any, head: Head, top: HeadSet) -> None:
+    if is_the_sidebars(result):
+        ticked = str(head) in address.selection().heads
+        if st.checkbox("Select this head", ticked, f"tick:{head}:{address.selection().heads}") != ticked:
+            _select(HeadSet((head,)), not ticked)
+        if st.button(f"Select the top {len(top)}"):
+            _select(top, True)
+    elif owner := result.record.model.get("id") or result.record.facts["meta"].get("model"):
+        if st.button(plain(f"Switch to {Path(str(owner)).name} to select its heads")):
+            address.switch_model(str(owner))
+            st.rerun()
+    else:
+        layers, heads = result.scores().shape
+        remark(
+            f"To select these heads, choose their model in the sidebar. It has {layers} layers of {heads}."
+        )

@@ -1,0 +1,210 @@
+"""What the server shares between tabs: the runs folder, its jobs, and what is known of models."""
+
+import hashlib
+import json
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import streamlit as st
+
+from interp.errors import InterpError
+from interp.runs.folder import RunFolder
+from interp.runs.output import write_atomically
+from interp.runs.record import Record
+from interp.runs.result import Result
+from interp.workbench import titles
+from interp.workbench.background import Background, Job
+from interp.workbench.catalogue import Entry, find_runs
+from interp.workbench.compare import compare
+from interp.workbench.instruments import INSTRUMENTS, open_run
+from interp.workbench.models import ModelSettings
+from interp.workbench.requests import version
+
+if TYPE_CHECKING:
+    from interp.model.loading import Outline
+
+UPLOADS = ".uploads"
+_OF_THE_MACHINE = ("device", "device_map", "dtype", "compute_dtype")
+"""Of the options that the app was started with, these hold for any model."""
+
+
+def root() -> Path:
+    return Path(os.environ.get("INTERP_RUNS", "runs")).resolve()
+
+
+@st.cache_resource(show_spinner=False)
+def _background(folder: Path) -> Background:
+    return Background(folder)
+
+
+def background() -> Background:
+    return _background(root())
+
+
+def run_path(name: str) -> Path:
+    """The folder of the run that a URL names. It cannot lead out of the runs folder."""
+    path = Path(os.path.normpath(root() / name))
+    if not path.is_relative_to(root()):
+        raise InterpError(f"{name} is not inside the runs folder. Choose a run from the list.")
+    return root() if (root() / "run.json").exists() and name == root().name else path
+
+
+@dataclass(frozen=True)
+class Run:
+    """A run as pages see it. Until its job has made a folder, its record is what the job was asked for."""
+
+    name: str
+    record: Record
+    job: Job | None
+
+    @property
+    def path(self) -> Path:
+        return run_path(self.name)
+
+    @property
+    def kind(self) -> str:
+        return self.record.kind
+
+    @property
+    def model(self) -> str | None:
+        """None for a run that no one model made."""
+        return self.record.model.get("id") if INSTRUMENTS[self.kind].needs_model else None
+
+    @property
+    def is_finished(self) -> bool:
+        return self.record.status == "finished"
+
+    @property
+    def state(self) -> str:
+        """A finished run stays so, whatever becomes of a job that was asked to make it again."""
+        if self.job and (self.job.active or (self.job.state != "finished" and not self.is_finished)):
+            return self.job.state
+        return self.record.state
+
+    @property
+    def title(self) -> str:
+        return titles.title(self.record, self.path)
+
+    @property
+    def marks(self) -> list[str]:
+        """Its model, its edits and any state but finished."""
+        state = self.state * (self.state != "finished")
+        return list(filter(None, [Path(self.model or "").name, self.record.edits_in_words, state]))
+
+
+def find(name: str) -> Run | None:
+    job, folder = background().jobs.get(name), RunFolder(run_path(name))
+    if not folder.exists():
+        return Run(name, job.request.as_record(), job) if job and job.state != "finished" else None
+    record = folder.record()
+    if record.kind not in INSTRUMENTS:
+        raise InterpError(f"The run {name} is of the unknown kind {record.kind!r}. Upgrade interp.")
+    return Run(name, record, job)
+
+
+def at(source: object) -> Run | None:
+    """The run that a setting names by its folder."""
+    with suppress(InterpError, OSError, ValueError):
+        return (
+            find(Path(source).resolve().relative_to(root()).as_posix()) if isinstance(source, str) else None
+        )
+    return None
+
+
+def entries() -> list[Entry]:
+    return find_runs(root(), replaced=True)
+
+
+def runs(*kinds: str) -> list[Run]:
+    """The runs that open, the newest first, with those that so far are only a job."""
+    jobs = {job.request.name: job for job in background().listed()}
+    found = [Run(e.name, e.record, jobs.pop(e.name, None)) for e in entries() if e.record]
+    found += [
+        Run(name, job.request.as_record(), job) for name, job in jobs.items() if job.state != "finished"
+    ]
+    return [run for run in reversed(found) if not kinds or run.kind in kinds]
+
+
+def changed(path: Path) -> tuple[int, ...]:
+    return tuple(
+        p.stat().st_mtime_ns for p in (path / "run.json", path / "units", path / "title.txt") if p.exists()
+    )
+
+
+@st.cache_resource(max_entries=12, show_spinner=False)
+def _open(path: Path, changed: tuple[int, ...]) -> Result:
+    return open_run(path)
+
+
+def result(name: str) -> Result:
+    """A saved run, read again only when its folder has changed."""
+    return _open(run_path(name), changed(run_path(name)))
+
+
+@st.cache_resource(max_entries=4, show_spinner=False)
+def _compare(paths: tuple[Path, ...], changed: tuple[tuple[int, ...], ...]) -> Result:
+    return compare(paths)
+
+
+def comparison(names: list[str]) -> Result:
+    paths = tuple(map(run_path, names))
+    return _compare(paths, tuple(map(changed, paths)))
+
+
+def keep(name: str, data: bytes) -> str:
+    """Store an upload under its content's hash, so that a run can name it and be repeated."""
+    path = root() / UPLOADS / hashlib.sha256(data).hexdigest()[:16] / Path(name).name
+    try:
+        write_atomically(path, data)
+    except OSError as error:
+        raise InterpError(
+            f"Cannot store the file in {root()}: {error.strerror}. Make room there, or give the file by its path."
+        ) from error
+    return str(path)
+
+
+def model_id(name: str) -> str:
+    """As records have it: a folder by its whole path."""
+    folder = os.path.expanduser(name.strip())  # noqa: PTH111 (any text may be typed)
+    return os.path.realpath(folder) if os.path.isdir(folder) else name.strip()  # noqa: PTH112
+
+
+def _launch_options() -> dict[str, Any]:
+    return json.loads(os.environ.get("INTERP_MODEL", "{}"))
+
+
+def launched_model() -> str | None:
+    return model_id(name) if (name := _launch_options().get("model")) else None
+
+
+@st.cache_resource(show_spinner="Choosing a model that fits")
+def default_model() -> str:
+    """It is chosen once, since a loaded model leaves less room than it found."""
+    from interp.model import loading
+
+    return loading.default_model(_launch_options().get("device", "auto"))
+
+
+def model_settings(model: str | None, like: Record | None = None) -> ModelSettings:
+    """How the app loads a model. If `like` is a run of it, then with what that run's user chose."""
+    options = _launch_options()
+    if model != launched_model():
+        options = {name: value for name, value in options.items() if name in _OF_THE_MACHINE}
+    if like and model == like.model.get("id"):
+        recorded = {"revision": like.revision, **like.placement}
+        options |= {name: recorded[name] for name in like.chosen if name in recorded}
+        options |= {"yarn": like.model["yarn"]} if like.model.get("yarn") else {}
+    return ModelSettings.build(options | {"model": model})
+
+
+@st.cache_resource(max_entries=4, show_spinner="Reading the model's tokenizer")
+def _outline(settings: str, changed: str) -> "Outline":
+    return ModelSettings.model_validate_json(settings).outline()
+
+
+def outline(model: ModelSettings) -> "Outline":
+    """A model's shape and tokenizer. It needs no weights, and does not wait for any job."""
+    return _outline(model.model_dump_json(), version(model.model))

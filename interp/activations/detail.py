@@ -1,0 +1,94 @@
+"""What `capture` keeps of its first text besides the sites: attention and the logit lens."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from interp.analysis.lens import logit_lens
+from interp.model.batch import Batch, Reading, Row
+from interp.model.core import Model
+from interp.model.sites import Site, every
+from interp.model.spec import ModelInfo
+from interp.model.transfer import download
+from interp.runs.output import Output
+from interp.runs.progress import pulse
+
+_LENS_TOKENS = 256
+"""Tokens whose logits are held at once."""
+
+
+def explored_bytes(info: ModelInfo) -> int:
+    """A token's queries and keys. They stay in float32, since some models' are too large to round."""
+    return 4 * info.n_layers * (info.n_heads + info.n_kv_heads) * info.d_head
+
+
+def _last_tokens(batch: Batch, reading: Reading, positions: range) -> Output:
+    """The array `attention` and the table `lens`, for the last of the positions that were read."""
+    model, count = batch.model, len(positions)
+    final = logit_lens(model, reading.resid[-count:]).argmax(-1, keepdim=True)
+    patterns, tops, probabilities = [], [], []
+    for layer in range(model.info.n_layers):
+        q, resid = (reading.sites[Site(layer, kind)][-count:] for kind in ("rot_q", "resid_post"))
+        patterns.append(batch.pattern(layer, 0, q, positions).half())
+        logprobs = logit_lens(model, resid)
+        best = logprobs.max(-1)
+        tops.append(best.indices)
+        probabilities.append(torch.stack([best.values, logprobs.gather(1, final)[:, 0]]).exp())
+    of_top, of_final = download(probabilities, dim=1).flatten(1).tolist()
+    lens = {
+        "block": np.repeat(range(model.info.n_layers), count),
+        "position": np.tile(positions, model.info.n_layers),
+        "top_token": [model.tokenizer.label(token) for token in download(tops).flatten().tolist()],
+        "top_probability": of_top,
+        "final_token_probability": of_final,
+    }
+    return Output({"lens": pd.DataFrame(lens)}, {"attention": download(patterns).numpy()})
+
+
+def _likeliest(model: Model, resid: Float[Tensor, "token d_model"]) -> tuple[Tensor, Tensor]:
+    """The lens's top token at each position, and its probability."""
+    best = [logit_lens(model, part).max(-1) for part in resid.split(_LENS_TOKENS)]
+    return torch.cat([part.indices for part in best]), torch.cat([part.values for part in best]).exp()
+
+
+def _every_token(batch: Batch, reading: Reading) -> Output:
+    """Queries and keys grow with the text's length, where patterns would grow with its square."""
+    model, length, layers = batch.model, len(reading.resid), range(batch.model.info.n_layers)
+    lens = []
+    for layer in layers:
+        pulse(layer / len(layers))
+        lens.append(_likeliest(model, reading.sites.pop(Site(layer, "resid_post"))))
+    tops, probabilities = (download(column, dim=1).numpy() for column in zip(*lens, strict=True))
+    ids, codes = np.unique(tops, return_inverse=True)
+    arrays = {
+        "lens_word": codes.reshape(tops.shape).astype(np.int32),
+        "lens_probability": probabilities.astype(np.float32),
+        "queries": download(
+            reading.sites[Site(layer, "rot_q")].transpose(0, 1).float() for layer in layers
+        ).numpy(),
+        "keys": download(batch.keys(layer, 0, length) for layer in layers).numpy(),
+    }
+    forms = [batch.form(layer) for layer in layers]
+    tables = {
+        "lens_words": pd.DataFrame({"id": ids, "token": map(model.tokenizer.label, ids.tolist())}),
+        "attention_forms": pd.DataFrame(
+            {"scaling": form.scaling, "window": form.window or 0, "softcap": form.softcap or 0.0}
+            for form in forms
+        ),
+    }
+    return Output(tables, arrays)
+
+
+def detail(count: int, explore: bool, model: Model, texts: Sequence[list[int]]) -> Output:
+    """One pass serves a text's last `count` positions and, with `explore`, all of them."""
+    info, (ids,) = model.info, texts
+    last = range(len(ids) - count, len(ids))
+    batch = Batch(model, [Row(ids)])
+    read = {0: range(len(ids)) if explore else last}
+    reading = batch.run(read, keep=every("rot_q", info) + every("resid_post", info))
+    parts = [_last_tokens(batch, reading, last)] if count else []
+    return Output.join([*parts, _every_token(batch, reading)] if explore else parts)

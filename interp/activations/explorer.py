@@ -1,0 +1,70 @@
+"""A capture token by token: where a head attends from each, its lens, and its largest channels."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+
+from interp.model.headset import Head
+from interp.views.token_view import Attention, Bars
+
+_CHANNELS = 12
+_ROWS_AT_ONCE = 1024
+
+
+def attention_of(
+    head: Head, tables: Mapping[str, pd.DataFrame], arrays: Mapping[str, np.ndarray]
+) -> Attention:
+    queries, keys = arrays["queries"][head.layer], arrays["keys"][head.layer]
+    form = tables["attention_forms"].iloc[head.layer]
+    group = len(queries) // len(keys)
+    q, k = queries[head.head], keys[head.head // group]
+    return Attention(str(head), q, k, float(form.scaling), int(form.window), float(form.softcap))
+
+
+def pattern(attention: Attention, queries: range) -> Float[np.ndarray, "query key"]:
+    """α of those queries, as model/attention.py has it. A result is read without torch."""
+    logits = attention.scaling * attention.q[queries] @ attention.k[: queries.stop].T
+    if attention.softcap:
+        logits = attention.softcap * np.tanh(logits / attention.softcap)
+    back = np.array(queries)[:, None] - np.arange(queries.stop)
+    logits[(back < 0) | (back >= (attention.window or queries.stop))] = -np.inf
+    weights = np.exp(logits - logits.max(-1, keepdims=True))
+    return weights / weights.sum(-1, keepdims=True)
+
+
+def lens_bars(tables: Mapping[str, pd.DataFrame], arrays: Mapping[str, np.ndarray]) -> Bars:
+    """Of every token of the first text, or else of the last ones."""
+    if "lens_word" in arrays:
+        first, words = 0, tables["lens_words"].token.tolist()
+        codes, probabilities = arrays["lens_word"], arrays["lens_probability"]
+    else:
+        codes, words = pd.factorize(tables["lens"].top_token)
+        grid = tables["lens"].assign(code=codes).pivot(index="position", columns="block")
+        first, codes, probabilities = (
+            int(grid.index[0]),
+            grid.code.to_numpy(),
+            grid.top_probability.to_numpy(),
+        )
+    return Bars(
+        "Logit lens: each block's likeliest token after",
+        [f"block {block}" for block in range(codes.shape[1])],
+        probabilities,
+        codes,
+        words,
+        limit=1,
+        first=first,
+        absent=f"The lens is stored for positions {first} to {first + len(codes) - 1} only.",
+    )
+
+
+def channel_bars(site: str, x: Float[np.ndarray, "token channel"]) -> Bars:
+    count, found = min(_CHANNELS, x.shape[1]), []
+    for start in range(0, len(x), _ROWS_AT_ONCE):
+        sizes = np.abs(x[start : start + _ROWS_AT_ONCE])
+        largest = np.argpartition(-sizes, count - 1)[:, :count]
+        order = np.argsort(-np.take_along_axis(sizes, largest, 1), kind="stable")
+        found.append(np.take_along_axis(largest, order, 1))
+    channels, ranks = np.concatenate(found), [f"no. {rank}" for rank in range(1, count + 1)]
+    return Bars(f"Largest channels at {site} of", ranks, np.take_along_axis(x, channels, 1), channels)

@@ -1,0 +1,55 @@
+"""The sentences of a comparison's headline. Each is empty if the comparison has no runs of its kind."""
+
+from collections.abc import Callable, Mapping
+
+import pandas as pd
+
+from interp.wording import counted, listed
+
+Tables = Mapping[str, pd.DataFrame]
+Label = Callable[[str], str]
+"""From a run's name to its name in legends."""
+_SHOWN = 4
+
+
+def _agreement(tables: Tables, label: Label) -> str:
+    """The first ranking against the same detector in other runs, or else against the other detectors."""
+    if "agreement" not in tables:
+        return ""
+    first = tables["agreement"].a.iloc[0]
+    rows = tables["agreement"].query("a == @first")
+    own, others = rows[rows.b == first], rows[rows.b != first].dropna(subset="rank_correlation")
+    same_detector = others[others.b.str.endswith(f": {first.rpartition(': ')[2]}")]
+    if (others := same_detector if len(same_detector) else others).empty:
+        return ""
+    ranked = others.sort_values("rank_correlation", ascending=False, kind="stable")
+    best, worst = (
+        f"{label(row.b)} (ρ = {row.rank_correlation:.2f}, {row.overlap} of the top {own.overlap.iloc[0]} shared)"
+        for row in (ranked.iloc[0], ranked.iloc[-1])
+    )
+    if len(ranked) == 1:
+        return f"{label(first)} against {best}."
+    return f"{label(first)} agrees most with {best}, and least with {worst}."
+
+
+def _ablation(tables: Tables, label: Label) -> str:
+    effects = []
+    for run, table in tables["ablate"].groupby("run", sort=False) if "ablate" in tables else ():
+        rows = table[table.task == table.task.iloc[0]]
+        before, top = rows[rows.selection == "none"], rows[rows.selection == "top"]
+        if len(before) and len(top):
+            last = top.loc[top.k.idxmax()]
+            change = f"from {before.accuracy.iloc[0]:.0%} to {last.accuracy:.0%}"
+            effects.append(f"{change} in {label(str(run))} ({counted(last.k, 'head')})")
+    return f"Ablating the top heads takes accuracy {listed(effects, _SHOWN)}." if effects else ""
+
+
+def _forgetting(tables: Tables, label: Label) -> str:
+    exponents = []
+    for run, table in tables["forget"].groupby("run", sort=False) if "forget" in tables else ():
+        alpha = table[table.block == table.block.max()].alpha.iloc[0]
+        exponents.append(f"{'not fitted' if pd.isna(alpha) else f'{alpha:.2f}'} for {label(str(run))}")
+    return f"α in the last block is {listed(exponents, _SHOWN)}." if exponents else ""
+
+
+ALL = (_agreement, _ablation, _forgetting)

@@ -1,0 +1,77 @@
+"""What a run is called: the name that its user gave it, or else what it was run on."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from interp.runs.folder import RunFolder
+from interp.runs.record import Record
+from interp.wording import excerpt, listed
+
+_TEXTS = ("prompt", "prompt_a")
+_MAIN_INPUTS = {
+    "heads": (["trials"], "bundled trials"),
+    "ablate": (["trials"], "bundled trials"),
+    "heads-import": (["file"], ""),
+    "capture": (["corpus"], ""),
+    "probe": (["texts"], "bundled topics"),
+    "massive": (["text", "corpus"], "bundled prose"),
+    "lifecycle": (["model", "checkpoints"], ""),
+    "lifecycle-train": (["text"], "bundled prose"),
+    "forget": (["pairs"], "bundled pairs"),
+    "oracle-train": (["taboo", "rows", "texts", "corpus"], "bundled tasks"),
+    "oracle-bench": (["contexts"], "bundled contexts"),
+    "calibrate": (["file"], ""),
+    "compare": (["runs"], ""),
+}
+"""For each kind of run without a prompt: the settings that say what it read, and what it reads without them."""
+_MADE_UP = re.compile(r"[a-z-]+-[0-9a-f]{8}")
+
+
+def is_made_up(name: str) -> bool:
+    """Whether a run's folder was named by the app, and so says nothing."""
+    return bool(_MADE_UP.fullmatch(Path(name).name))
+
+
+def _file_name(source: str) -> str:
+    name = source.replace("\\", "/").rstrip("/").rsplit("/", 1)[-1]
+    return f"a run of {name[:-9]}" if is_made_up(name) else name
+
+
+def subject(kind: str, settings: Mapping[str, Any]) -> str:
+    """The prompt or the files of a run."""
+    if text := next(filter(None, map(settings.get, _TEXTS)), None):
+        return f"“{excerpt(text, 64)}”"
+    names, usual = _MAIN_INPUTS.get(kind, ([], ""))
+    given = [settings[name] for name in names if settings.get(name)]
+    sources = [str(source) for value in given for source in (value if isinstance(value, list) else [value])]
+    return listed(list(map(_file_name, sources)), most=3) or usual
+
+
+def title(record: Record, path: Path | None) -> str:
+    given = RunFolder(path).title() if path else ""
+    own_name = path.name if path and not is_made_up(path.name) else ""
+    return given or ": ".join(filter(None, [own_name, subject(record.kind, record.settings)]))
+
+
+def marks(record: Record) -> list[str]:
+    """What must be said wherever a run is named beside others."""
+    return list(filter(None, [record.edits_in_words, record.state * (record.status != "finished")]))
+
+
+def legend_names(runs: Mapping[str, tuple[Record, Path | None]]) -> dict[str, str]:
+    """For runs by their names: short, distinct names with their marks."""
+    several_models = len({record.model.get("id") for record, _ in runs.values()} - {None}) > 1
+    found = {}
+    for name, (record, path) in runs.items():
+        short = (
+            excerpt(title(record, path), 40)
+            if path and (is_made_up(name) or RunFolder(path).title())
+            else name
+        )
+        model = Path(record.model.get("id", "")).name * several_models
+        said = "; ".join(filter(None, [model, *marks(record)]))
+        found[name] = f"{short} ({said})" if said else short
+    alike = list(found.values())
+    return {name: label + f" [{name}]" * (alike.count(label) > 1) for name, label in found.items()}
