@@ -156,7 +156,7 @@ class Tab:
     def upload(self, label, path):
         self.pick(label, "Upload a file")
         self.form.locator("input[type=file]").set_input_files(path)
-        expect(self.box(label)).to_have_value(f"Uploaded: {path.name}")
+        expect(self.box(label).first).to_have_value(f"Uploaded: {path.name}")
         self.drawn()
 
     def fill(self, kind, options):
