@@ -1,68 +1,34 @@
-"""One real server and one Chromium for all the tests of the app."""
+"""One Chromium for all the tests of the app, and a real server with a runs folder of its own for each file."""
 
 import os
 import shutil
-import socket
-import subprocess
-import sys
-import time
-from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from interp.experiments.benchmark.browser import NoBrowserError, launch
 from tests.apps import examples
+from tests.apps.server import Server
 from tests.apps.tab import PATIENCE, Tab
 from tests.conftest import NO_BROWSER
 
-SAVED = (
-    "card",
-    "attribute",
-    "heads",
-    "heads-import",
-    "ablate",
-    "without",
-    "lifecycle",
-    "forget",
-    "oracle-train",
-    "oracle-ask",
-)
-
-
-def _listens(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
-
 
 @pytest.fixture(scope="session")
-def server(tmp_path_factory, context):
+def home(tmp_path_factory, context):
     """It asks for the browser first, so that nothing is prepared for tests that are skipped."""
-    home, folder = examples.prepare(tmp_path_factory.getbasetemp()), tmp_path_factory.mktemp("app")
-    runs, log = folder / "runs", folder / "server.log"
-    for kind in SAVED:
-        shutil.copytree(home / "runs" / kind, runs / kind)
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    flags = ["--no-browser", "--port", port, "--model", home / "model", "--runs", runs, "--device", "cpu"]
-    with log.open("w") as output:
-        process = subprocess.Popen(
-            [Path(sys.executable).with_name("interp"), "app", *map(str, flags)],
-            cwd=folder,
-            env=os.environ | {"HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1"},
-            stdout=output,
-            stderr=output,
-        )
+    return examples.prepare(tmp_path_factory.getbasetemp())
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory, home):
+    """It starts with a saved run of each kind, named after that kind."""
+    server = Server(tmp_path_factory.mktemp("app"), home / "model")
+    shutil.copytree(home / "runs", server.runs)
     try:
-        deadline = time.monotonic() + PATIENCE
-        while not _listens(port):
-            assert process.poll() is None and time.monotonic() < deadline, log.read_text()
-            time.sleep(0.1)
-        yield SimpleNamespace(url=f"http://127.0.0.1:{port}", home=home, runs=runs, log=log)
+        server.start()
+        yield server
     finally:
-        process.kill()
-        process.wait()
+        server.stop()
 
 
 @pytest.fixture(scope="session")
@@ -75,7 +41,7 @@ def context():
             if os.environ.get("CI"):
                 raise
             pytest.skip(f"{NO_BROWSER} {error}")
-        context = browser.new_context(viewport={"width": 1280, "height": 900}, reduced_motion="reduce")
+        context = browser.new_context(viewport={"width": 1280, "height": 800}, reduced_motion="reduce")
         context.set_default_timeout(1000 * PATIENCE)
         yield context
         browser.close()

@@ -42,8 +42,9 @@ def typed(home):
 
 @cache
 def prepare(base):
-    """A folder with the model, its trials, checkpoints and `runs/KIND`. It is made once; do not change it."""
+    """A folder with the model, another model, trials, checkpoints and `runs/KIND`. Do not change it."""
     home = study.prepare(base / "examples")
+    tiny.save(home / "other", "gpt2")
     for step in (5, 20, 100):
         tiny.save(home / "checkpoints" / f"checkpoint-{step}", seed=step)
     model = interp.load(home / "model")

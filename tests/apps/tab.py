@@ -91,6 +91,20 @@ class Tab:
         self.drawn()
         return self
 
+    def enter(self, label, text):
+        """Type an option that a list does not offer."""
+        box = self.page.locator(f'input[aria-label="{label}"], input[aria-label$=". {label}"]')
+        self.drawn()
+        box.click()
+        box.fill(str(text))
+        box.press("Enter")
+        self.page.keyboard.press("Escape")
+        self.drawn()
+
+    def switch_model(self, folder):
+        self.enter("Model", folder)
+        expect(self.box("Model")).to_have_value(folder.name)
+
     def follow(self, link):
         self.page.get_by_test_id("stMain").get_by_role("link").filter(has_text=link).first.click()
         self.drawn()
@@ -193,6 +207,14 @@ class Tab:
             .nth(track)
             .locator(f'[data-position="{position}"]')
         )
+
+    def picked(self):
+        marks = self.page.locator(".view").first.locator(".text").first.locator(".picked")
+        marks.first.wait_for()
+        return marks.evaluate_all("all => all.map(token => Number(token.dataset.position))")
+
+    def cloud_buttons(self):
+        return self.page.locator('.modebar-btn[data-title^="Share chart"]')
 
     def press(self, name="Run"):
         """Press a button that starts a job, and return the name of its run."""

@@ -1,11 +1,10 @@
-"""Every page's main path, in Chromium against the real server."""
+"""Every page's main path, and the steps from one page to the next."""
 
-import pandas as pd
 import pytest
 from playwright.sync_api import expect
 
 import interp
-from interp.apps.topics import TOPICS
+from interp.apps.topics import FORMS
 from interp.workbench.instruments import INSTRUMENTS
 from tests.apps.examples import typed
 from tests.runs.study import assert_same
@@ -16,60 +15,100 @@ pytestmark = pytest.mark.browser
 def test_home_gives_a_result_in_one_click(kept_tab):
     tab = kept_tab
     found = tab.result(tab.press("Inspect heads on a prompt"))
-    assert found.record.settings["prompt"] == TOPICS["card"].example["prompt"]
+    assert found.record.settings["prompt"] == FORMS["card"].example["prompt"]
     tab.sees(f"Head {found.top(1)[0]}")
     expect(tab.chart("promotes and suppresses")).to_be_visible()
 
 
 @pytest.mark.parametrize("kind", INSTRUMENTS)
-def test_the_form_gives_the_numbers_of_python(kept_tab, server, kind):
-    tab, options = kept_tab.visit(kind), dict(typed(server.home)[kind])
-    for name in ("oracle", "runs", *["heads"] * (kind == "ablate")):
-        options.pop(name, None)  # the form offers saved runs by itself
-    tab.fill(options)
+def test_the_form_gives_the_numbers_of_python(kept_tab, home, kind):
+    tab, options = kept_tab.open(f"{kind}?from=example:{kind}"), dict(typed(home)[kind])
     if kind == "compare":
-        tab.page.get_by_test_id("stForm").get_by_label("Clear all").click()
-        for name in ("heads ·", "ablate ·"):
-            tab.pick("Runs", name)
+        tab.form.get_by_label("Clear all").click()
+        for path in options.pop("runs"):
+            tab.enter("Runs", path)
+    tab.fill(kind, options)
     found = tab.result(tab.press())
-    assert_same(found, interp.open_run(server.home / "runs" / kind))
+    assert_same(found, interp.open_run(home / "runs" / kind))
     expect(tab.page.locator(".js-plotly-plot").first).to_be_visible()
+    expect(tab.page.locator('.modebar-btn[data-title^="Download"]').first).to_be_attached()
+    assert not tab.cloud_buttons().count()
 
 
-def test_a_refused_form_can_be_mended(kept_tab):
-    tab = kept_tab.visit("steer")
-    tab.fill({"scales": "much"})
+def test_a_refused_form_can_be_mended(new_tab):
+    tab = new_tab("steer?run=steer")
+    tab.fill("steer", {"scales": "much"})
     tab.button("Run").click()
-    expect(tab.errors()).to_contain_text("'scales' cannot be 'much'")
-    tab.drawn()
-    tab.page.get_by_label("Scales", exact=True).fill("3")
+    expect(tab.errors()).to_contain_text("“Scales” cannot be 'much'")
+    tab.fill("steer", {"scales": "3"})
     name = tab.press()
     expect(tab.errors()).to_have_count(0)
     assert tab.result(name).record.settings["scales"] == [3]
 
 
-def test_an_upload_is_used_and_a_table_downloads(kept_tab, tmp_path):
-    rows = pd.DataFrame({"confidence": [0.9, 0.2, 0.6, 0.7] * 10, "correct": [1, 0, 0, 1] * 10})
-    rows.assign(word=list("abcde") * 8).to_csv(tmp_path / "mine.csv", index=False)
-    tab = kept_tab.visit("calibrate")
-    tab.page.get_by_text("More settings and uploads").click()
-    with tab.page.expect_response(lambda response: "upload_file" in response.url):
-        tab.page.locator("input[type=file]").first.set_input_files(tmp_path / "mine.csv")
-    tab.sees("mine.csv")
+@pytest.mark.parametrize("kind", ["attribute", "without"])
+def test_the_addresses_of_joined_pages_lead_to_their_forms(new_tab, kind):
+    tab = new_tab(kind)
+    expect(tab.box("Compute")).to_have_value(FORMS[kind].choice)
+    assert tab.address.startswith("card?")
+
+
+def test_an_earlier_address_of_a_view_still_opens_it(new_tab):
+    tab = new_tab("attribute?run=attribute&head=1.2&raw=True")
+    tab.sees("Head 1.2")
+    expect(tab.box("Form")).to_have_value("the paper's, without norms")
+
+
+def test_found_heads_are_ablated_on_their_own_trials(new_tab, home, server):
+    tab = new_tab("heads?run=heads")
+    tab.follow("Ablate these heads")
+    expect(tab.form).to_contain_text("trials.jsonl · 6 trials")
+    tab.fill("ablate", {"k": "1"})
+    settings = tab.result(tab.press()).record.settings
+    assert (settings["heads"], settings["trials"]) == (str(server.runs / "heads"), str(home / "trials.jsonl"))
+
+
+def test_a_benchmark_leads_to_a_calibration_and_that_to_a_calibrated_answer(new_tab, home, server):
+    tab = new_tab("oracle-bench?run=oracle-bench")
+    tab.follow("Calibrate these confidences")
+    calibration = tab.press()
+    assert tab.result(calibration).record.settings["file"] == str(server.runs / "oracle-bench")
+    tab.follow("Ask with these calibrators")
+    settings = tab.result(tab.press()).record.settings
+    assert settings["calibration"] == str(server.runs / calibration)
+    assert settings["oracle"] == str(home / "runs" / "oracle-train")
+
+
+def test_picked_tokens_and_a_block_stay_when_another_field_changes(new_tab, server):
+    tab = new_tab("oracle-ask?from=example")
+    expect(tab.box("Oracle")).to_have_value(
+        "Train one first (some minutes)"
+    )  # the saved one gets nothing right
+    tab.pick("Oracle", "0% right")
+    tab.drawn()
+    usual = [int(p) for p in tab.picked()]
+    tab.token(1).click()
+    tab.pick("Block to read", "2")
+    tab.fill("oracle-ask", {"question": "Is <think> **bold**?", "max_new_tokens": "2", "samples": "3"})
     found = tab.result(tab.press())
-    table = pd.read_csv(tab.download("Download CSV").path())
-    assert (table.n[0], table.accuracy[0]) == (40, 0.5)
-    assert table.brier.tolist() == pytest.approx(found.table.brier.tolist())
+    picked = sorted({1} ^ set(usual))
+    assert (found.record.facts["positions"], found.record.settings["block"]) == (picked, 2)
+    tab.sees("Oracle: 0% right")
+    tab.reload().fill("oracle-ask", {"question": "And now?"})
+    assert tab.picked() == picked
+    facts = tab.result(tab.press()).record.facts
+    assert (facts["positions"], facts["question"]) == (picked, "And now?")
 
 
-def test_the_oracle_is_asked_about_picked_tokens(new_tab):
-    tab = new_tab("oracle-ask?run=oracle-ask")
-    before = tab.result("oracle-ask").record.facts
-    tab.page.get_by_text(f"1 {before['tokens'][1]!r}", exact=True).click()
-    tab.page.get_by_label("Question about them").fill("Is <think> **bold**?")
-    after = tab.result(tab.press("Ask about these tokens")).record.facts
-    assert after["positions"] == [1, *before["positions"]]
-    assert after["question"] == "Is <think> **bold**?"
+def test_unequal_prompts_are_marked_and_can_be_aligned(new_tab, home):
+    prompts = {"prompt": "It is a <b> in the", "other_prompt": "It is a <qzx> in the"}
+    tab = new_tab("patch?from=example")
+    tab.fill("patch", prompts)
+    expect(tab.form.locator(".token.marked")).to_have_text(["b", "q", "z", "x"])
+    tab.form.get_by_text("Align on the common start and end").click()
+    tab.drawn()
+    expected = interp.patch_prompts(interp.load(home / "model"), *prompts.values(), chat=False, align=True)
+    assert_same(tab.result(tab.press()), expected)
 
 
 def test_the_step_slider_and_its_url(new_tab):
@@ -83,12 +122,7 @@ def test_the_step_slider_and_its_url(new_tab):
     expect(tab.chart("step 20")).to_be_visible()
 
 
-def test_forgetting_runs_are_overlaid(new_tab, server):
-    interp.open_run(server.runs / "forget").save(server.runs / "yesterday")
-    tab = new_tab("forget?run=forget")
-    tab.pick("Overlay saved runs", "yesterday")
-    expect(tab.chart("yesterday")).to_contain_text("this run")
-    tab.until(lambda: tab.query("overlay") == "yesterday")
-    tab.page.reload()
-    expect(tab.chart("yesterday")).to_be_visible()
+def test_a_head_that_an_imported_file_lacks_is_named(new_tab):
+    tab = new_tab("heads-import?run=heads-import&head=99.1")
+    expect(tab.page.get_by_test_id("stAlertContentWarning")).to_contain_text("99.1")
     tab.settle()

@@ -1,14 +1,17 @@
 import threading
 import time
 import weakref
+from dataclasses import replace
 
 import pytest
 
 import interp
+from interp.apps.topics import FORMS
 from interp.runs.progress import Monitor
-from interp.workbench.background import Background, Request
+from interp.workbench.background import Background
 from interp.workbench.instruments import instrument
 from interp.workbench.models import EditSettings, ModelSettings
+from interp.workbench.requests import Request
 from tests import tiny
 from tests.runs import study
 
@@ -18,12 +21,16 @@ def request(folder, kind="attribute", edits=None, before=None, **options):
     return Request(kind, settings, ModelSettings(model=str(folder)), edits or EditSettings(), before)
 
 
-def ended(jobs, wanted):
-    job, deadline = jobs.jobs[jobs.submit(wanted)], time.monotonic() + 120
+def wait_for(job):
+    deadline = time.monotonic() + 120
     while job.active:
         assert time.monotonic() < deadline
         time.sleep(0.01)
     return job
+
+
+def ended(jobs, wanted):
+    return wait_for(jobs.jobs[jobs.submit(wanted)])
 
 
 def result(jobs, wanted):
@@ -50,7 +57,7 @@ def test_a_switch_frees_the_old_model_before_the_new_one_opens(jobs, tiny_folder
     other = tiny.save(tmp_path / "other", "gpt2")
     result(jobs, request(tiny_folder, edits=EditSettings(ablate="0.1")))
     assert not result(jobs, request(tiny_folder)).record.edits
-    assert result(jobs, request(other)).record.model["id"] == jobs.loaded_id == other
+    assert result(jobs, request(other)).record.model["id"] == other
     assert alive == [[], [None, None]]
 
 
@@ -77,28 +84,81 @@ def test_the_queue_outlives_a_failure(jobs, tiny_folder):
     result(jobs, request(tiny_folder))
 
 
-def test_cancelling_keeps_units_and_resuming_gives_the_whole(jobs, tmp_path, monkeypatch):
+@pytest.fixture
+def held(jobs, tmp_path, monkeypatch):
+    """A job of three units that waits after its first, and the event that lets it go on."""
     for step in (1, 2, 3):
         tiny.save(tmp_path / "model" / f"checkpoint-{step}", seed=step)
-    wanted = request(tmp_path, "lifecycle", model=str(tmp_path / "model"))
     reached, go_on, advance = threading.Event(), threading.Event(), Monitor.advance
 
     def paused(monitor):
         advance(monitor)
-        reached.set()
-        go_on.wait(120)
+        if not reached.is_set():
+            reached.set()
+            go_on.wait(120)
 
     monkeypatch.setattr(Monitor, "advance", paused)
-    job = jobs.jobs[jobs.submit(wanted)]
+    job = jobs.jobs[jobs.submit(request(tmp_path, "lifecycle", model=str(tmp_path / "model")))]
     assert reached.wait(120)
-    assert jobs.jobs[jobs.submit(wanted)] is job
-    waiting = jobs.jobs[jobs.submit(request(tmp_path / "model" / "checkpoint-1"))]
-    waiting.cancel()
-    job.cancel()
+    yield job, go_on
     go_on.set()
-    while job.active:
-        time.sleep(0.01)
-    assert job.state == waiting.state == "cancelled"
-    assert len(interp.open_run(jobs.root / wanted.name).tables["steps"]) == 1
-    study.assert_same(result(jobs, wanted), interp.track_lifecycle(str(tmp_path / "model")))
+    wait_for(job)
+
+
+def test_cancelling_keeps_units_and_resuming_gives_the_whole(jobs, held, tmp_path):
+    job, go_on = held
+    assert jobs.jobs[jobs.submit(job.request)] is job
+    waiting = jobs.jobs[jobs.submit(request(tmp_path / "model" / "checkpoint-1"))]
+    jobs.cancel(waiting)
+    jobs.cancel(job)
+    go_on.set()
+    assert wait_for(job).state == waiting.state == "cancelled"
+    assert len(interp.open_run(jobs.root / job.request.name).tables["steps"]) == 1
+    study.assert_same(result(jobs, job.request), interp.track_lifecycle(str(tmp_path / "model")))
     assert not (jobs.root / waiting.request.name).exists()
+
+
+def test_a_job_that_is_run_first_interrupts_the_running_one(jobs, held, tiny_folder, tmp_path):
+    job, go_on = held
+    urgent = jobs.jobs[jobs.submit(request(tiny_folder))]
+    jobs.run_first(urgent)
+    go_on.set()
+    assert wait_for(job).state == urgent.state == "finished"
+    first, second = (jobs.root / one.request.name / "run.json" for one in (urgent, job))
+    assert first.stat().st_mtime_ns < second.stat().st_mtime_ns
+    study.assert_same(interp.open_run(second.parent), interp.track_lifecycle(str(tmp_path / "model")))
+
+
+def test_a_job_without_a_model_does_not_wait(jobs, held, tmp_path):
+    result(jobs, request(tmp_path, "calibrate", file=FORMS["calibrate"].example["file"]))
+    assert held[0].state == "running"
+
+
+def test_the_next_server_lists_what_did_not_finish_and_starts_nothing(jobs, held, tiny_folder, tmp_path):
+    failed = ended(jobs, request(tmp_path, "calibrate", file=str(tmp_path / "absent.csv")))
+    trusting = replace(
+        request(tiny_folder), model=ModelSettings(model=str(tiny_folder), trust_remote_code=True)
+    )
+    jobs.cancel(jobs.jobs[jobs.submit(trusting)])
+    (jobs.root / ".jobs" / "cut.json").write_text('{"requ')
+    later = Background(jobs.root)
+    assert {name: (job.state, job.error) for name, job in later.jobs.items()} == {
+        held[0].request.name: ("interrupted", ""),
+        failed.request.name: ("failed", failed.error),
+        trusting.name: ("cancelled", ""),
+    }
+    assert later.jobs[held[0].request.name].request.settings == held[0].request.settings
+    assert not later.jobs[trusting.name].request.model.trust_remote_code
+    later.forget(trusting.name)
+    assert trusting.name not in Background(jobs.root).jobs
+
+
+def test_a_checkpoint_changed_in_place_makes_a_new_run(tmp_path):
+    def name():
+        return request(tmp_path, "lifecycle", model=str(tmp_path / "model")).name
+
+    tiny.save(tmp_path / "model" / "checkpoint-1")
+    before = name()
+    assert name() == before
+    tiny.save(tmp_path / "model" / "checkpoint-1", seed=1)
+    assert name() != before

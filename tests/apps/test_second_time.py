@@ -1,0 +1,65 @@
+"""Every page after a reload, from a link, after a visit elsewhere, after a restart and on another model."""
+
+import pytest
+from playwright.sync_api import expect
+
+import interp
+from interp.apps.labels import label
+from interp.workbench.instruments import INSTRUMENTS
+from tests.apps.examples import typed
+
+pytestmark = pytest.mark.browser
+
+
+def assert_shows(tab, kind, home):
+    """The saved run of that kind: its finding on screen, and its own settings in the form."""
+    tab.result(kind)
+    expect(tab.page.locator(".st-key-finding")).to_be_in_viewport(ratio=1)
+    expect(tab.form).not_to_contain_text("not yet run")
+    shown = tab.fields()
+    for name in {"prompt", "other_prompt", "prompt_a", "target", "folds", "steps"} & set(typed(home)[kind]):
+        assert shown[label(kind, name)] == typed(home)[kind][name]
+    return shown
+
+
+@pytest.mark.parametrize("kind", INSTRUMENTS)
+def test_a_link_a_reload_and_a_return_show_the_run_that_run_repeats(new_tab, home, server, kind):
+    tab = new_tab(f"{kind}?run={kind}")
+    first = assert_shows(tab, kind, home)
+    assert assert_shows(tab.reload(), kind, home) == first
+    tab.visit("steer" if kind == "probe" else "probe").visit(kind)
+    assert tab.query("run") == kind
+    assert assert_shows(tab, kind, home) == first
+
+    saved, again = interp.open_run(server.runs / kind), tab.result(tab.press())
+    assert (again.record.settings, again.headline) == (saved.record.settings, saved.headline)
+
+
+def test_unsent_changes_wait_for_the_return_and_can_be_undone(new_tab, home):
+    tab = new_tab("steer?run=steer")
+    tab.fill("steer", {"prompt": "Not sent"})
+    tab.visit("probe").visit("steer")
+    expect(tab.box("Prompt")).to_have_value("Not sent")
+    expect(tab.form).to_contain_text("Changed, and not yet run")
+    tab.button("Undo").click()
+    expect(tab.box("Prompt")).to_have_value(typed(home)["steer"]["prompt"])
+
+
+@pytest.mark.parametrize("kind", [kind for kind, tool in INSTRUMENTS.items() if tool.needs_model])
+def test_on_another_model_the_page_says_whose_run_it_shows(kept_tab, home, kind):
+    tab = kept_tab.open(f"{kind}?run={kind}")
+    tab.result(kind)
+    tab.switch_model(home / "other")
+    expect(tab.form).to_contain_text("Run will use other, unedited. The run shown is of model, unedited.")
+    assert tab.query("using") == str(home / "other")
+    assert not [value for value in tab.fields().values() if "runs/" in value or "% right" in value]
+    tab.settle()
+
+
+def test_every_page_after_a_restart(new_tab, home, server):
+    server.restart()
+    for kind in INSTRUMENTS:
+        tab = new_tab(f"{kind}?run={kind}")
+        assert_shows(tab, kind, home)
+        expect(tab.sidebar).to_contain_text("In memory: no model")
+        tab.page.goto("about:blank")
