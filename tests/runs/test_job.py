@@ -201,3 +201,26 @@ def test_damage_is_named(tmp_path, file, text, message):
     (tmp_path / file).write_text(text)
     with pytest.raises(InterpError, match=message):
         Squares.open(RunFolder(tmp_path))
+
+
+def test_a_failed_run_says_why_until_it_is_resumed(tmp_path):
+    def refuse(items):
+        if 4 in items:
+            raise InterpError("Four is refused.")
+
+    with pytest.raises(InterpError):
+        run(tmp_path, refuse)
+    record = RunFolder(tmp_path).record()
+    assert (record.state, record.status, record.failure) == ("failed", "unfinished", "Four is refused.")
+    assert_resumes(tmp_path, ALL[4:])
+    assert RunFolder(tmp_path).record().state == "finished"
+
+
+def test_a_renamed_run_is_reused_and_a_deleted_one_leaves_its_owners_files(tmp_path):
+    run(tmp_path)
+    RunFolder(tmp_path).rename(" My\nsquares ")
+    assert_resumes(tmp_path, [])
+    assert RunFolder(tmp_path).title() == "My squares"
+    (tmp_path / "notes.md").write_text("mine")
+    RunFolder(tmp_path).delete()
+    assert [path.name for path in tmp_path.iterdir()] == ["notes.md"]

@@ -47,9 +47,9 @@ def jobs(tmp_path):
 def test_a_switch_frees_the_old_model_before_the_new_one_opens(jobs, tiny_folder, tmp_path, monkeypatch):
     opened, alive, plain_open = [], [], ModelSettings.open
 
-    def watched(settings):
+    def watched(settings, **options):
         alive.append([reference() for reference in opened])
-        model = plain_open(settings)
+        model = plain_open(settings, **options)
         opened.extend([weakref.ref(model), weakref.ref(next(model.anatomy.network.parameters()))])
         return model
 

@@ -57,3 +57,12 @@ def test_curves_and_published_figures(runs):
     for option in ("metric", "task", "mode"):
         with pytest.raises(interp.InterpError, match=f"no {option}"):
             result.plot("curves", **{option: "other"})
+
+
+def test_the_headline_gives_the_agreement_and_each_ablation(runs, tmp_path):
+    copy = interp.open_run(runs / "heads").save(tmp_path / "copy")
+    headline = interp.compare([runs / "heads", copy, runs / "a", runs / "b"], top=4).headline
+    assert "heads: locos against copy: locos (ρ = 1.00, 4 of the top 4 shared)." in headline
+    accuracy = interp.open_run(runs / "b").table.query("selection == 'top' and k == 2").accuracy.iloc[0]
+    assert f"to {accuracy:.0%} in b (2 heads)" in headline
+    assert "in a (1 head)" in headline
