@@ -134,6 +134,8 @@ def _listed(job: Job) -> None:
         return
     with st.container(border=True, gap="xsmall"):
         address.link(run, plain(f"{topic_of(run.kind).title}: {excerpt(run.title, 44)}"))
+        if edits := run.record.edits_in_words:
+            st.caption(plain(f"With {edits}"))
         if job.active:
             _under_way(job, "list")
             return

@@ -17,6 +17,8 @@ _STYLE = """<style>
 [data-testid="stSidebarContent"] { padding-inline: .7rem }
 [data-testid="stSidebarHeader"] { height: 2.2rem; margin-bottom: 0 }
 [data-testid="stPageLink-NavLink"] :is(span, div, p) { white-space: normal; line-height: 1.4 }
+/* Else a list grows by a line while it has the focus, and the next click misses what was below it. */
+[data-testid="stMultiSelect"] input { flex: 1 1 0 !important; min-width: 2.5em !important; width: 0 !important }
 </style>"""
 
 

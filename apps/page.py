@@ -52,7 +52,7 @@ def _picker(topic: Topic, shown: store.Run | None) -> None:
     runs = store.runs(*topic.forms)
     labels = {"": "A new run"}
     for run in runs:
-        parts = [excerpt(run.title, 56), *run.marks, run.record.headline and excerpt(run.record.headline, 90)]
+        parts = [*run.marks, excerpt(run.title, 56), run.model_name, excerpt(run.record.headline, 90)]
         described = " · ".join(filter(None, parts))
         labels[run.name] = described + f" · {run.name}" * (described in labels.values())
     if shown:

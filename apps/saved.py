@@ -17,7 +17,10 @@ def _about(run: store.Run) -> str:
     started = run.record.created[:16].replace("T", " ") + " UTC"
     replaced = "replaced by a newer run" * (run.path.parent.name == REPLACED)
     return " · ".join(
-        filter(None, [INSTRUMENTS[run.kind].result.title, *run.marks, replaced, started, run.name])
+        filter(
+            None,
+            [INSTRUMENTS[run.kind].result.title, run.model_name, *run.marks, replaced, started, run.name],
+        )
     )
 
 
@@ -38,7 +41,7 @@ def _row(run: store.Run, ticked: list[str]) -> None:
 
     with st.container(border=True, horizontal=True, vertical_alignment="center", wrap=False):
         box = bound(f"saved:tick:{run.name}", run.name in ticked, tick)
-        st.checkbox(plain(f"Compare {run.name}"), label_visibility="collapsed", **box)
+        st.checkbox("Compare this run", label_visibility="collapsed", **box)
         with st.container(gap="xxsmall"):
             address.link(run, f"**{plain(run.title)}**")
             paragraph(excerpt(_outcome(run), 400), "font-size:.9em;padding-left:.5rem")

@@ -89,10 +89,13 @@ class Run:
         return titles.title(self.record, self.path)
 
     @property
+    def model_name(self) -> str:
+        return Path(self.model or "").name
+
+    @property
     def marks(self) -> list[str]:
-        """Its model, its edits and any state but finished."""
-        state = self.state * (self.state != "finished")
-        return list(filter(None, [Path(self.model or "").name, self.record.edits_in_words, state]))
+        """Its edits and any state but finished. They come first in a list, which may cut a line short."""
+        return list(filter(None, [self.record.edits_in_words, self.state * (self.state != "finished")]))
 
 
 def find(name: str) -> Run | None:

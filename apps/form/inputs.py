@@ -39,8 +39,7 @@ def run_label(run: store.Run) -> str:
     """A saved run among others of its kind."""
     is_oracle = run.kind == "oracle-train" and run.is_finished and not run.record.settings["taboo"]
     score = f"{starts.oracle_score(run):.0%} right" if is_oracle else ""
-    warnings = [run.record.edits_in_words, run.state * (run.state != "finished"), score]
-    return " · ".join(filter(None, [*warnings, excerpt(run.title, 48), Path(run.model or "").name, run.name]))
+    return " · ".join(filter(None, [*run.marks, score, excerpt(run.title, 48), run.model_name, run.name]))
 
 
 def _offered(draft: Draft, name: str) -> dict[str, str]:

@@ -97,9 +97,9 @@ class Tab:
         self.drawn()
         box.click()
         box.fill(str(text))
-        box.press("Enter")
-        self.page.keyboard.press("Escape")
+        self.page.locator("[role=option]").filter(has_text=str(text)).first.click()
         self.drawn()
+        self.page.locator("h2").first.click()
 
     def switch_model(self, folder):
         self.enter("Model", folder)

@@ -61,7 +61,8 @@ def test_another_model_has_a_selection_of_its_own(new_tab, home):
     expect(tab.button("Switch to model to select its heads")).to_be_visible()
     record = tab.result(tab.press()).record
     assert (record.model["id"], record.edits) == (str(home / "other"), [])
-    tab.pick("Model", "model")
+    tab.pick("Run shown", "attribute: ")
+    tab.until(lambda: tab.query("selected"))
     expect(tab.sidebar.get_by_label(SWITCH, exact=True)).not_to_be_checked()
     assert tab.query("selected") == "0.1"
 

@@ -69,6 +69,8 @@ def test_a_run_is_renamed_found_and_deleted(new_tab, server):
     tab.button("Rename").click()
     tab.box("Title").fill("Joy <b> **test**")
     tab.button("Save").click()
+    expect(tab.page.get_by_role("dialog")).to_have_count(0)
+    tab.drawn()
     expect(tab.box("Run shown")).to_have_value(re.compile(r"^Joy <b> \*\*test"))
 
     tab.open("runs").type("Search", "joy <B>")
@@ -106,10 +108,12 @@ def test_saved_runs_open_and_compare_beside_broken_ones(new_tab, home, server):
     tab.open("runs?run=cluster/going").sees("these results come from 1 of its 3 units")
     expect(tab.open("runs?run=cluster/hollow").errors()).to_contain_text("arrays.safetensors is missing")
 
+    shutil.copytree(server.runs / "forget", folder / "ferry-or-bread")
     tab.open("runs")
-    for search, name in (("cluster/going", "cluster/going"), ("across checkpoints", "lifecycle")):
+    for search in ("cluster/going", "ferry-or-bread"):
         tab.type("Search", search)
-        tab.page.locator(f'label:has(input[aria-label$=" {name}" i])').click()
+        tab.sees(re.compile(r"1 of \d+ runs"))
+        tab.page.get_by_test_id("stCheckbox").locator("label").click()
         tab.drawn()
     tab.button("Compare the ticked runs").click()
     tab.sees("interp compare")
