@@ -36,7 +36,7 @@ def _model() -> None:
         placeholder="The best that fits",
         help="Pick one, or type a hub id or a folder. Left empty: Qwen3-8B if a GPU has room, else "
         "SmolLM2-135M-Instruct. It loads when you first run something.",
-        **bound("sidebar:model", current, address.switch_model),
+        **bound(f"sidebar:model:{current}", current, address.switch_model),
     )
 
 

@@ -72,9 +72,17 @@ def errors_shown(kind: str = "") -> Iterator[None]:
         )
 
 
-def bound(key: str, value: T, take: Callable[[Any], object]) -> dict[str, Any]:
-    """Options for a widget that shows `value` and hands each change to `take`, and so has no state of its own."""
-    if key not in st.session_state or st.session_state[key] != value:  # setting it would undo unsent typing
+def bound(name: str, value: T, take: Callable[[Any], object]) -> dict[str, Any]:
+    """Options for a widget that shows `value` and hands each change to `take`, and so has no state of its own.
+
+    A value that the user did not give it makes a new widget. The job list's next poll may already be on its way
+    with every widget's old value, and the same widget would take that for a change by the user.
+    """
+    versions = st.session_state.setdefault("widget versions", {})
+    key = f"{name}:{versions.get(name)}"
+    if key not in st.session_state or st.session_state[key] != value:
+        versions[name] = versions.get(name, 0) + 1
+        key = f"{name}:{versions[name]}"
         st.session_state[key] = value
     return {"key": key, "on_change": lambda: take(st.session_state[key])}
 

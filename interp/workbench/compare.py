@@ -123,7 +123,11 @@ def _tables(results: Mapping[str, Result], k: int, published: pd.DataFrame | Non
         }
         output.tables["agreement"] = agreement(scores, k)
     for kind in dict.fromkeys(result.kind for name, result in results.items() if name not in heads):
-        parts = {name: result.table for name, result in results.items() if result.kind == kind}
+        parts = {
+            name: result.table.rename(columns={"run": "line"})  # a life cycle has runs of its own
+            for name, result in results.items()
+            if result.kind == kind
+        }
         output.tables[kind] = pd.concat(parts, names=["run"]).reset_index(level=0).reset_index(drop=True)
     if curves := {
         name: result.tables["curves"] for name, result in results.items() if result.kind == "forget"

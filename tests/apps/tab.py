@@ -152,11 +152,18 @@ class Tab:
         box = self.page.locator(f'input[aria-label="{label}"], input[aria-label$=". {label}"]')
         box.wait_for()
         self.drawn()
-        box.click()
-        box.fill(option)
-        self.page.locator("[role=option]").filter(has_text=option).first.click()
-        self.page.keyboard.press("Escape")
+        choice = self.page.locator("[role=option]").filter(has_text=option).first
+
+        def is_offered():
+            box.click()
+            box.fill(option)
+            self.page.wait_for_timeout(100)  # scrolling to the box closes its list again
+            return choice.is_visible()
+
+        self.until(is_offered)
+        choice.click()
         self.drawn()
+        self.page.locator("h2").first.click()  # a list of several choices stays open
 
     def type(self, label, text):
         self.box(label).fill(text)

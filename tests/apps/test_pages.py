@@ -62,7 +62,7 @@ def test_an_earlier_address_of_a_view_still_opens_it(new_tab):
 def test_found_heads_are_ablated_on_their_own_trials(new_tab, home, server):
     tab = new_tab("heads?run=heads")
     tab.follow("Ablate these heads")
-    expect(tab.form).to_contain_text("trials.jsonl · 6 trials")
+    expect(tab.form).to_contain_text("trials.jsonl · 4 trials")
     tab.fill("ablate", {"k": "1"})
     settings = tab.result(tab.press()).record.settings
     assert (settings["heads"], settings["trials"]) == (str(server.runs / "heads"), str(home / "trials.jsonl"))

@@ -2,11 +2,13 @@
 
 import pytest
 from playwright.sync_api import expect
+from streamlit.proto.BackMsg_pb2 import BackMsg
 
 import interp
 from interp.apps.labels import label
 from interp.workbench.instruments import INSTRUMENTS
 from tests.apps.examples import typed
+from tests.apps.tab import Tab
 
 pytestmark = pytest.mark.browser
 
@@ -63,3 +65,27 @@ def test_every_page_after_a_restart(new_tab, home, server):
         assert_shows(tab, kind, home)
         expect(tab.sidebar).to_contain_text("In memory: no model")
         tab.page.goto("about:blank")
+
+
+def test_a_poll_that_was_sent_before_a_run_opened_does_not_undo_it(context, server):
+    """The job list polls with the address and the widgets' values that the page had when it asked."""
+    tab, sockets, polls = Tab(context.new_page(), server), [], []
+
+    def relay(socket):
+        sockets.append(upstream := socket.connect_to_server())
+
+        def forward(frame):
+            polls.extend([frame] * BackMsg.FromString(frame).rerun_script.is_auto_rerun)
+            upstream.send(frame)
+
+        socket.on_message(forward)
+
+    tab.page.route_web_socket("**/stream", relay)
+    tab.open("calibrate?from=example").until(lambda: polls)
+    late = polls[-1]
+    tab.result(name := tab.press())
+    sockets[-1].send(late)
+    seen = len(polls)
+    tab.until(lambda: len(polls) > seen + 1)
+    assert tab.query("run") == name
+    tab.page.close()

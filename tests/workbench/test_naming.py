@@ -1,5 +1,6 @@
 """What results, titles and figures say of the run behind them."""
 
+import html
 import re
 
 import plotly.io
@@ -68,3 +69,12 @@ def test_a_result_stores_its_headline_counts_well_and_cannot_be_uploaded(tmp_pat
         assert off in figure.to_html(include_plotlyjs=False)
         (shown,) = figure._repr_mimebundle_().values()
         assert shown["config"]["showSendToCloud"] is False
+
+
+@pytest.mark.parametrize("kind", INSTRUMENTS)
+def test_runs_of_any_kind_can_be_compared_and_reported(tmp_path_factory, tmp_path, kind):
+    path = examples.prepare(tmp_path_factory.getbasetemp()) / "runs" / kind
+    copy = interp.open_run(path).save(tmp_path / "copy")
+    comparison = interp.compare([path, copy])
+    assert comparison.tables["runs"].run.tolist() == [kind, "copy"]
+    assert html.escape(comparison.headline) in render({"both": comparison})
