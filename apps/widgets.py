@@ -5,6 +5,7 @@ import logging
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from copy import copy
 from inspect import signature
 from typing import Any, TypeVar
 
@@ -75,16 +76,22 @@ def errors_shown(kind: str = "") -> Iterator[None]:
 def bound(name: str, value: T, take: Callable[[Any], object]) -> dict[str, Any]:
     """Options for a widget that shows `value` and hands each change to `take`, and so has no state of its own.
 
-    A value that the user did not give it makes a new widget. The job list's next poll may already be on its way
-    with every widget's old value, and the same widget would take that for a change by the user.
+    A poll of the job list that was sent before a redraw brings every widget's earlier value, and Streamlit takes
+    that for a change. So a value that the user did not give makes a new widget, and an old one ignores its own.
     """
-    versions = st.session_state.setdefault("widget versions", {})
+    versions, last = (st.session_state.setdefault(f"widgets' {what}", {}) for what in ("versions", "values"))
     key = f"{name}:{versions.get(name)}"
     if key not in st.session_state or st.session_state[key] != value:
         versions[name] = versions.get(name, 0) + 1
         key = f"{name}:{versions[name]}"
-        st.session_state[key] = value
-    return {"key": key, "on_change": lambda: take(st.session_state[key])}
+        st.session_state[key] = last[key] = copy(value)
+
+    def changed() -> None:
+        if st.session_state[key] != last[key]:
+            last[key] = copy(st.session_state[key])
+            take(st.session_state[key])
+
+    return {"key": key, "on_change": changed}
 
 
 def choose(
