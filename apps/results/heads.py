@@ -7,7 +7,17 @@ import streamlit as st
 
 from interp.apps import address, jobs, store
 from interp.apps.results import selecting, trials
-from interp.apps.widgets import chart, choose, figure_picker, panels, paragraph, plain, remark, token_view
+from interp.apps.widgets import (
+    bound,
+    chart,
+    choose,
+    figure_picker,
+    panels,
+    paragraph,
+    plain,
+    remark,
+    token_view,
+)
 from interp.errors import InterpError
 from interp.heads.attribute_result import Attribution
 from interp.heads.find_result import RetrievalHeads, label
@@ -35,17 +45,15 @@ def _head_bar(result: Any, head: Head, top: HeadSet) -> None:
     with st.container(horizontal=True, vertical_alignment="center"):
         ablated = " (ablated)" * (str(head) in result.record.ablated)
         st.subheader(f"Head {head}{ablated}", anchor=False, width="content")
-        key = f"jump:{head}"
         st.selectbox(
             "Go to a head",
             [str(h) for h in top],
             index=None,
-            key=key,
             accept_new_options=True,
             placeholder="Go to a head",
             label_visibility="collapsed",
             width=150,
-            on_change=lambda: st.query_params.update(head=st.session_state[key] or str(head)),
+            **bound("jump", None, lambda typed: st.query_params.update(head=typed or str(head))),
         )
         selecting.controls(result, head, top)
 
