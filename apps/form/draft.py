@@ -18,6 +18,10 @@ from interp.runs.record import Record
 from interp.workbench.instruments import instrument
 from interp.workbench.models import ModelSettings
 from interp.workbench.reproduce import changed_settings
+from interp.workbench.requests import version
+
+_OF_A_GRID = ("haystack", "lengths", "depths")
+"""A file of trials has whole prompts, so these do not apply to it."""
 
 
 @dataclass
@@ -57,7 +61,9 @@ class Draft:
         """The settings that an input stands in for."""
         given = {*self.values, *self.awaited}
         replaces = FORMS[self.kind].replaces
-        return frozenset(name for source in given for name in replaces.get(source, ()))
+        has_own_prompts = version(self.values.get("trials")) and not self.values.get("tasks")
+        unused = _OF_A_GRID if has_own_prompts else ()
+        return frozenset(name for source in given for name in replaces.get(source, ())).union(unused)
 
     @property
     def model_settings(self) -> ModelSettings:

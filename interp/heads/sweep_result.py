@@ -148,16 +148,16 @@ class AblationSweep(Result):
         for row in tables["summary"].query("selection == 'none'").itertuples():
             if row.accuracy == 0:
                 record.notes.append(
-                    f"The {baseline} model gets nothing right on {row.task}; read gold_logprob there."
+                    f"The {baseline} model gets nothing right on {row.task!r}; read gold_logprob there."
                 )
             elif row.accuracy_low <= row.guess:
                 record.notes.append(
-                    f"On {row.task} the {baseline} accuracy, {row.accuracy:.0%}, is not clearly above guessing "
+                    f"On {row.task!r} the {baseline} accuracy, {row.accuracy:.0%}, is not clearly above guessing "
                     f"({row.guess:.0%}). gold_margin shows whether the model prefers the right candidate."
                 )
             if _answers_in_sentences(trials, row.task):
                 record.notes.append(
-                    f"On {row.task} the model answers in sentences, while gold_logprob scores the answer as the "
+                    f"On {row.task!r} the model answers in sentences, while gold_logprob scores the answer as the "
                     "reply's first words. Read accuracy there, or give the trials a lead_in."
                 )
         intact = trials[trials.selection == "none"]

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 
-from interp.errors import InterpError, did_you_mean
+from interp.errors import InterpError, advice, did_you_mean
 from interp.runs.folder import RunFolder
 from interp.runs.output import Output
 from interp.runs.record import Record

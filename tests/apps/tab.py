@@ -91,6 +91,12 @@ class Tab:
         self.drawn()
         return self
 
+    def go_home(self):
+        self.drawn()
+        self.page.get_by_test_id("stTopNavLink").filter(has_text="Home").last.click()
+        self.sees("Look inside a language model.")
+        return self
+
     def enter(self, label, text):
         """Type an option that a list does not offer."""
         box = self.page.locator(f'input[aria-label="{label}"], input[aria-label$=". {label}"]')

@@ -18,7 +18,7 @@ def test_an_upload_outlasts_a_visit_elsewhere_and_makes_one_run(new_tab, tmp_pat
     file = predictions(tmp_path / "mine.csv", 40)
     tab = new_tab("calibrate?from=example")
     tab.upload("Predictions", file)
-    tab.visit("probe").visit("calibrate")
+    tab.go_home().visit("calibrate")
     expect(tab.form).to_contain_text("mine.csv · 40 rows")
     found = tab.result(name := tab.press())
     table = pd.read_csv(tab.download("Download CSV").path())

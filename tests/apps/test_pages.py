@@ -22,7 +22,8 @@ def test_home_gives_a_result_in_one_click(kept_tab):
 
 @pytest.mark.parametrize("kind", INSTRUMENTS)
 def test_the_form_gives_the_numbers_of_python(kept_tab, home, kind):
-    tab, options = kept_tab.open(f"{kind}?from=example:{kind}"), dict(typed(home)[kind])
+    tab, options = kept_tab.go_home().visit(kind), dict(typed(home)[kind])
+    tab.pick("Run shown", "A new run")
     if kind == "compare":
         tab.form.get_by_label("Clear all").click()
         for path in options.pop("runs"):

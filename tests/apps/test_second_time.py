@@ -6,6 +6,7 @@ from streamlit.proto.BackMsg_pb2 import BackMsg
 
 import interp
 from interp.apps.labels import label
+from interp.apps.topics import TOPICS
 from interp.workbench.instruments import INSTRUMENTS
 from tests.apps.examples import typed
 from tests.apps.tab import Tab
@@ -14,8 +15,8 @@ pytestmark = pytest.mark.browser
 
 
 def assert_shows(tab, kind, home):
-    """The saved run of that kind: its finding on screen, and its own settings in the form."""
-    tab.result(kind)
+    """The run in the address: its finding on screen, and its own settings in the form."""
+    tab.result(tab.query("run"))
     expect(tab.page.locator(".st-key-finding")).to_be_in_viewport(ratio=1)
     expect(tab.form).not_to_contain_text("not yet run")
     shown = tab.fields()
@@ -29,9 +30,9 @@ def test_a_link_a_reload_and_a_return_show_the_run_that_run_repeats(new_tab, hom
     tab = new_tab(f"{kind}?run={kind}")
     first = assert_shows(tab, kind, home)
     assert assert_shows(tab.reload(), kind, home) == first
-    tab.visit("steer" if kind == "probe" else "probe").visit(kind)
-    assert tab.query("run") == kind
+    tab.go_home().visit(kind)
     assert assert_shows(tab, kind, home) == first
+    assert tab.query("run") == kind
 
     saved, again = interp.open_run(server.runs / kind), tab.result(tab.press())
     assert (again.record.settings, again.headline) == (saved.record.settings, saved.headline)
@@ -40,31 +41,30 @@ def test_a_link_a_reload_and_a_return_show_the_run_that_run_repeats(new_tab, hom
 def test_unsent_changes_wait_for_the_return_and_can_be_undone(new_tab, home):
     tab = new_tab("steer?run=steer")
     tab.fill("steer", {"prompt": "Not sent"})
-    tab.visit("probe").visit("steer")
+    tab.go_home().visit("steer")
     expect(tab.box("Prompt")).to_have_value("Not sent")
     expect(tab.form).to_contain_text("Changed, and not yet run")
     tab.button("Undo").click()
+    tab.drawn()
     expect(tab.box("Prompt")).to_have_value(typed(home)["steer"]["prompt"])
 
 
-@pytest.mark.parametrize("kind", [kind for kind, tool in INSTRUMENTS.items() if tool.needs_model])
-def test_on_another_model_the_page_says_whose_run_it_shows(kept_tab, home, kind):
-    tab = kept_tab.open(f"{kind}?run={kind}")
-    tab.result(kind)
-    tab.switch_model(home / "other")
-    expect(tab.form).to_contain_text("Run will use other, unedited. The run shown is of model, unedited.")
-    assert tab.query("using") == str(home / "other")
-    assert not [value for value in tab.fields().values() if "runs/" in value or "% right" in value]
-    tab.settle()
-
-
-def test_every_page_after_a_restart(new_tab, home, server):
+def test_every_page_after_a_restart_and_then_on_another_model(new_tab, home, server):
     server.restart()
-    for kind in INSTRUMENTS:
-        tab = new_tab(f"{kind}?run={kind}")
-        assert_shows(tab, kind, home)
-        expect(tab.sidebar).to_contain_text("In memory: no model")
-        tab.page.goto("about:blank")
+    tab = new_tab("")
+    for topic in TOPICS:
+        tab.visit(topic)
+        assert_shows(tab, interp.open_run(server.runs / tab.query("run")).kind, home)
+        if INSTRUMENTS[topic].needs_model:
+            tab.switch_model(home / "other")
+            expect(tab.form).to_contain_text(
+                "Run will use other, unedited. The run shown is of model, unedited."
+            )
+            assert tab.query("using") == str(home / "other")
+            assert not [value for value in tab.fields().values() if "runs/" in value or "% right" in value]
+            tab.settle()
+            tab.switch_model(home / "model")
+    expect(tab.sidebar).to_contain_text("In memory: no model")
 
 
 def test_a_poll_that_was_sent_before_a_run_opened_does_not_undo_it(context, server):
