@@ -22,7 +22,7 @@ import streamlit as st
 
 figure = go.Figure(go.Scatter(y=[0, 1], mode="markers"), {"hovermode": "closest", "hoverdistance": -1})
 points = st.plotly_chart(figure, key="chart:head-map", on_select="rerun", selection_mode="points").selection.points
-st.html(f'<p class="text">{len(points)}</p>')
+st.html(f'<div class="view"><p class="text">{len(points)}</p></div>')
 """
 """What Streamlit and Plotly cost by themselves."""
 _UNTIL_DRAWN = """(token, type) => new Promise((done) => {
@@ -39,7 +39,7 @@ def _visit(browser: Any, url: str, number: int) -> tuple[float, float]:
     page.set_default_timeout(120_000)
     start = time.perf_counter()
     page.goto(url)
-    text = page.locator(".text").first
+    text = page.locator(".view .text").first
     text.wait_for()
     plot = page.locator(".st-key-chart-head-map .nsewdrag")
     plot.wait_for()
