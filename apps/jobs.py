@@ -98,7 +98,8 @@ def _progress_text(job: Job) -> str:
     if monitor.cancel.is_set():
         return "Making way for another job…" if job.yielding else "Cancelling…"
     (number, steps), left = monitor.step, monitor.seconds_left
-    parts = [f"Step {number} of {steps}, {monitor.label}" if steps else monitor.label.capitalize()]
+    stage = monitor.label.removeprefix(f"{job.request.kind}: ")  # a run that is made first keeps its kind
+    parts = [f"Step {number} of {steps}, {stage}" if steps else monitor.label.capitalize()]
     parts += [f"{monitor.done} of {monitor.total} units"] * (monitor.total > 1)
     parts += [] if left is None else [f"about {_duration(left)} left" + " in this step" * (number < steps)]
     return " · ".join(parts)
