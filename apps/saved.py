@@ -3,6 +3,7 @@
 import streamlit as st
 
 from interp.apps import address, jobs, manage, store
+from interp.apps.labels import in_the_forms_words
 from interp.apps.results import missing, show_result, show_run
 from interp.apps.topics import topic_of
 from interp.apps.widgets import bound, choose, errors_shown, heading, paragraph, plain, remark
@@ -25,7 +26,9 @@ def _about(run: store.Run) -> str:
 
 
 def _outcome(run: store.Run) -> str:
-    return run.record.headline or (run.job.error if run.job else run.record.failure)
+    return run.record.headline or in_the_forms_words(
+        run.job.error if run.job else run.record.failure, run.kind
+    )
 
 
 def _matches(run: store.Run, search: str) -> bool:
@@ -41,7 +44,7 @@ def _row(run: store.Run, ticked: list[str]) -> None:
 
     with st.container(border=True, horizontal=True, vertical_alignment="center", wrap=False):
         box = bound(f"saved:tick:{run.name}", run.name in ticked, tick)
-        st.checkbox("Compare this run", label_visibility="collapsed", **box)
+        st.checkbox("Compare this run", label_visibility="collapsed", disabled=not run.record.stages, **box)
         with st.container(gap="xxsmall"):
             address.link(run, f"**{plain(run.title)}**")
             paragraph(excerpt(_outcome(run), 400), "font-size:.9em;padding-left:.5rem")

@@ -128,6 +128,7 @@ def runs(*kinds: str) -> list[Run]:
     found += [
         Run(name, job.request.as_record(), job) for name, job in jobs.items() if job.state != "finished"
     ]
+    found.sort(key=lambda run: run.record.created)
     return [run for run in reversed(found) if not kinds or run.kind in kinds]
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import streamlit as st
 
+from interp import probes
 from interp.errors import InterpError
 from interp.heads.interchange import is_heads_json, read_head_list, read_heads_json
 from interp.heads.trial_files import read_trials
@@ -79,9 +80,10 @@ _INPUTS = {
     "oracle-train/corpus": _PROSE,
     "forget/text": _PROSE,
     "text": Input("Bundled prose", _text, "prose"),
+    "massive/text": Input("The prompt, else bundled prose", _text, "prose"),
     "vector": Input("None", is_text=False),
-    "texts": Input("Bundled sentences by topic", _rows("text")),
-    "pairs": Input("The two prompts, else bundled", _rows("prompt_a")),
+    "texts": Input("Bundled sentences by topic", _rows("text"), "topics"),
+    "pairs": Input("The two prompts, else bundled", _rows("prompt_a"), "pairs.jsonl"),
     "rows": Input("None", _rows("question")),
     "chats": Input("Bundled hints", _rows("messages"), "hints.jsonl", typed="A path, or hf:DATASET"),
     "other_chats": Input("Bundled questions", _rows("messages"), typed="A path, or hf:DATASET"),
@@ -110,6 +112,8 @@ def _read(kind: str, name: str, path: Path, changed: str) -> str:
 
 @st.cache_data(show_spinner=False)
 def bundled(name: str) -> str:
+    if name == "topics":
+        return f"prose · {counted(len(probes.topics()), 'sentence')}"
     path = _PROBES / name
     size = _corpus(path) if path.is_dir() else counted(len(read_text(path).splitlines()), "row")
     return f"{name} · {size}"

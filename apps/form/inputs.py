@@ -113,7 +113,7 @@ def _content(draft: Draft, name: str) -> str:
     if not value:
         if name == "oracle" and has_released_adapters(address.model()):
             return RELEASED_ORACLE
-        is_used = bundled and name not in draft.awaited and not draft.values.get("prompt")
+        is_used = bundled and name not in draft.awaited and not {"prompt", "prompt_a"} & draft.sent().keys()
         return contents.bundled(bundled) if is_used else ""
     if run := store.at(value):
         edits = run.record.edits_in_words

@@ -159,7 +159,9 @@ def browser(result: Attribution | RetrievalHeads) -> None:
     with st.container():
         try:
             head = result.head(st.query_params.get("head", top[0]))
-            st.caption("Click a cell to see what that head read and wrote.")
+            st.caption(
+                f"Click a cell to see {'its scores' if reading is None else 'what that head read and wrote'}."
+            )
         except InterpError as error:
             head = top[0]
             st.warning(plain(f"{error} Head {head} is shown."))

@@ -26,6 +26,10 @@ def _versions() -> dict[str, str]:
     return found
 
 
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
+
+
 def _in_words(edit: dict[str, Any]) -> str:
     if edit["kind"] == "ablation":
         return f"{listed(edit['heads'].split(','))} ablated ({edit['mode']})"
@@ -38,7 +42,7 @@ class Record(BaseModel):
     format: int = FORMAT
     kind: str
     status: Literal["unfinished", "finished"] = "unfinished"
-    created: str = Field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="seconds"))
+    created: str = Field(default_factory=now)
     settings: dict[str, Any]
     model: dict[str, Any] = {}
     revision: str | None = None

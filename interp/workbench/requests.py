@@ -10,7 +10,7 @@ from typing import Any
 
 from interp.hashing import remembered_hash
 from interp.inputs import digest
-from interp.runs.record import Record
+from interp.runs.record import Record, now
 from interp.runs.settings import Settings
 from interp.workbench.instruments import instrument
 from interp.workbench.models import EditSettings, ModelSettings
@@ -57,6 +57,7 @@ class Request:
     """A job whose run this one reads."""
     folder: str = ""
     """The run to go on with, if it has a name already."""
+    created: str = field(default_factory=now, compare=False)
 
     @cached_property
     def name(self) -> str:
@@ -71,7 +72,7 @@ class Request:
 
     def as_record(self) -> Record:
         """As much of its run's record as is known before it starts."""
-        record = Record(kind=self.kind, settings=self.settings.model_dump(mode="json"))
+        record = Record(kind=self.kind, created=self.created, settings=self.settings.model_dump(mode="json"))
         if instrument(self.kind).needs_model:
             record.model = {"id": self.model.model, "yarn": self.model.yarn}
         if self.edits.ablate:
@@ -84,6 +85,7 @@ class Request:
         return {
             "kind": self.kind,
             "folder": self.name,
+            "created": self.created,
             "settings": self.settings.model_dump(mode="json"),
             "model": self.model.model_dump(exclude={"trust_remote_code"}),
             "edits": self.edits.model_dump(mode="json"),
@@ -102,4 +104,5 @@ class Request:
             EditSettings.build(data["edits"]),
             data["before"] and cls.from_stored(data["before"]),
             data["folder"],
+            str(data["created"]),
         )

@@ -240,6 +240,7 @@ class Tab:
     def result(self, name):
         """The run, once it has finished and the page shows it."""
         record = self.server.runs / name / "run.json"
+        self.drawn()
         self.until(
             lambda: (
                 self.errors().count() or (record.exists() and '"status": "finished"' in record.read_text())
