@@ -32,14 +32,19 @@ _STOPPED = {
 }
 
 
+def refuse_data_in_memory(kind: str, name: str, value: object) -> None:
+    """A record names such an input only by its type, such as `<list>`."""
+    if re.search(r"<\w+>", str(value)):
+        raise InterpError(
+            f"“{label(kind, name)}” was data in memory, which a run does not store. Give a file."
+        )
+
+
 def request(kind: str, options: Mapping[str, Any], model: ModelSettings, edits: EditSettings) -> Request:
     """A job, after the one that makes its input if none is given."""
     before, options = None, dict(options)
-    for name, value in options.items():
-        if name in instrument(kind).settings.sources() and re.search(r"<\w+>", str(value)):
-            raise InterpError(
-                f"“{label(kind, name)}” was data in memory, which a run does not store. Give a file."
-            )
+    for name in instrument(kind).settings.sources():
+        refuse_data_in_memory(kind, name, options.get(name))
     setting, maker = NEEDS.get(kind, ("", ""))
     is_released = maker == "oracle-train" and has_released_adapters(model.model or "")
     if setting and not options.get(setting) and not is_released:
@@ -81,7 +86,11 @@ def _resume(run: store.Run) -> None:
         again = replace(run.job.request, model=model)
     else:
         again = replace(following(run.record, run.kind, changed_settings(run.record)), folder=run.name)
-    store.background().submit(again)
+    name = store.background().submit(again)
+    if run.job and name != run.job.request.name:  # a file has changed, which makes it a new run
+        store.background().forget(run.job.request.name)
+        if st.query_params.get("run") == run.name:
+            address.open_run(again.kind, name)
     st.rerun()
 
 
@@ -174,7 +183,7 @@ def _training_curves(job: Job) -> go.Figure:
         steps, values = zip(*points[:: 1 + len(points) // 1000], strict=True)
         figure.add_scatter(x=steps, y=values, name=literal(name), mode="lines", line_color=colour(number))
     return finish(figure, "Training so far", "", "step", height=320).update_layout(
-        legend={"orientation": "h", "y": 1.1}
+        legend={"orientation": "h", "y": 1, "yanchor": "bottom"}
     )
 
 

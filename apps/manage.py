@@ -55,7 +55,7 @@ def _delete(name: str, title: str) -> None:
 
 
 def buttons(name: str, title: str, *, renames: bool = True) -> None:
-    job = store.background().jobs.get(name)
+    job = store.background().jobs.get(name) or store.background().making_first(name)
     stored, busy = RunFolder(store.run_path(name)).exists(), bool(job and job.active)
     if st.button("Rename", f"rename:{name}", type="tertiary", disabled=not (renames and stored)):
         _rename(name, title)

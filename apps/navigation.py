@@ -17,9 +17,26 @@ _STYLE = """<style>
 [data-testid="stSidebarContent"] { padding-inline: .7rem }
 [data-testid="stSidebarHeader"] { height: 2.2rem; margin-bottom: 0 }
 [data-testid="stPageLink-NavLink"] :is(span, div, p) { white-space: normal; line-height: 1.4 }
+div:has(> .st-key-script) { display: none }
 /* Else a list grows by a line while it has the focus, and the next click misses what was below it. */
 [data-testid="stMultiSelect"] input { flex: 1 1 0 !important; min-width: 2.5em !important; width: 0 !important }
 </style>"""
+_ONE_STEP_BACK = """<script>
+// Streamlit adds to the history at each write to the address, so Back would stop at half-written ones, or bounce
+// off them. Here only the first write after a click or a key adds an entry, and the others complete it.
+if (!window.interpHistory) {
+  window.interpHistory = { isNewStep: false };
+  const push = history.pushState.bind(history);
+  for (const type of ["pointerdown", "keydown", "popstate"]) {
+    addEventListener(type, () => (interpHistory.isNewStep = type !== "popstate"), true);
+  }
+  history.pushState = (...entry) => {
+    if (interpHistory.isNewStep) push(...entry);
+    else history.replaceState(...entry);
+    interpHistory.isNewStep = false;
+  };
+}
+</script>"""
 
 
 def _forward(page: str, kind: str) -> None:
@@ -34,6 +51,8 @@ def run() -> None:
     advise_for_the_app()
     st.set_page_config(page_title="interp", page_icon="🔬", layout="wide", initial_sidebar_state=250)
     st.html(_STYLE)
+    with st.container(key="script"):
+        st.html(_ONE_STEP_BACK, unsafe_allow_javascript=True)
     pages = {
         "home": st.Page(home, title="Home", default=True),
         "runs": st.Page(saved_runs, title="Saved runs", url_path="runs"),

@@ -5,7 +5,7 @@ from contextlib import suppress
 import streamlit as st
 
 from interp.apps import address, manage, store
-from interp.apps.form import settings_form
+from interp.apps.form import draft, settings_form
 from interp.apps.form.starts import EXAMPLE, handed_over
 from interp.apps.results import missing, show_run
 from interp.apps.topics import Topic, topic_of
@@ -29,10 +29,13 @@ def _place_to_open(topic: Topic) -> dict[str, str]:
     if instrument(topic.kind).needs_model:
         address.model()
     last = st.session_state.get("last seen", {}).get(topic.kind)
+    has_changes = last and draft.keep_if_changed(topic, last)
     if (source := handed_over(topic, visited=bool(last))) and _is_of_this_model(source):
         return {"from": source}
     if last and (
-        last.get("from", "").startswith(EXAMPLE) or _is_of_this_model(last.get("run") or last["from"])
+        has_changes
+        or last.get("from", "").startswith(EXAMPLE)
+        or _is_of_this_model(last.get("run") or last["from"])
     ):
         return last
     own = [run for run in store.runs(*topic.forms) if run.model in (None, address.chosen_model())]
@@ -52,7 +55,7 @@ def _picker(topic: Topic, shown: store.Run | None) -> None:
     runs = store.runs(*topic.forms)
     labels = {"": "A new run"}
     for run in runs:
-        parts = [*run.marks, excerpt(run.title, 56), run.model_name, excerpt(run.record.headline, 90)]
+        parts = [*run.marks, excerpt(run.title, 56), run.model_name, excerpt(run.headline, 90)]
         described = " · ".join(filter(None, parts))
         labels[run.name] = described + f" · {run.name}" * (described in labels.values())
     if shown:

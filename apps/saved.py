@@ -26,9 +26,7 @@ def _about(run: store.Run) -> str:
 
 
 def _outcome(run: store.Run) -> str:
-    return run.record.headline or in_the_forms_words(
-        run.job.error if run.job else run.record.failure, run.kind
-    )
+    return run.headline or in_the_forms_words(run.job.error if run.job else run.record.failure, run.kind)
 
 
 def _matches(run: store.Run, search: str) -> bool:

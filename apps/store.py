@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from interp.model.loading import Outline
 
 UPLOADS = ".uploads"
+_OPENED_FOR_A_LIST = 20_000_000
 _OF_THE_MACHINE = ("device", "device_map", "dtype", "compute_dtype")
 """Of the options that the app was started with, these hold for any model."""
 
@@ -89,6 +90,11 @@ class Run:
         return titles.title(self.record, self.path)
 
     @property
+    def headline(self) -> str:
+        is_unstored = self.is_finished and not self.record.headline
+        return _headline(self.path, changed(self.path)) if is_unstored else self.record.headline
+
+    @property
     def model_name(self) -> str:
         return Path(self.model or "").name
 
@@ -98,11 +104,20 @@ class Run:
         return list(filter(None, [self.record.edits_in_words, self.state * (self.state != "finished")]))
 
 
+def _job_of(name: str, record: Record | None) -> Job | None:
+    is_finished = record and record.status == "finished"
+    return background().jobs.get(name) or (None if is_finished else background().making_first(name))
+
+
 def find(name: str) -> Run | None:
-    job, folder = background().jobs.get(name), RunFolder(run_path(name))
-    if not folder.exists():
-        return Run(name, job.request.as_record(), job) if job and job.state != "finished" else None
-    record = folder.record()
+    folder = RunFolder(run_path(name))
+    record = folder.record() if folder.exists() else None
+    job = _job_of(name, record)
+    if record is None:
+        if job is None or job.state == "finished":
+            return None
+        request = job.request if job.request.name == name else job.request.before
+        return request and Run(name, request.as_record(), job)
     if record.kind not in INSTRUMENTS:
         raise InterpError(f"The run {name} is of the unknown kind {record.kind!r}. Upgrade interp.")
     return Run(name, record, job)
@@ -124,7 +139,11 @@ def entries() -> list[Entry]:
 def runs(*kinds: str) -> list[Run]:
     """The runs that open, the newest first, with those that so far are only a job."""
     jobs = {job.request.name: job for job in background().listed()}
-    found = [Run(e.name, e.record, jobs.pop(e.name, None)) for e in entries() if e.record]
+    found = [
+        Run(e.name, e.record, jobs.pop(e.name, None) or _job_of(e.name, e.record))
+        for e in entries()
+        if e.record
+    ]
     found += [
         Run(name, job.request.as_record(), job) for name, job in jobs.items() if job.state != "finished"
     ]
@@ -141,6 +160,15 @@ def changed(path: Path) -> tuple[int, ...]:
 @st.cache_resource(max_entries=12, show_spinner=False)
 def _open(path: Path, changed: tuple[int, ...]) -> Result:
     return open_run(path)
+
+
+@st.cache_data(max_entries=4096, show_spinner=False)
+def _headline(path: Path, changed: tuple[int, ...]) -> str:
+    """Earlier releases did not store it. A large run is not opened just for a list."""
+    with suppress(InterpError, OSError):
+        if sum(file.stat().st_size for file in path.glob("*.safetensors")) < _OPENED_FOR_A_LIST:
+            return open_run(path).headline
+    return ""
 
 
 def result(name: str) -> Result:

@@ -23,6 +23,8 @@ from interp.views.token_view import TokenView, asset
 
 T = TypeVar("T")
 _LOG = logging.getLogger(__name__)
+_REDRAWN = re.compile(r"(?<!\S)(<->|->|<-|--|>=|<=|~=)(?!\S)|:(?=[\w+/-]*[a-z][\w+/-]*:|\+1:|-1:|100:)[\w+-]")
+"""Streamlit turns these into arrows, dashes and pictures even when they are escaped."""
 _MOUNT = """
 export default function ({ parentElement, data, setTriggerValue }) {
   const picked = parentElement.picked ?? data.picked;  // they stay when the data changes under one key
@@ -38,6 +40,7 @@ _TOKEN_VIEW = st.components.v2.component("interp_token_view", js=asset("token_vi
 
 def plain(text: str) -> str:
     """`text` for a Streamlit element that reads Markdown."""
+    text = _REDRAWN.sub(lambda found: f"{found[0][0]}\N{WORD JOINER}{found[0][1:]}", text)
     return re.sub(r"([!-/:-@\[-`{-~])", r"\\\1", text)
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import streamlit as st
 
 from interp import probes
+from interp.apps.jobs import refuse_data_in_memory
 from interp.errors import InterpError
 from interp.heads.interchange import is_heads_json, read_head_list, read_heads_json
 from interp.heads.trial_files import read_trials
@@ -66,6 +67,8 @@ class Input:
     """Whether it can be uploaded, unlike a folder."""
     typed: str = "A path"
     """What can be typed."""
+    pasted_as: str = ".txt"
+    """The format of pasted text, until the user chooses one."""
 
 
 _PROSE = Input("Bundled prose", _corpus, "prose", typed="A path, or hf:DATASET")
@@ -91,7 +94,7 @@ _INPUTS = {
         "Bundled contexts", _rows("context", "context_prompt", "prompt", "text"), "contexts.jsonl"
     ),
     "published": Input("None", _rows("published")),
-    "heads-import/file": Input("", _heads),
+    "heads-import/file": Input("", _heads, pasted_as=".json"),
     "calibrate/file": Input("", _predictions),
     "oracle": Input("Train one first (some minutes)", is_text=False, is_file=False, typed=_ADAPTER.typed),
     "target": _ADAPTER,
@@ -121,6 +124,7 @@ def bundled(name: str) -> str:
 
 def describe(kind: str, name: str, value: str) -> str:
     """It reads the file as the run will, so what the run would refuse is refused here."""
+    refuse_data_in_memory(kind, name, value)
     if name == "heads" and not version(value) and value[0].isdigit():
         return counted(len(HeadSet.of(value)), "head")
     try:

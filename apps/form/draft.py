@@ -121,6 +121,8 @@ def current(topic: Topic, run: store.Run | None) -> Draft:
         drafts[origin] = _new(topic, run)
         _ = drafts[origin].start
     draft: Draft = drafts[origin]
+    if run:
+        draft.record = run.record  # it grows as the run goes on
     if draft.model and draft.model != address.model():
         draft.model = address.model()
         own = (
@@ -128,9 +130,18 @@ def current(topic: Topic, run: store.Run | None) -> Draft:
             if run and run.model == draft.model
             else starts.for_the_model(draft.kind)
         )
-        for name in starts.OF_THE_MODEL.get(draft.kind, ()):
+        for name in (name for kind in topic.forms for name in starts.OF_THE_MODEL.get(kind, ())):
             draft.set(name, own.get(name))
     return draft
+
+
+def keep_if_changed(topic: Topic, place: dict[str, str]) -> bool:
+    """For a return to an address: whether unsent changes wait there. A form without any starts afresh."""
+    drafts = st.session_state.get("drafts", {})
+    origin = (topic.kind, "run", place["run"]) if "run" in place else (topic.kind, "from", place["from"])
+    if origin in drafts and not drafts[origin].is_changed:
+        del drafts[origin]
+    return origin in drafts
 
 
 def discard(topic: Topic, run: store.Run | None) -> None:

@@ -17,7 +17,8 @@ from interp.wording import excerpt
 
 _USUAL, _UPLOAD, _PASTE, _PATH = "\0usual", "\0upload", "\0paste", "\0path"
 """Ways to give an input. The other options are values, and no path can be mistaken for these."""
-_PASTED = "pasted.txt"
+_PASTED = "pasted"
+_FORMATS = {".txt": "Plain text", ".csv": "CSV", ".tsv": "TSV", ".jsonl": "JSON lines", ".json": "JSON"}
 
 
 def _saved_runs(kind: str, name: str) -> list[store.Run]:
@@ -54,13 +55,17 @@ def _offered(draft: Draft, name: str) -> dict[str, str]:
     value = draft.values.get(name)
     if run := store.at(value):
         offered.setdefault(str(value), run_label(run))
-    elif value and _is_kept(value) and Path(value).name != _PASTED:
+    elif value and _is_kept(value) and not _is_pasted(value):
         offered[value] = f"Uploaded: {Path(value).name}"
     return offered
 
 
 def _is_kept(value: str) -> bool:
     return Path(value).is_relative_to(store.root() / store.UPLOADS)
+
+
+def _is_pasted(value: str) -> bool:
+    return _is_kept(value) and Path(value).stem == _PASTED and Path(value).suffix in _FORMATS
 
 
 def _way(draft: Draft, name: str, offered: dict[str, str]) -> str:
@@ -88,6 +93,29 @@ def _entered(draft: Draft, name: str, way: str, value: str) -> None:
         draft.awaited[name] = way
 
 
+def _paste_box(draft: Draft, name: str) -> None:
+    """The text is stored as a file, whose ending tells its format."""
+    title, value, key = label(draft.kind, name), draft.values.get(name, ""), draft.key(f"{name}:paste")
+    pasted = Path(value).read_text(encoding="utf-8") if value and Path(value).is_file() else ""
+    ending = Path(value).suffix or contents.input_of(draft.kind, name).pasted_as
+
+    def keep(text: str, ending: str) -> None:
+        _entered(draft, name, _PASTE, text and store.keep(_PASTED + ending, text.encode()))
+
+    state = bound(key, pasted, lambda text: keep(text, ending))
+    st.text_area(
+        f"{title}: paste", label_visibility="collapsed", placeholder="Paste the file's content", **state
+    )
+    if pasted:
+        st.selectbox(
+            f"{title}: format",
+            list(_FORMATS),
+            format_func=lambda ending: f"Read as: {_FORMATS[ending]}",
+            label_visibility="collapsed",
+            **bound(f"{key}:format", ending, lambda new: keep(pasted, new)),
+        )
+
+
 def _entry(draft: Draft, name: str, way: str) -> None:
     title, value, key = label(draft.kind, name), draft.values.get(name, ""), draft.key(f"{name}:{way[1:]}")
     if way == _UPLOAD:
@@ -95,13 +123,7 @@ def _entry(draft: Draft, name: str, way: str) -> None:
             draft.set(name, store.keep(upload.name, upload.getvalue()))
             st.rerun()
     elif way == _PASTE:
-        pasted = Path(value).read_text(encoding="utf-8") if value and Path(value).is_file() else ""
-        state = bound(
-            key, pasted, lambda text: _entered(draft, name, way, text and store.keep(_PASTED, text.encode()))
-        )
-        st.text_area(
-            f"{title}: paste", label_visibility="collapsed", placeholder="Paste the file's content", **state
-        )
+        _paste_box(draft, name)
     elif way == _PATH:
         state = bound(key, value, lambda text: _entered(draft, name, way, text.strip()))
         hint = contents.input_of(draft.kind, name).typed
@@ -117,7 +139,7 @@ def _content(draft: Draft, name: str) -> str:
         return contents.bundled(bundled) if is_used else ""
     if run := store.at(value):
         edits = run.record.edits_in_words
-        return f"{run.title}. {run.record.headline or (edits and f'With {edits}.')}"
+        return f"{run.title}. {run.headline or (edits and f'With {edits}.')}"
     return contents.describe(draft.kind, name, value)
 
 

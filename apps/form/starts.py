@@ -134,6 +134,11 @@ def without_a_run(topic: Topic, origin: str) -> tuple[str, dict[str, Any], Recor
     with suppress(InterpError):
         source = store.find(origin) if origin else None
     values = _from_run(source, kind) if source else example(kind)
+    owner = asker_of(source) if source and source.kind == "calibrate" else source
+    if owner and kind in OF_THE_MODEL and not is_of_the_model(owner):
+        values = {name: v for name, v in values.items() if name not in OF_THE_MODEL[kind]} | for_the_model(
+            kind
+        )
     return (
         kind,
         {name: value for name, value in values.items() if value is not None},

@@ -65,7 +65,7 @@ def positions_picker(draft: Draft) -> None:
     own, count = [p % len(tokens) for p in draft.get("positions")], _usual_count(draft)
     picked = own or range(len(tokens))[-count:]
     track = Track(f"{label(draft.kind, 'positions')}: click, or shift-click for a stretch", tokens)
-    key = draft.key(f"positions:{hash(tuple(tokens))}:{count}:{draft.emptied}")
+    key = draft.key(f"positions:{draft.model}:{hash(tuple(tokens))}:{count}:{draft.emptied}")
     token_view(TokenView([track], picked[-1], "many", picked, height=10), key, lambda new: _pick(draft, new))
 
 

@@ -30,6 +30,7 @@ def plan(_: None, settings: CalibrateSettings) -> Plan:
         return Plan([])
     notes: list[str] = []
     rows, known = read_predictions(settings.file, notes)
+    made_under = known.pop("made_under", [])
     if settings.made_by is not None:
         if known["conditions"] is not None:
             raise InterpError("A benchmark's run already knows its oracle and settings. Leave made_by out.")
@@ -54,7 +55,8 @@ def plan(_: None, settings: CalibrateSettings) -> Plan:
             )
         rows = rows[rows.method == settings.method]
     inputs = {"file": digest(rows.to_csv(index=False)), "made_by": digest(known)}
-    return Plan([Stage("read", [Unit(partial(_stored, rows), ["the predictions"])])], inputs, known, notes)
+    stage = Stage("read", [Unit(partial(_stored, rows), ["the predictions"])])
+    return Plan([stage], inputs, known | {"made_under": made_under}, notes)
 
 
 @takes(CalibrateSettings)

@@ -106,7 +106,8 @@ class Calibration(Result):
 
     @property
     def caption(self) -> str:
-        return str(self.record.settings["file"]).replace("\\", "/").rsplit("/", 1)[-1]
+        name = str(self.record.settings["file"]).replace("\\", "/").rsplit("/", 1)[-1]
+        return ", ".join(filter(None, [name, self.record.edits_in_words]))
 
     @property
     def _finding(self) -> str:

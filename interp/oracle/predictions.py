@@ -21,7 +21,7 @@ _COLUMNS = [
 
 
 def read_predictions(source: Any, notes: list[str]) -> tuple[pd.DataFrame, dict[str, Any]]:
-    """The rows, and what is known of how they were made: the oracle's `conditions`, and its `reading`."""
+    """The rows, and what is known of how they were made: the oracle's `conditions`, its `reading`, and edits."""
     if isinstance(source, str) and Path(source).expanduser().is_dir():
         source = OracleBenchmark.open(RunFolder(source))
     if isinstance(source, OracleBenchmark):
@@ -33,6 +33,7 @@ def read_predictions(source: Any, notes: list[str]) -> tuple[pd.DataFrame, dict[
         known = {
             "conditions": facts["conditions"],
             "reading": {key: facts[key] for key in ("layer", "tokens")},
+            "made_under": source.record.edits,
         }
         return rows[~rows.method.isin(BASELINES)][[column.name for column in _COLUMNS]], known
     found = read_rows(source, _COLUMNS, what="predictions")

@@ -100,8 +100,11 @@ class Record(BaseModel):
 
     @property
     def edits_in_words(self) -> str:
-        """Such as `3.1, 5.2 ablated (query-mean)`; empty for an unedited model."""
-        return " and ".join(map(_in_words, self.edits))
+        """Such as `3.1, 5.2 ablated (query-mean)`; empty for an unedited model.
+
+        A run without a model, such as a calibration, has those of the run that it read.
+        """
+        return " and ".join(map(_in_words, self.edits or self.facts.get("made_under", [])))
 
     def arm_name(self, arm: str) -> str:
         """What to call a control arm: under edits, the one that tables call intact is only a baseline."""

@@ -79,6 +79,11 @@ class Background:
         with self._changed:
             return list(self.jobs.values())
 
+    def making_first(self, name: str) -> Job | None:
+        """The unfinished job that makes this run before its own."""
+        waiting = (job for job in reversed(self.listed()) if job.state != "finished")
+        return next((job for job in waiting if job.request.before and job.request.before.name == name), None)
+
     def submit(self, request: Request) -> str:
         """Queue a job, unless the same one is under way, and return its run's name."""
         with self._changed:

@@ -75,6 +75,11 @@ class Request:
         record = Record(kind=self.kind, created=self.created, settings=self.settings.model_dump(mode="json"))
         if instrument(self.kind).needs_model:
             record.model = {"id": self.model.model, "yarn": self.model.yarn}
+            chosen = self.model.model_dump(
+                include={"revision", "dtype", "compute_dtype"}, exclude_defaults=True
+            )
+            record.chosen, record.revision = list(chosen), chosen.pop("revision", None)
+            record.placement = chosen
         if self.edits.ablate:
             ablation = {"kind": "ablation", "heads": self.edits.ablate, "mode": self.edits.ablate_mode}
             record.edits = [ablation | {"positions": None, "reference": None}]

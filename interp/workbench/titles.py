@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from interp.errors import InterpError
 from interp.runs.folder import RunFolder
 from interp.runs.record import Record
 from interp.wording import excerpt, listed
@@ -36,7 +38,13 @@ def is_made_up(name: str) -> bool:
 
 def _file_name(source: str) -> str:
     name = source.replace("\\", "/").rstrip("/").rsplit("/", 1)[-1]
-    return f"a run of {name[:-9]}" if is_made_up(name) else name
+    if not is_made_up(name):
+        return name
+    kind = name.rpartition("-")[0]
+    with suppress(InterpError, OSError):
+        if kind != "compare":  # its own title would list further runs
+            return f"{kind} of {title(RunFolder(source).record(), Path(source))}"
+    return f"a run of {kind}"
 
 
 def subject(kind: str, settings: Mapping[str, Any]) -> str:

@@ -1,5 +1,7 @@
 """Selected heads belong to one tab and one model, and an ablation is named wherever it counts."""
 
+import shutil
+
 import pytest
 from playwright.sync_api import expect
 
@@ -92,3 +94,15 @@ def test_an_overlay_says_which_curves_are_ablated(new_tab):
     expect(legend.filter(has_text="this run").first).not_to_contain_text("ablated")
     expect(legend.filter(has_text="1.1 ablated (output-zero)").first).to_be_visible()
     tab.settle()
+
+
+def test_a_link_does_not_bring_one_models_ranking_or_picks_to_another(new_tab, home, tmp_path):
+    twin = shutil.copytree(home / "model", tmp_path / "twin")
+    tab = new_tab(f"ablate?from=heads&using={twin}")
+    expect(tab.box("Heads")).to_have_value("Find them first")
+
+    usual = tab.open("oracle-ask?from=example").picked()
+    tab.token(0).click()
+    expect(tab.form).to_contain_text("not yet run")
+    tab.switch_model(twin)
+    assert tab.picked() == usual

@@ -53,3 +53,22 @@ def test_a_file_that_cannot_be_used_is_refused_in_its_control(new_tab, tmp_path)
     expect(tab.form.get_by_test_id("stAlertContentError")).to_contain_text("confidence")
     tab.type("Predictions: path", str(tmp_path / "absent.csv"))
     expect(tab.form.get_by_test_id("stAlertContentError")).to_contain_text("There is no file")
+
+
+def test_trying_again_after_mending_the_file_shows_the_result(new_tab, tmp_path):
+    (path := tmp_path / "mended.csv").write_text("a,b\n1,2\n")
+    tab = new_tab("calibrate?from=example")
+    tab.give("Predictions", path)
+    tab.press()
+    tab.sees("This run failed")
+    predictions(path, 20)
+    assert tab.result(tab.press("Try again")).table.n[0] == 20
+    expect(tab.sidebar).not_to_contain_text("Failed")
+
+
+def test_pasted_text_is_read_in_the_chosen_format(new_tab):
+    tab = new_tab("capture?from=example")
+    tab.pick("Corpus", "Paste text")
+    tab.type("Corpus: paste", '{"text": "One."}\n{"text": "Two."}')
+    tab.pick("Corpus: format", "JSON lines")
+    expect(tab.form).to_contain_text("2 texts, 8 characters")

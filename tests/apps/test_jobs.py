@@ -67,7 +67,7 @@ def test_a_run_is_renamed_found_and_deleted(new_tab, server):
     shutil.copytree(server.runs / "steer", path := server.runs / "steer-0123abcd")
     tab = new_tab(f"steer?run={path.name}")
     tab.button("Rename").click()
-    tab.box("Title").fill("Joy <b> **test**")
+    tab.box("Title").fill(title := "Joy <b> **test** -> a -- b >= c :streamlit: :smile:")
     tab.button("Save").click()
     expect(tab.page.get_by_role("dialog")).to_have_count(0)
     tab.drawn()
@@ -76,6 +76,8 @@ def test_a_run_is_renamed_found_and_deleted(new_tab, server):
     tab.open("runs").type("Search", "joy <B>")
     tab.sees(re.compile(r"1 of \d+ runs"))
     tab.sees(interp.open_run(path).headline)
+    tab.drawn()
+    assert title in tab.page.inner_text("body").replace("\N{WORD JOINER}", "")
     tab.button("Delete").click()
     tab.button("Keep it").click()
     expect(tab.page.get_by_role("dialog")).to_have_count(0)
@@ -119,3 +121,16 @@ def test_saved_runs_open_and_compare_beside_broken_ones(new_tab, home, server):
     tab.sees("interp compare")
     expect(tab.page.locator(".st-key-finding")).to_contain_text("unfinished")
     tab.settle()
+
+
+def test_a_run_that_is_made_first_belongs_to_its_job(new_tab, server):
+    tab = new_tab("oracle-ask?from=example")
+    tab.press()
+    try:
+        expect(tab.chart("Training so far")).to_be_visible()
+        tab.settle()
+        (training,) = server.runs.glob("oracle-train-*")
+        expect(tab.open(f"oracle-train?run={training.name}").chart("Training so far")).to_be_visible()
+        expect(tab.button("Delete")).to_be_disabled()
+    finally:
+        tab.button("Cancel").click()

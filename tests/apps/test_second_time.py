@@ -89,3 +89,31 @@ def test_a_poll_that_was_sent_before_a_run_opened_does_not_undo_it(context, serv
     tab.until(lambda: len(polls) > seen + 1)
     assert tab.query("run") == name
     tab.page.close()
+
+
+def test_a_chosen_dtype_holds_for_the_second_run_too(new_tab, home, server):
+    model = interp.load(home / "model", dtype="bfloat16")
+    interp.capture(model, "Half", chat=False, out=server.runs / "half")
+    tab = new_tab("capture?run=half")
+    for prompt in ("Once", "Twice"):
+        tab.fill("capture", {"prompt": prompt})
+        assert tab.result(tab.press()).record.placement["dtype"] == "bfloat16"
+
+
+def test_unsent_changes_outlast_a_change_of_model(new_tab, home):
+    tab = new_tab("steer?run=steer")
+    tab.fill("steer", {"prompt": "Not sent"})
+    tab.switch_model(home / "other")
+    tab.go_home().visit("steer")
+    expect(tab.box("Prompt")).to_have_value("Not sent")
+    expect(tab.form).to_contain_text("Run will use other")
+
+
+def test_back_goes_one_step_back(new_tab):
+    tab = new_tab("steer?run=steer")
+    tab.visit("patch").visit("calibrate")
+    for page in ("patch?run=", "steer?run=steer"):
+        tab.page.go_back()
+        tab.sees(TOPICS[page.partition("?")[0]].question)
+        tab.drawn()
+        assert tab.address.startswith(page)

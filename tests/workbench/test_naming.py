@@ -78,3 +78,15 @@ def test_runs_of_any_kind_can_be_compared_and_reported(tmp_path_factory, tmp_pat
     comparison = interp.compare([path, copy])
     assert comparison.tables["runs"].run.tolist() == [kind, "copy"]
     assert html.escape(comparison.headline) in render({"both": comparison})
+
+
+def test_a_calibration_names_its_benchmark_and_that_ones_ablation(tmp_path_factory, tmp_path):
+    home = examples.prepare(tmp_path_factory.getbasetemp())
+    model, bench = interp.load(home / "model"), tmp_path / "oracle-bench-0123abcd"
+    tool = INSTRUMENTS["oracle-bench"]
+    with model.edited(interp.ablation("0.1", mode="query-zero")):
+        tool.run(model, tool.settings.build(examples.typed(home)["oracle-bench"]), out=bench)
+    found = interp.calibrate(str(bench))
+    assert found.headline.startswith("With 0.1 ablated (query-zero): ")
+    assert "0.1 ablated" in found.plot().to_json()
+    assert title(found.record, None) == "oracle-bench of bundled contexts"
