@@ -117,7 +117,7 @@ def find(name: str) -> Run | None:
         if job is None or job.state == "finished":
             return None
         request = job.request if job.request.name == name else job.request.before
-        return request and Run(name, request.as_record(), job)
+        return Run(name, request.as_record(), job) if request else None
     if record.kind not in INSTRUMENTS:
         raise InterpError(f"The run {name} is of the unknown kind {record.kind!r}. Upgrade interp.")
     return Run(name, record, job)
