@@ -37,7 +37,7 @@ def _choice(draft: Draft, option: Option, title: str, help_text: str) -> None:
 
     # A list can name one task twice, to draw it twice as often. It stays so until the user changes it.
     state = bound(draft.key(name), list(dict.fromkeys(value or [])), take)
-    hint = "automatic" if value is None else "None"
+    hint = "automatic" if value is None or name == "tiers" else "None"
     st.multiselect(title, known, placeholder=hint, accept_new_options=not option.choices, **common, **state)
 
 
