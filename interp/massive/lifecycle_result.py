@@ -58,7 +58,8 @@ class Lifecycle(Result):
             record.notes.append(f"The model is not finite, and so has no measurement, in {listed}.")
         if "forces" not in content.arrays:
             record.notes.append(
-                "Checkpoints hold no optimiser steps. For AdamW's forces and the balance model, use LifecycleCallback."
+                "Checkpoints hold no optimiser steps, so AdamW's forces and the balance model are missing. They are "
+                "measured while a model trains."
             )
         elif "balance_fit" not in content.tables["steps"]:
             record.notes.append(

@@ -28,6 +28,8 @@ def test_the_form_gives_the_numbers_of_python(kept_tab, home, kind):
         tab.form.get_by_label("Clear all").click()
         for path in options.pop("runs"):
             tab.enter("Runs", path)
+    if kind == "calibrate":  # the menu hands this page the benchmark that the tab saw last
+        tab.pick("Predictions", "Bundled example")
     tab.fill(kind, options)
     found = tab.result(tab.press())
     assert_same(found, interp.open_run(home / "runs" / kind))
