@@ -22,8 +22,8 @@ if TYPE_CHECKING:
     from interp.massive.checkpoints import track_lifecycle
     from interp.massive.experiment import sweep_decay
     from interp.massive.track import track_massive
-    from interp.model.edits import ablation, hook, patch, steer
-    from interp.model.loading import load
+    from interp.model.edits.kinds import ablation, hook, patch, steer
+    from interp.model.loading.load import load
     from interp.oracle.ask import ask_oracle
     from interp.oracle.bench import bench_oracle
     from interp.oracle.calibration import calibrate
@@ -56,8 +56,8 @@ _HOMES = {
     "heads.attribute": ["attribute"],
     "heads.find": ["find_heads"],
     "heads.sweep": ["sweep_ablation"],
-    "model.edits": ["ablation", "hook", "patch", "steer"],
-    "model.loading": ["load"],
+    "model.edits.kinds": ["ablation", "hook", "patch", "steer"],
+    "model.loading.load": ["load"],
     "workbench.instruments": ["open_run"],
 }
 __all__ = [

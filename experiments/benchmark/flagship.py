@@ -14,7 +14,7 @@ from interp.experiments.benchmark import checkpoint
 from interp.experiments.benchmark.harness import Bench, agree, timed
 from interp.experiments.benchmark.passes import bare_logits
 from interp.model.core import Model
-from interp.model.lora import TrainableLora
+from interp.model.edits.lora import TrainableLora
 
 
 def _text(count: int, seed: int = 0) -> str:

@@ -15,11 +15,11 @@ from interp.analysis.study import Folder, Plan, require_model, run_study, takes
 from interp.analysis.windows import windows
 from interp.errors import InterpError
 from interp.inputs import digest, iter_texts
-from interp.model.batch import Batch, Row, require_finite
 from interp.model.core import Model
-from interp.model.framing import Framing
 from interp.model.memory import GIB, batches
+from interp.model.passes.batch import Batch, Row, require_finite
 from interp.model.sites import NAMES, Site
+from interp.model.text.framing import Framing
 from interp.runs.job import Stage, Unit
 from interp.runs.output import Output
 

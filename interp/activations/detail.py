@@ -9,8 +9,8 @@ from jaxtyping import Float
 from torch import Tensor
 
 from interp.analysis.lens import logit_lens
-from interp.model.batch import Batch, Reading, Row
 from interp.model.core import Model
+from interp.model.passes.batch import Batch, Reading, Row
 from interp.model.sites import Site, every
 from interp.model.spec import ModelInfo
 from interp.model.transfer import download

@@ -24,7 +24,7 @@ def attention_of(
 
 
 def pattern(attention: Attention, queries: range) -> Float[np.ndarray, "query key"]:
-    """α of those queries, as model/attention.py has it. A result is read without torch."""
+    """α of those queries, as model/mixers/attention.py has it. A result is read without torch."""
     logits = attention.scaling * attention.q[queries] @ attention.k[: queries.stop].T
     if attention.softcap:
         logits = attention.softcap * np.tanh(logits / attention.softcap)

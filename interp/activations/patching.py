@@ -14,13 +14,13 @@ from interp.activations.settings import PatchSettings
 from interp.analysis.prompts import answer_tokens, contrast, thought_notes
 from interp.analysis.study import Folder, Plan, require_model, run_study, takes
 from interp.errors import InterpError
-from interp.model.batch import Batch, Row, require_finite
 from interp.model.core import Model
-from interp.model.edits import patch
-from interp.model.framing import Framing
+from interp.model.edits.kinds import patch
 from interp.model.memory import batches
+from interp.model.passes.batch import Batch, Row, require_finite
 from interp.model.sites import Site
-from interp.model.tokens import Prompt, Tokenizer
+from interp.model.text.framing import Framing
+from interp.model.text.tokens import Prompt, Tokenizer
 from interp.runs.job import Stage, Unit
 from interp.runs.output import Output
 from interp.runs.progress import pulse

@@ -16,12 +16,12 @@ from interp.analysis.study import Folder, Plan, require_model, run_study, takes
 from interp.errors import InterpError
 from interp.inputs import Column, digest, read_rows
 from interp.inputs.labels import case_notes
-from interp.model.batch import Batch, Row, require_finite
 from interp.model.core import Model
-from interp.model.framing import Framing
-from interp.model.layout import Layout
 from interp.model.memory import batches
+from interp.model.passes.batch import Batch, Row, require_finite
+from interp.model.passes.layout import Layout
 from interp.model.sites import Site, every
+from interp.model.text.framing import Framing
 from interp.model.transfer import download, upload
 from interp.probes import topics
 from interp.runs.job import Stage, Unit

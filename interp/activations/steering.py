@@ -15,10 +15,10 @@ from interp.analysis.study import Folder, Plan, require_model, run_study, takes
 from interp.errors import InterpError
 from interp.inputs import digest
 from interp.inputs.arrays import read_array
-from interp.model.batch import Batch, Row, require_finite
 from interp.model.core import Model
-from interp.model.decoding import decode
-from interp.model.edits import steer
+from interp.model.edits.kinds import steer
+from interp.model.passes.batch import Batch, Row, require_finite
+from interp.model.passes.decoding import decode
 from interp.model.sites import Site
 from interp.runs.job import Stage, Unit
 from interp.runs.output import Output

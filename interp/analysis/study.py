@@ -17,9 +17,9 @@ from interp.runs.settings import Settings
 
 if TYPE_CHECKING:
     from interp.model.core import Model
-    from interp.model.edits import Edit
-    from interp.model.framing import Framing
+    from interp.model.edits.kinds import Edit
     from interp.model.spec import Placement
+    from interp.model.text.framing import Framing
 
 F = TypeVar("F", bound=Callable[..., Any])
 S = TypeVar("S", bound=Settings)

@@ -13,8 +13,8 @@ from interp.forgetting.settings import ForgettingSettings
 from interp.inputs import Column, long_texts, read_rows
 from interp.inputs.labels import case_notes
 from interp.model.core import Model
-from interp.model.framing import Framing, system_turn
-from interp.model.tokens import Prompt
+from interp.model.text.framing import Framing, system_turn
+from interp.model.text.tokens import Prompt
 from interp.wording import counted
 
 PROMPT_TOKENS = 28

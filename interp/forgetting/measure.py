@@ -16,12 +16,12 @@ from interp.forgetting.material import Pair
 from interp.forgetting.result import Forgetting
 from interp.forgetting.settings import ForgettingSettings
 from interp.inputs import digest
-from interp.model.batch import Batch, Row
 from interp.model.core import Model
-from interp.model.decoding import Sampling, decode
-from interp.model.framing import Framing
+from interp.model.loading.untrained import release_untrained, untrained
 from interp.model.memory import batches
-from interp.model.untrained import release_untrained, untrained
+from interp.model.passes.batch import Batch, Row
+from interp.model.passes.decoding import Sampling, decode
+from interp.model.text.framing import Framing
 from interp.runs.job import Stage, Unit
 from interp.runs.output import Output
 from interp.runs.progress import pulse

@@ -9,11 +9,11 @@ from torch import Tensor
 
 from interp.analysis.shares import attention_on
 from interp.forgetting.estimator import WINDOW, Windows
-from interp.model.batch import Batch, Row, Watch, require_finite
 from interp.model.core import Model
-from interp.model.decoding import token_logprobs
-from interp.model.edits import Edit, bias_attention
-from interp.model.layout import Layout
+from interp.model.edits.kinds import Edit, bias_attention
+from interp.model.passes.batch import Batch, Row, Watch, require_finite
+from interp.model.passes.decoding import token_logprobs
+from interp.model.passes.layout import Layout
 from interp.model.sites import Site, every
 from interp.model.transfer import download, upload
 from interp.stats.fits import slope

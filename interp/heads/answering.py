@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 from interp.heads.trials import Encoded
-from interp.model.batch import Batch, Reading
-from interp.model.decoding import decode, score
-from interp.model.framing import THOUGHT_END, THOUGHT_START
-from interp.model.tokens import Tokenizer
+from interp.model.passes.batch import Batch, Reading
+from interp.model.passes.decoding import decode, score
+from interp.model.text.framing import THOUGHT_END, THOUGHT_START
+from interp.model.text.tokens import Tokenizer
 
 
 @dataclass(frozen=True)

@@ -15,12 +15,12 @@ from interp.heads.attribute_result import Attribution
 from interp.heads.contributions import unembedding_rows, with_centred
 from interp.heads.decomposition import SITES, decompose, full_bytes
 from interp.heads.settings import AttributeSettings, PromptSettings
-from interp.model.anatomy import bias
-from interp.model.batch import Batch, Row, require_finite
 from interp.model.core import Model
+from interp.model.families.anatomy import bias
 from interp.model.memory import GIB, free_bytes
+from interp.model.passes.batch import Batch, Row, require_finite
 from interp.model.sites import Site, every
-from interp.model.tokens import Prompt
+from interp.model.text.tokens import Prompt
 from interp.runs.job import Stage, Unit
 from interp.runs.output import Output
 

@@ -16,10 +16,10 @@ from einops import einsum, rearrange
 from jaxtyping import Float
 from torch import Tensor
 
-from interp.model.anatomy import bias, matrix
-from interp.model.attention import mix
-from interp.model.batch import Batch, Reading
 from interp.model.core import Model
+from interp.model.families.anatomy import bias, matrix
+from interp.model.mixers.attention import mix
+from interp.model.passes.batch import Batch, Reading
 from interp.model.sites import Site, every
 
 

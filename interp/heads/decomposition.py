@@ -9,8 +9,8 @@ from jaxtyping import Float
 from torch import Tensor
 
 from interp.heads.contributions import directions, edited_layers, layer_contributions
-from interp.model.anatomy import bias
-from interp.model.batch import Batch, Reading
+from interp.model.families.anatomy import bias
+from interp.model.passes.batch import Batch, Reading
 from interp.model.sites import Site
 from interp.model.spec import ModelInfo
 

@@ -37,9 +37,9 @@ from interp.heads.trials import (
     groups_sharing_prefixes,
     trials_digest,
 )
-from interp.model.batch import Batch, Row
 from interp.model.core import Model
 from interp.model.memory import batches
+from interp.model.passes.batch import Batch, Row
 from interp.model.transfer import download, upload
 from interp.runs.job import Stage, Unit
 from interp.runs.output import Output

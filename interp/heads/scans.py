@@ -11,12 +11,12 @@ from torch import Tensor
 from interp.errors import InterpError
 from interp.heads.settings import HeadsSettings
 from interp.heads.trials import Encoded, Trial, encode
-from interp.model.batch import Batch, Row
 from interp.model.core import Model
-from interp.model.decoding import token_logprobs
-from interp.model.edits import Edit, ablation, patch
-from interp.model.gradients import head_gradients
+from interp.model.edits.kinds import Edit, ablation, patch
 from interp.model.headset import Head
+from interp.model.passes.batch import Batch, Row
+from interp.model.passes.decoding import token_logprobs
+from interp.model.passes.gradients import head_gradients
 from interp.model.sites import Site, every
 from interp.model.transfer import download
 from interp.runs.output import Output

@@ -27,10 +27,10 @@ from interp.heads.trials import (
     trials_digest,
 )
 from interp.inputs import digest, iter_texts
-from interp.model.batch import Batch, Row
 from interp.model.core import Model
-from interp.model.edits import Edit, ablation
+from interp.model.edits.kinds import Edit, ablation
 from interp.model.memory import batches
+from interp.model.passes.batch import Batch, Row
 from interp.runs.job import Stage, Unit
 from interp.runs.output import Output
 from interp.runs.progress import pulse

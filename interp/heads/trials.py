@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from interp.analysis.words import words
 from interp.inputs import digest
-from interp.model.framing import Framing
-from interp.model.spacing import spaced
+from interp.model.text.framing import Framing
+from interp.model.text.spacing import spaced
 
 if TYPE_CHECKING:
     from interp.model.core import Model

@@ -13,11 +13,11 @@ from interp.analysis.study import Folder, Plan, require_model, run_study, takes
 from interp.heads.attribute import written
 from interp.heads.settings import WithoutSettings
 from interp.heads.without_result import WithAndWithout
-from interp.model.batch import Batch, Row
 from interp.model.core import Model
-from interp.model.decoding import decode
-from interp.model.edits import ablation
+from interp.model.edits.kinds import ablation
 from interp.model.headset import HeadSet
+from interp.model.passes.batch import Batch, Row
+from interp.model.passes.decoding import decode
 from interp.runs.job import Stage, Unit
 from interp.runs.output import Output
 from interp.runs.progress import pulse

@@ -11,11 +11,11 @@ from torch import Tensor
 
 from interp.analysis.shares import SINK_TOKENS, attention_on
 from interp.massive.tracker import median
-from interp.model.batch import Batch, Row
 from interp.model.core import Model
-from interp.model.decoding import token_logprobs
-from interp.model.edits import Edit, patch
+from interp.model.edits.kinds import Edit, patch
 from interp.model.memory import batches
+from interp.model.passes.batch import Batch, Row
+from interp.model.passes.decoding import token_logprobs
 from interp.model.sites import Site, every
 from interp.model.transfer import download
 from interp.runs.output import Output

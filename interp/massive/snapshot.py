@@ -13,11 +13,11 @@ from torch.nn.functional import cross_entropy
 from interp.errors import InterpError
 from interp.massive.result import SINK_THRESHOLD
 from interp.massive.tracker import median
-from interp.model.anatomy import Anatomy, Norm
-from interp.model.families import family_of
-from interp.model.precision import set_precision
+from interp.model.families.anatomy import Anatomy, Norm
+from interp.model.families.table import family_of
+from interp.model.loading.precision import set_precision
+from interp.model.loading.twin import twin
 from interp.model.transfer import download
-from interp.model.twin import twin
 from interp.runs.output import Output
 
 CARRIERS = 3

@@ -15,9 +15,9 @@ from interp.massive.result import MassiveActivations, onset_block
 from interp.massive.settings import MassiveSettings
 from interp.massive.tracker import Tracker
 from interp.model.core import Model
-from interp.model.framing import Framing
 from interp.model.sites import Site
-from interp.model.tokens import Prompt
+from interp.model.text.framing import Framing
+from interp.model.text.tokens import Prompt
 from interp.probes import passages
 from interp.runs import checkpoint
 from interp.runs.job import Stage, Unit

@@ -6,9 +6,9 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from interp.model.anatomy import Norm, bias
-from interp.model.batch import Batch, Row
 from interp.model.core import Model
+from interp.model.families.anatomy import Norm, bias
+from interp.model.passes.batch import Batch, Row
 from interp.model.sites import Site, every
 from interp.model.transfer import download
 from interp.runs.output import Output

@@ -12,23 +12,24 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from interp.errors import InterpError, advice
-from interp.model import bridges, memory
-from interp.model.adapters import Adapter, LowRank, load_lora
-from interp.model.anatomy import Anatomy, matrix
-from interp.model.batch import Batch, Row
-from interp.model.decoding import Sampling, decode
-from interp.model.edits import Ablation, Edit
-from interp.model.families import Family
-from interp.model.framing import system_turn
-from interp.model.identity import StoredIdentity
-from interp.model.means import head_means
-from interp.model.precision import set_precision, speed_up_decoding
-from interp.model.proof import prove
-from interp.model.shapes import one_prompt, several_prompts
+from interp.model import memory
+from interp.model.edits.adapters import Adapter, LowRank, load_lora
+from interp.model.edits.kinds import Ablation, Edit
+from interp.model.families.anatomy import Anatomy, matrix
+from interp.model.families.table import Family
+from interp.model.loading import bridges
+from interp.model.loading.identity import StoredIdentity
+from interp.model.loading.precision import set_precision, speed_up_decoding
+from interp.model.loading.proof import prove
+from interp.model.loading.twin import twin
+from interp.model.loading.yarn import native_context
+from interp.model.passes.batch import Batch, Row
+from interp.model.passes.decoding import Sampling, decode
+from interp.model.passes.means import head_means
 from interp.model.spec import ModelInfo, ModelSpec, Placement
-from interp.model.tokens import Prompt, Tokenizer
-from interp.model.twin import twin
-from interp.model.yarn import native_context
+from interp.model.text.framing import system_turn
+from interp.model.text.shapes import one_prompt, several_prompts
+from interp.model.text.tokens import Prompt, Tokenizer
 from interp.probes import calibration_texts
 
 Text = str | Sequence[int]

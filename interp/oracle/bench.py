@@ -14,7 +14,7 @@ from interp.analysis.study import Folder, Plan, require_model, run_study, takes
 from interp.errors import InterpError, advice
 from interp.inputs import Column, digest, read_rows
 from interp.model.core import Model
-from interp.model.framing import Framing
+from interp.model.text.framing import Framing
 from interp.oracle import baselines, sources, tiers
 from interp.oracle.answers import Extraction
 from interp.oracle.bench_result import LENS, OTHER, PROBE, OracleBenchmark

@@ -7,14 +7,14 @@ import numpy as np
 from jaxtyping import Float
 
 from interp.errors import InterpError
-from interp.model.adapters import Adapter
-from interp.model.batch import Batch, Row, require_finite
 from interp.model.core import Model
-from interp.model.edits import Edit, steer
-from interp.model.framing import Framing
+from interp.model.edits.adapters import Adapter
+from interp.model.edits.kinds import Edit, steer
 from interp.model.memory import batches
+from interp.model.passes.batch import Batch, Row, require_finite
 from interp.model.sites import Site
-from interp.model.tokens import Tokenizer
+from interp.model.text.framing import Framing
+from interp.model.text.tokens import Tokenizer
 
 INJECTION = Site(1, "resid_post")
 PLACEHOLDER = " ?"

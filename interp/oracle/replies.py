@@ -11,11 +11,11 @@ import numpy as np
 import torch
 from jaxtyping import Float
 
-from interp.model.adapters import Adapter
-from interp.model.batch import require_finite
 from interp.model.core import Model
-from interp.model.decoding import Sampling
-from interp.model.tree import Tree
+from interp.model.edits.adapters import Adapter
+from interp.model.passes.batch import require_finite
+from interp.model.passes.decoding import Sampling
+from interp.model.passes.tree import Tree
 from interp.oracle.protocol import Vectors, injection, oracle_prompt
 
 T = TypeVar("T")

@@ -11,7 +11,7 @@ from interp.errors import InterpError
 from interp.inputs import digest
 from interp.inputs.labels import case_notes
 from interp.model.core import Model
-from interp.model.framing import Framing
+from interp.model.text.framing import Framing
 from interp.oracle.examples import QUESTION, oracle_tasks
 from interp.oracle.protocol import check_layers
 from interp.oracle.settings import TrainSettings

@@ -13,9 +13,9 @@ from torch.nn.functional import cross_entropy
 from interp.analysis.training import restore_training, training_state
 from interp.errors import InterpError
 from interp.model.core import Model
-from interp.model.lora import TrainableLora
+from interp.model.edits.lora import TrainableLora
 from interp.model.memory import batches
-from interp.model.tree import Tree, Updates
+from interp.model.passes.tree import Tree, Updates
 from interp.oracle.examples import Example, Task
 from interp.oracle.protocol import injection, read
 from interp.oracle.settings import TrainSettings

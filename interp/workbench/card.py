@@ -14,13 +14,13 @@ from interp.heads import circuits
 from interp.heads.attribute import plan as plan_attribution
 from interp.heads.contributions import unembedding_rows
 from interp.massive.interventions import sink_shares
-from interp.model.anatomy import bias
-from interp.model.batch import Batch, Row
 from interp.model.core import Model
-from interp.model.decoding import token_logprobs
-from interp.model.edits import ablation
+from interp.model.edits.kinds import ablation
+from interp.model.families.anatomy import bias
 from interp.model.headset import Head
 from interp.model.memory import batches
+from interp.model.passes.batch import Batch, Row
+from interp.model.passes.decoding import token_logprobs
 from interp.model.sites import Site, every
 from interp.probes import passages
 from interp.runs.job import Stage, Unit

@@ -18,7 +18,7 @@ from interp.runs.output import Output
 
 if TYPE_CHECKING:
     from interp.model.core import Model
-    from interp.model.edits import Edit
+    from interp.model.edits.kinds import Edit
 
 _LOCK = threading.Lock()
 _LOADED: list[tuple[ModelSpec, "Model"]] = []
@@ -26,7 +26,7 @@ _LOADED: list[tuple[ModelSpec, "Model"]] = []
 
 def _model(spec: ModelSpec, fingerprints: Mapping[str, str]) -> "Model":
     """This worker's model. Loading another frees it."""
-    from interp.model.loading import open_model
+    from interp.model.loading.load import open_model
 
     with _LOCK:
         if not _LOADED or _LOADED[0][0] != spec or _LOADED[0][1].fingerprints() != fingerprints:
@@ -42,7 +42,7 @@ def _model(spec: ModelSpec, fingerprints: Mapping[str, str]) -> "Model":
 
 
 def _placement(spec: ModelSpec) -> Placement:
-    from interp.model.loading import open_model
+    from interp.model.loading.load import open_model
 
     return open_model(spec).placement
 

@@ -11,7 +11,7 @@ from interp import probes
 from interp.forgetting import passes
 from interp.forgetting.result import Forgetting
 from interp.model.core import Model
-from interp.model.untrained import initialised, untrained
+from interp.model.loading.untrained import initialised, untrained
 from tests import tiny
 from tests.forgetting.reference import PROMPTS, SMALL, check, forward, inputs, measure, windowed
 

@@ -7,7 +7,7 @@ import torch
 from transformers import DynamicCache
 
 from interp.heads import answering
-from interp.model import decoding
+from interp.model.passes import decoding
 
 N_HEADS = 4
 

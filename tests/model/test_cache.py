@@ -10,10 +10,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from interp import ablation, hook, patch, steer
-from interp.model.adapters import Adapter
-from interp.model.batch import Batch, Row
-from interp.model.decoding import decode, score
-from interp.model.edits import MODES, bias_attention
+from interp.model.edits.adapters import Adapter
+from interp.model.edits.kinds import MODES, bias_attention
+from interp.model.passes.batch import Batch, Row
+from interp.model.passes.decoding import decode, score
 from interp.model.sites import Site
 from tests import tiny
 from tests.model import plain
@@ -108,7 +108,7 @@ def test_any_mixture(edits_of, family, common, drawn, forks, save, piece):
     model = pair(family)[1]
     rows = [Row(ids(6) + tail, edits(common + chosen)) for tail, chosen in drawn]
     more = [(row % len(rows), edits(chosen)) for row, chosen in forks]
-    with mock.patch("interp.model.batch._PIECE_TOKENS", piece):
+    with mock.patch("interp.model.passes.batch._PIECE_TOKENS", piece):
         check(Batch(model, rows, room=4), rows)
         batch = Batch(model, rows, room=4)
         batch.run(save=save)

@@ -13,9 +13,9 @@ from torch.overrides import TorchFunctionMode
 import interp
 from interp import probes
 from interp.massive import interventions
-from interp.model.edits import bias_attention
+from interp.model.edits.kinds import bias_attention
+from interp.model.passes.tree import Tree
 from interp.model.transfer import download, upload
-from interp.model.tree import Tree
 from tests import tiny
 from tests.model.plain import ids
 

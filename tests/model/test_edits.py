@@ -9,10 +9,10 @@ import torch
 
 import interp
 from interp import InterpError, ablation, hook, patch, steer
-from interp.model.adapters import Adapter
-from interp.model.batch import Batch, Row
-from interp.model.edits import MODES, Edit, bias_attention
+from interp.model.edits.adapters import Adapter
+from interp.model.edits.kinds import MODES, Edit, bias_attention
 from interp.model.headset import Head, HeadSet
+from interp.model.passes.batch import Batch, Row
 from interp.model.sites import Site
 from tests import tiny
 from tests.model import plain

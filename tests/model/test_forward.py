@@ -4,8 +4,8 @@ import torch
 from transformers import TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
 
 import interp
-from interp.model.batch import Batch, Row
-from interp.model.decoding import Sampling, decode, score
+from interp.model.passes.batch import Batch, Row
+from interp.model.passes.decoding import Sampling, decode, score
 from interp.model.sites import Site
 from tests import tiny
 from tests.model import plain

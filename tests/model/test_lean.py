@@ -6,9 +6,9 @@ import pytest
 import torch
 
 from interp import ablation, steer
-from interp.model.adapters import Adapter
-from interp.model.batch import Batch, Row
-from interp.model.precision import FEW_ROWS, speed_up_decoding
+from interp.model.edits.adapters import Adapter
+from interp.model.loading.precision import FEW_ROWS, speed_up_decoding
+from interp.model.passes.batch import Batch, Row
 from interp.model.sites import Site
 from tests.model import plain
 from tests.model.plain import close, ids, noise, pair
@@ -49,7 +49,7 @@ def test_the_mlp_runs_in_chunks_and_in_the_last_block_only_where_it_is_read(fami
 @families
 @pytest.mark.parametrize("limit", [7, 301])
 def test_a_pass_in_pieces_reads_and_forks_as_a_whole_one(family, limit, monkeypatch):
-    monkeypatch.setattr("interp.model.batch._PIECE_TOKENS", limit)
+    monkeypatch.setattr("interp.model.passes.batch._PIECE_TOKENS", limit)
     network, model = pair(family)
     texts = [*TEXTS, TEXTS[0]]  # the repeated row has no tokens of its own
     batch = Batch(model, [Row(tokens) for tokens in texts])

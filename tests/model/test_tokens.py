@@ -4,7 +4,7 @@ from tokenizers import decoders, models, pre_tokenizers, processors
 from transformers import PreTrainedTokenizerFast
 
 import interp
-from interp.model.tokens import Tokenizer
+from interp.model.text.tokens import Tokenizer
 from tests import qwen_vocabulary, tiny
 from tests.model import plain
 

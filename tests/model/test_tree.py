@@ -6,9 +6,9 @@ from peft import LoraConfig, PeftModel, get_peft_model
 
 import interp
 from interp.errors import InterpError
-from interp.model.adapters import Adapter
-from interp.model.lora import TrainableLora
-from interp.model.tree import Tree
+from interp.model.edits.adapters import Adapter
+from interp.model.edits.lora import TrainableLora
+from interp.model.passes.tree import Tree
 from tests import tiny
 
 STEM = list(range(20, 31))  # longer than the sliding windows

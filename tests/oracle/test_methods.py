@@ -8,7 +8,7 @@ import torch
 from scipy.special import softmax
 
 import interp
-from interp.model.tree import Tree
+from interp.model.passes.tree import Tree
 from interp.oracle import methods, replies
 from interp.oracle.answers import Extraction, stated_confidence
 from interp.runs.settings import derive_seed

@@ -6,7 +6,7 @@ from peft import PeftModel
 
 import interp
 from interp.errors import InterpError
-from interp.model.adapters import Adapter
+from interp.model.edits.adapters import Adapter
 from interp.oracle import tiers, training
 from interp.oracle.examples import oracle_tasks
 from interp.oracle.settings import TrainSettings

@@ -9,7 +9,7 @@ import torch
 
 import interp
 from interp.errors import InterpError
-from interp.model.adapters import Adapter
+from interp.model.edits.adapters import Adapter
 from interp.oracle.predictions import read_predictions
 from interp.workbench.recipes import read_recipe
 from tests import tiny

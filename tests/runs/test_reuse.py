@@ -18,7 +18,7 @@ from interp import hashing, probes
 from interp.cli.main import main
 from interp.errors import InterpError
 from interp.heads import attribute
-from interp.model import loading
+from interp.model.loading import load as loading
 from interp.runs.folder import RunFolder
 from interp.runs.progress import CancelledError, monitored
 from interp.workbench.models import ModelSettings

@@ -9,7 +9,7 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from interp.errors import InterpError
-from interp.model.batch import Batch, Reading, require_finite
+from interp.model.passes.batch import Batch, Reading, require_finite
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from datetime import datetime
 from typing import Any
 
 from interp.errors import InterpError, advice
-from interp.model.framing import THOUGHT_END, THOUGHT_START, is_rendering, system_into_user, system_turn
+from interp.model.text.framing import THOUGHT_END, THOUGHT_START, is_rendering, system_into_user, system_turn
 
 PLACEHOLDER = "\x00the user's text\x00"
 _TODAY = re.compile(r"""strftime_now\(\s*(["'])(?P<format>[^"']*)\1\s*\)""")

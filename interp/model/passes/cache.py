@@ -7,8 +7,8 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from interp.model.attention import Bias, Form, attend, attend_step
-from interp.model.layout import Layout
+from interp.model.mixers.attention import Bias, Form, attend, attend_step
+from interp.model.passes.layout import Layout
 from interp.model.transfer import upload
 
 

@@ -13,10 +13,10 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor, nn
 
-from interp.model import attention
-from interp.model.edit_base import Edit
-from interp.model.hooks import Hooks
-from interp.model.layout import Reach
+from interp.model.edits.base import Edit
+from interp.model.mixers import attention
+from interp.model.passes.hooks import Hooks
+from interp.model.passes.layout import Reach
 from interp.model.sites import Site
 from interp.model.transfer import upload
 

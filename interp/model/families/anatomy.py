@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
 from interp.errors import InterpError
-from interp.model.families import Family
+from interp.model.families.table import Family
 
 
 def parameter(module: Any, name: str) -> Tensor | None:

@@ -11,8 +11,8 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from interp.errors import InterpError
-from interp.model.anatomy import Anatomy, parameter
-from interp.model.edits import Edit
+from interp.model.edits.kinds import Edit
+from interp.model.families.anatomy import Anatomy, parameter
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

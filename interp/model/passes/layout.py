@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from interp.errors import InterpError
-from interp.model.adapters import Adapter
-from interp.model.edits import Edit, Hook
+from interp.model.edits.adapters import Adapter
+from interp.model.edits.kinds import Edit, Hook
 from interp.model.transfer import upload
 
 

@@ -3,8 +3,8 @@
 from typing import Any
 
 from interp.errors import InterpError
-from interp.model.anatomy import Anatomy
-from interp.model.families import Family
+from interp.model.families.anatomy import Anatomy
+from interp.model.families.table import Family
 
 
 def unwrapped(model: Any) -> Any:

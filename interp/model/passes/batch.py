@@ -17,12 +17,12 @@ from jaxtyping import Float
 from torch import Tensor
 
 from interp.errors import InterpError
-from interp.model import attention
-from interp.model.adapters import Adapter
-from interp.model.cache import Cache
-from interp.model.edits import AttentionBias, Edit, Hook
-from interp.model.hooks import Hooks
-from interp.model.layout import Layout, bind, differing
+from interp.model.edits.adapters import Adapter
+from interp.model.edits.kinds import AttentionBias, Edit, Hook
+from interp.model.mixers import attention
+from interp.model.passes.cache import Cache
+from interp.model.passes.hooks import Hooks
+from interp.model.passes.layout import Layout, bind, differing
 from interp.model.sites import Site, every
 from interp.model.transfer import upload
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
-from interp.model.tree import Updates
+from interp.model.passes.tree import Updates
 
 if TYPE_CHECKING:
     from interp.model.core import Model

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from interp.errors import InterpError
-from interp.model.adapters import Adapter
-from interp.model.anatomy import Anatomy
-from interp.model.layout import Reach
+from interp.model.edits.adapters import Adapter
+from interp.model.families.anatomy import Anatomy
+from interp.model.passes.layout import Reach
 from interp.model.sites import Site
 from interp.model.spec import ModelInfo
 

@@ -8,12 +8,12 @@ from jaxtyping import Float
 from torch import Tensor
 
 from interp.errors import InterpError
-from interp.model.anatomy import Anatomy
-from interp.model.batch import Batch, Row
-from interp.model.bridges import to_nnsight
-from interp.model.edits import AttentionBias
-from interp.model.hooks import Hooks
-from interp.model.layout import Layout
+from interp.model.edits.kinds import AttentionBias
+from interp.model.families.anatomy import Anatomy
+from interp.model.loading.bridges import to_nnsight
+from interp.model.passes.batch import Batch, Row
+from interp.model.passes.hooks import Hooks
+from interp.model.passes.layout import Layout
 from interp.model.transfer import download
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from interp.errors import InterpError, did_you_mean
-from interp.model.edit_base import Edit, frozen_array
+from interp.model.edits.base import Edit, frozen_array
 from interp.model.headset import HeadSet
 from interp.model.sites import Site
 from interp.model.spec import ModelInfo

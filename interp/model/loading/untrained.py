@@ -11,7 +11,7 @@ from transformers import AutoModelForCausalLM
 
 from interp.model import memory
 from interp.model.core import Model
-from interp.model.identity import StoredIdentity
+from interp.model.loading.identity import StoredIdentity
 from interp.model.spec import ModelSpec
 
 _SEEDING = threading.Lock()

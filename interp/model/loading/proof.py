@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from interp.errors import InterpError
-from interp.model import attention
-from interp.model.anatomy import bias, matrix
-from interp.model.batch import Batch, Row, require_finite
+from interp.model.families.anatomy import bias, matrix
+from interp.model.mixers import attention
+from interp.model.passes.batch import Batch, Row, require_finite
 from interp.model.sites import Site, every
 
 if TYPE_CHECKING:

@@ -11,15 +11,15 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, Genera
 
 from interp.errors import InterpError, advice
 from interp.model import memory
-from interp.model.altered import follow_alterations, unwrapped
 from interp.model.core import Model
-from interp.model.families import describe, family_of
-from interp.model.hub import explained, locate, stored_fingerprints
-from interp.model.identity import MemoryIdentity, StoredIdentity
+from interp.model.families.table import describe, family_of
+from interp.model.loading.altered import follow_alterations, unwrapped
+from interp.model.loading.hub import explained, locate, stored_fingerprints
+from interp.model.loading.identity import MemoryIdentity, StoredIdentity
+from interp.model.loading.twin import has_own_hooks, twin
+from interp.model.loading.yarn import extend_context
 from interp.model.spec import ModelInfo, ModelSpec, Placement
-from interp.model.tokens import Tokenizer
-from interp.model.twin import has_own_hooks, twin
-from interp.model.yarn import extend_context
+from interp.model.text.tokens import Tokenizer
 
 FLAGSHIP = "Qwen/Qwen3-8B"
 SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"

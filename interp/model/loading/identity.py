@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from interp.hashing import fingerprint
-from interp.model.anatomy import parameter
+from interp.model.families.anatomy import parameter
 
 _KNOWN_CODE = ("torch.", "transformers.", "peft.", "accelerate.")
 _PEFT_STATE = ("scaling", "_active_adapter", "_disable_adapters", "merged_adapters")

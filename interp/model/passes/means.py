@@ -9,9 +9,9 @@ from jaxtyping import Float
 from torch import Tensor
 
 from interp.errors import InterpError
-from interp.model.batch import Batch, Row, require_finite
-from interp.model.layout import Layout
 from interp.model.memory import batches
+from interp.model.passes.batch import Batch, Row, require_finite
+from interp.model.passes.layout import Layout
 from interp.model.sites import Site, every
 from interp.model.transfer import download, upload
 

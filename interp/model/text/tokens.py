@@ -11,13 +11,13 @@ import regex
 
 from interp.errors import InterpError, advice
 from interp.hashing import fingerprint
-from interp.model.framing import (
+from interp.model.text.framing import (
     THOUGHT_END,
     Framing,
     system_turn,
 )
-from interp.model.spacing import spaced
-from interp.model.template import PLACEHOLDER, ChatTemplate
+from interp.model.text.spacing import spaced
+from interp.model.text.template import PLACEHOLDER, ChatTemplate
 
 _TYPED = "A prompt already holds the chat template, so it is not wrapped again."
 _STAYS = "The start token stays, because this chat template opens every turn with it."

@@ -3,7 +3,7 @@
 from typing import Any
 
 from interp.errors import InterpError
-from interp.model.families import Family
+from interp.model.families.table import Family
 
 
 def _rope(config: Any) -> dict[str, Any]:

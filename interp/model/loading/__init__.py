@@ -1,0 +1,1 @@
+"""From a name or a transformers model to weights that are placed, checked and identified."""

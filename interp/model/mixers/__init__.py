@@ -1,0 +1,1 @@
+"""What mixes tokens in a block, with all that it remembers of them."""
