@@ -14,7 +14,7 @@ from interp.apps import store
 from interp.apps.topics import NOT_ABLATED, topic_of
 from interp.errors import InterpError
 from interp.heads.settings import Mode
-from interp.model.headset import HeadSet
+from interp.model import HeadSet
 from interp.runs.record import Record
 from interp.workbench.models import EditSettings
 from interp.workbench.reproduce import is_plain_ablation

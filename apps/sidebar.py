@@ -8,7 +8,7 @@ from interp.apps import address, jobs, store
 from interp.apps.labels import choice_label
 from interp.apps.widgets import bound, plain
 from interp.errors import InterpError
-from interp.model.headset import HeadSet
+from interp.model import HeadSet
 
 _MODELS = [
     "Qwen/Qwen3-8B",

@@ -24,7 +24,7 @@ from interp.workbench.models import ModelSettings
 from interp.workbench.requests import version
 
 if TYPE_CHECKING:
-    from interp.model.loading.load import Outline
+    from interp.model import Outline
 
 UPLOADS = ".uploads"
 _OPENED_FOR_A_LIST = 20_000_000
@@ -215,9 +215,9 @@ def launched_model() -> str | None:
 @st.cache_resource(show_spinner="Choosing a model that fits")
 def default_model() -> str:
     """It is chosen once, since a loaded model leaves less room than it found."""
-    from interp.model.loading import load as loading
+    from interp import model
 
-    return loading.default_model(_launch_options().get("device", "auto"))
+    return model.default_model(_launch_options().get("device", "auto"))
 
 
 def model_settings(model: str | None, like: Record | None = None) -> ModelSettings:

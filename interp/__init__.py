@@ -22,8 +22,7 @@ if TYPE_CHECKING:
     from interp.massive.checkpoints import track_lifecycle
     from interp.massive.experiment import sweep_decay
     from interp.massive.track import track_massive
-    from interp.model.edits.kinds import ablation, hook, patch, steer
-    from interp.model.loading.load import load
+    from interp.model import ablation, hook, load, patch, steer
     from interp.oracle.ask import ask_oracle
     from interp.oracle.bench import bench_oracle
     from interp.oracle.calibration import calibrate
@@ -56,8 +55,7 @@ _HOMES = {
     "heads.attribute": ["attribute"],
     "heads.find": ["find_heads"],
     "heads.sweep": ["sweep_ablation"],
-    "model.edits.kinds": ["ablation", "hook", "patch", "steer"],
-    "model.loading.load": ["load"],
+    "model": ["ablation", "hook", "load", "patch", "steer"],
     "workbench.instruments": ["open_run"],
 }
 __all__ = [

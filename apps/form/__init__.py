@@ -5,8 +5,7 @@ from pathlib import Path
 import streamlit as st
 
 from interp.apps import address, jobs, store
-from interp.apps.form import draft as drafts
-from interp.apps.form import inputs, starts
+from interp.apps.form import draft as drafts, inputs, starts
 from interp.apps.form.draft import Draft
 from interp.apps.form.fields import field
 from interp.apps.topics import NOT_ABLATED, Topic

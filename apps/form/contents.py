@@ -13,7 +13,7 @@ from interp.errors import InterpError
 from interp.heads.interchange import is_heads_json, read_head_list, read_heads_json
 from interp.heads.trial_files import read_trials
 from interp.inputs import Column, read_rows, read_text, read_texts
-from interp.model.headset import HeadSet
+from interp.model import HeadSet
 from interp.oracle.predictions import read_predictions
 from interp.wording import counted
 from interp.workbench.requests import version

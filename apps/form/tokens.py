@@ -9,7 +9,7 @@ from interp.apps.labels import label
 from interp.apps.widgets import remark, token_view
 from interp.errors import InterpError
 from interp.massive.settings import LifecycleSettings
-from interp.model.text.framing import system_turn
+from interp.model import system_turn
 from interp.oracle.released import USUAL_TOKENS, has_released_adapters, tokens_read
 from interp.views.token_view import TokenView, Track
 from interp.wording import counted

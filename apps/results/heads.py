@@ -23,7 +23,7 @@ from interp.heads.attribute_result import Attribution
 from interp.heads.find_result import RetrievalHeads, label
 from interp.heads.settings import PromptSettings
 from interp.heads.trial_view import with_prompts
-from interp.model.headset import Head, HeadSet
+from interp.model import Head, HeadSet
 from interp.runs.result import Result
 from interp.workbench.card_result import card, is_alike
 from interp.workbench.reproduce import changed_settings

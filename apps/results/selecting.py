@@ -8,7 +8,7 @@ import streamlit as st
 from interp.apps import address, store
 from interp.apps.form import starts
 from interp.apps.widgets import plain, remark
-from interp.model.headset import Head, HeadSet
+from interp.model import Head, HeadSet
 
 
 def _select(heads: HeadSet, add: bool) -> None:

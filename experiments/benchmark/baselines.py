@@ -11,7 +11,7 @@ from torch import Tensor
 from interp.heads import detectors
 from interp.heads.scoring import answer_steps
 from interp.heads.trials import Encoded
-from interp.model.text.tokens import Tokenizer
+from interp.model import Tokenizer
 
 DETECTORS = ("locos", "attention_spatial", "dla", "wu", "contrastive", "headkv")
 

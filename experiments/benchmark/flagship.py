@@ -13,8 +13,7 @@ import interp
 from interp.experiments.benchmark import checkpoint
 from interp.experiments.benchmark.harness import Bench, agree, timed
 from interp.experiments.benchmark.passes import bare_logits
-from interp.model.core import Model
-from interp.model.edits.lora import TrainableLora
+from interp.model import Model, TrainableLora
 
 
 def _text(count: int, seed: int = 0) -> str:
@@ -23,9 +22,9 @@ def _text(count: int, seed: int = 0) -> str:
 
 def _write_oracle(model: Model, folder: Path) -> None:
     """An untrained LoRA of the released oracle's size."""
-    lora = TrainableLora(model, 64, 0)
+    lora = TrainableLora(model.anatomy, 64, 0)
     save_file(lora.arrays(), folder / "adapter_model.safetensors")
-    (folder / "adapter_config.json").write_text(lora.config(0))
+    (folder / "adapter_config.json").write_text(lora.config(model.info.id, 0))
 
 
 def _matrix_rate(bench: Bench, model: Model) -> None:

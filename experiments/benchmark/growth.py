@@ -13,7 +13,7 @@ import interp
 from interp.experiments.benchmark.harness import Bench
 from interp.experiments.benchmark.passes import bare_logits
 from interp.experiments.benchmark.retrieval import grid
-from interp.model.memory import GIB
+from interp.model import GIB
 from interp.runs.progress import Monitor, monitored
 
 

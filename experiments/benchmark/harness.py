@@ -21,8 +21,7 @@ import interp
 from interp import probes
 from interp.errors import InterpError
 from interp.inputs import read_text
-from interp.model.core import Model
-from interp.model.memory import GIB, choose_device
+from interp.model import GIB, Model, choose_device
 
 
 class Timed(NamedTuple):

@@ -16,8 +16,7 @@ from interp.errors import InterpError
 from interp.experiments.benchmark.harness import Bench
 from interp.heads.find_result import SAME_PASS, RetrievalHeads, score_tables
 from interp.inputs.limits import MAX_ROWS
-from interp.model.loading.untrained import initialised
-from interp.model.memory import GIB
+from interp.model import GIB, initialised
 from interp.runs.record import Record
 
 

@@ -10,7 +10,7 @@ import pandas as pd
 from interp import probes
 from interp.activations.capture_result import Activations
 from interp.activations.settings import CaptureSettings
-from interp.model.spec import ModelInfo
+from interp.model import ModelInfo
 from interp.runs.output import Output
 from interp.runs.record import Record
 from interp.workbench.card_result import CardSettings, HeadCards

@@ -14,7 +14,7 @@ from interp.heads import scans
 from interp.heads.settings import HeadsSettings
 from interp.heads.tasks import load_task
 from interp.heads.trials import Encoded, encode
-from interp.model.headset import HeadSet
+from interp.model import HeadSet
 
 DEPTHS = np.linspace(0, 100, 10).round().astype(int).tolist()
 

@@ -15,11 +15,7 @@ from interp.analysis.study import Folder, Plan, require_model, run_study, takes
 from interp.analysis.windows import windows
 from interp.errors import InterpError
 from interp.inputs import digest, iter_texts
-from interp.model.core import Model
-from interp.model.memory import GIB, batches
-from interp.model.passes.batch import Batch, Row, require_finite
-from interp.model.sites import NAMES, Site
-from interp.model.text.framing import Framing
+from interp.model import GIB, NAMES, Batch, Framing, Model, Row, Site, batches, require_finite
 from interp.runs.job import Stage, Unit
 from interp.runs.output import Output
 
@@ -87,7 +83,7 @@ def _texts(
 
 
 def _capture(sites: Sequence[Site], model: Model, texts: Sequence[tuple[int, list[int]]]) -> Output:
-    batch = Batch(model, [Row(ids) for _, ids in texts], room=None)
+    batch = Batch(model, [Row(ids) for _, ids in texts], cache=False)
     read = {row: range(len(ids)) for row, (_, ids) in enumerate(texts)}
     found = batch.run(read, keep=sites, last_block=max(site.layer for site in sites)).sites
     for site in sorted(found):

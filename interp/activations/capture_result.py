@@ -10,8 +10,7 @@ import plotly.graph_objects as go
 from interp.activations import explorer
 from interp.analysis.figures import BLUE, ORANGE, finish, literal, token_map
 from interp.errors import InterpError, did_you_mean
-from interp.model.headset import Head, parse_head
-from interp.model.sites import Site
+from interp.model import Head, Site, parse_head
 from interp.runs.output import Output
 from interp.runs.record import Record
 from interp.runs.result import Result

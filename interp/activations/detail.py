@@ -9,11 +9,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from interp.analysis.lens import logit_lens
-from interp.model.core import Model
-from interp.model.passes.batch import Batch, Reading, Row
-from interp.model.sites import Site, every
-from interp.model.spec import ModelInfo
-from interp.model.transfer import download
+from interp.model import Batch, Model, ModelInfo, Reading, Row, Site, download, every
 from interp.runs.output import Output
 from interp.runs.progress import pulse
 
@@ -26,9 +22,9 @@ def explored_bytes(info: ModelInfo) -> int:
     return 4 * info.n_layers * (info.n_heads + info.n_kv_heads) * info.d_head
 
 
-def _last_tokens(batch: Batch, reading: Reading, positions: range) -> Output:
+def _last_tokens(model: Model, batch: Batch, reading: Reading, positions: range) -> Output:
     """The array `attention` and the table `lens`, for the last of the positions that were read."""
-    model, count = batch.model, len(positions)
+    count = len(positions)
     final = logit_lens(model, reading.resid[-count:]).argmax(-1, keepdim=True)
     patterns, tops, probabilities = [], [], []
     for layer in range(model.info.n_layers):
@@ -55,9 +51,9 @@ def _likeliest(model: Model, resid: Float[Tensor, "token d_model"]) -> tuple[Ten
     return torch.cat([part.indices for part in best]), torch.cat([part.values for part in best]).exp()
 
 
-def _every_token(batch: Batch, reading: Reading) -> Output:
+def _every_token(model: Model, batch: Batch, reading: Reading) -> Output:
     """Queries and keys grow with the text's length, where patterns would grow with its square."""
-    model, length, layers = batch.model, len(reading.resid), range(batch.model.info.n_layers)
+    length, layers = len(reading.resid), range(model.info.n_layers)
     lens = []
     for layer in layers:
         pulse(layer / len(layers))
@@ -90,5 +86,5 @@ def detail(count: int, explore: bool, model: Model, texts: Sequence[list[int]]) 
     batch = Batch(model, [Row(ids)])
     read = {0: range(len(ids)) if explore else last}
     reading = batch.run(read, keep=every("rot_q", info) + every("resid_post", info))
-    parts = [_last_tokens(batch, reading, last)] if count else []
-    return Output.join([*parts, _every_token(batch, reading)] if explore else parts)
+    parts = [_last_tokens(model, batch, reading, last)] if count else []
+    return Output.join([*parts, _every_token(model, batch, reading)] if explore else parts)

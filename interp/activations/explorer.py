@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from interp.model.headset import Head
+from interp.model import Head
 from interp.views.token_view import Attention, Bars
 
 _CHANNELS = 12

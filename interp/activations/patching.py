@@ -14,13 +14,18 @@ from interp.activations.settings import PatchSettings
 from interp.analysis.prompts import answer_tokens, contrast, thought_notes
 from interp.analysis.study import Folder, Plan, require_model, run_study, takes
 from interp.errors import InterpError
-from interp.model.core import Model
-from interp.model.edits.kinds import patch
-from interp.model.memory import batches
-from interp.model.passes.batch import Batch, Row, require_finite
-from interp.model.sites import Site
-from interp.model.text.framing import Framing
-from interp.model.text.tokens import Prompt, Tokenizer
+from interp.model import (
+    Batch,
+    Framing,
+    Model,
+    Prompt,
+    Row,
+    Site,
+    Tokenizer,
+    each_alone,
+    patch,
+    require_finite,
+)
 from interp.runs.job import Stage, Unit
 from interp.runs.output import Output
 from interp.runs.progress import pulse
@@ -38,10 +43,10 @@ def _patch(
     layers: Sequence[int],
 ) -> Output:
     anatomy, everywhere = model.anatomy, range(len(source))
-    copied = Batch(model, [Row(source)], room=None).run(
+    copied = Batch(model, [Row(source)], cache=False).run(
         {0: everywhere}, keep=[Site(layer, kind) for layer in layers]
     )
-    base = Batch(model, [Row(other)], room=None)
+    base = Batch(model, [Row(other)], cache=False)
     ends = anatomy.logits(torch.stack([copied.resid[-1], base.run(save=layers).resid[0]]))
     require_finite(ends, "logits")
 
@@ -73,9 +78,11 @@ def _patch(
         else:
             edits = {i: patch(site, x[i], positions=j) for i, j in moved.items()}
         found = dict.fromkeys(() if kind == "z" else alike, low)
-        for part in batches(list(edits), lambda _: len(other), model.token_budget()):
-            logits = anatomy.logits(base.fork([(0, (edits[i],)) for i in part]).run().resid)
-            found |= zip(part, (logits[:, target] - logits[:, versus]).tolist(), strict=True)
+        differences: list[float] = []
+        for resid in each_alone(base, edits.values(), [len(other) - 1]):
+            logits = anatomy.logits(resid[:, 0])
+            differences += (logits[:, target] - logits[:, versus]).tolist()
+        found |= zip(edits, differences, strict=True)
         column = "head" if kind == "z" else "position"
         rows += [
             {"block": layer, column: i, "logit_difference": d, "restored": (d - low) / (high - low)}

@@ -16,13 +16,18 @@ from interp.analysis.study import Folder, Plan, require_model, run_study, takes
 from interp.errors import InterpError
 from interp.inputs import Column, digest, read_rows
 from interp.inputs.labels import case_notes
-from interp.model.core import Model
-from interp.model.memory import batches
-from interp.model.passes.batch import Batch, Row, require_finite
-from interp.model.passes.layout import Layout
-from interp.model.sites import Site, every
-from interp.model.text.framing import Framing
-from interp.model.transfer import download, upload
+from interp.model import (
+    Batch,
+    Framing,
+    Model,
+    Row,
+    Seen,
+    Site,
+    batches,
+    download,
+    every,
+    require_finite,
+)
 from interp.probes import topics
 from interp.runs.job import Stage, Unit
 from interp.runs.output import Output
@@ -46,12 +51,14 @@ def _labelled(source: Any) -> pd.DataFrame:
 def _features(settings: ProbeSettings, model: Model, texts: Sequence[list[int]]) -> Output:
     pooled: list[Tensor] = []
 
-    def pool(site: Site, x: Tensor, layout: Layout) -> None:
-        read = [layout.packed(row) for row in range(len(texts))]
-        read = [where[-1:] if settings.pool == "last" or len(where) == 1 else where[1:] for where in read]
-        pooled.append(torch.stack([x[upload(where, x.device)].float().mean(0) for where in read]))
+    def pool(site: Site, x: Seen) -> None:
+        by_text = []
+        for row, ids in enumerate(texts):
+            first = len(ids) - 1 if settings.pool == "last" else min(1, len(ids) - 1)
+            by_text.append(x.of(row, range(first, len(ids))).float().mean(0))
+        pooled.append(torch.stack(by_text))
 
-    Batch(model, [Row(ids) for ids in texts], room=None).run(
+    Batch(model, [Row(ids) for ids in texts], cache=False).run(
         watch=dict.fromkeys(every(settings.site, model.info), pool)
     )
     features = download(pooled, dim=1)

@@ -15,11 +15,7 @@ from interp.analysis.study import Folder, Plan, require_model, run_study, takes
 from interp.errors import InterpError
 from interp.inputs import digest
 from interp.inputs.arrays import read_array
-from interp.model.core import Model
-from interp.model.edits.kinds import steer
-from interp.model.passes.batch import Batch, Row, require_finite
-from interp.model.passes.decoding import decode
-from interp.model.sites import Site
+from interp.model import Batch, Model, Row, Site, reply_texts, require_finite, steer
 from interp.runs.job import Stage, Unit
 from interp.runs.output import Output
 
@@ -29,7 +25,7 @@ def _mean_activation(model: Model, site: Site, text: str, bos: bool | None) -> n
     ids = model.prompt(text, chat=False, bos=bos).ids
     if len(ids) == 1:
         ids = [*model.tokenizer.encode("\n")[-1:], *ids]
-    reading = Batch(model, [Row(ids)], room=None).run(
+    reading = Batch(model, [Row(ids)], cache=False).run(
         {0: range(1, len(ids))}, keep=[site], last_block=site.layer
     )
     require_finite(reading.sites[site], f"activations at {site}")
@@ -56,18 +52,13 @@ def _steer(
         *((name, scale) for scale in dict.fromkeys(settings.scales) if scale for name in vectors),
     ]
     rows = [Row(ids, (steer(site, vectors[name], scale=scale),) if scale else ()) for name, scale in arms]
-    batch = Batch(model, rows, room=settings.max_new_tokens)
+    batch = Batch(model, rows, max_new_tokens=settings.max_new_tokens)
     reading = batch.run()
     logprobs = model.anatomy.logits(reading.resid).log_softmax(-1)
     require_finite(logprobs, "logits")
-    replies = decode(
-        batch,
-        reading,
-        finished=lambda _, new: new[-1] in tokenizer.eos or len(new) >= settings.max_new_tokens,
-    )
     table = pd.DataFrame(arms, columns=["vector", "scale"]).assign(
         next_token_kl=(logprobs[0].exp() * (logprobs[0] - logprobs)).sum(-1).tolist(),
-        generation=[tokenizer.after(ids, [t for t in reply if t not in tokenizer.eos]) for reply in replies],
+        generation=reply_texts(batch, reading, tokenizer),
     )
     return Output({"summary": table}, {"vector": vector.astype(np.float32)})
 

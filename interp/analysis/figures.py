@@ -9,7 +9,7 @@ import numpy as np
 import plotly.graph_objects as go
 from jaxtyping import Float
 
-from interp.model.headset import parse_head
+from interp.model import parse_head
 from interp.views.private_figure import private
 
 # Okabe and Ito's colour-blind-safe palette.

@@ -4,7 +4,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from interp.model.core import Model
+from interp.model import Model
 
 
 @torch.no_grad()

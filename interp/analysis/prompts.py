@@ -8,7 +8,7 @@ from interp.errors import InterpError
 from interp.runs.settings import Settings
 
 if TYPE_CHECKING:
-    from interp.model.text.tokens import Prompt, Tokenizer
+    from interp.model import Prompt, Tokenizer
 
 
 class StartTokenSettings(Settings):

@@ -8,7 +8,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 if TYPE_CHECKING:
-    from interp.model.passes.batch import Batch
+    from interp.model import Batch
 
 SINK_TOKENS = 64
 """The length at which Gu et al. (arXiv 2410.10781) measure sinks."""

@@ -16,10 +16,7 @@ from interp.runs.result import EDITS
 from interp.runs.settings import Settings
 
 if TYPE_CHECKING:
-    from interp.model.core import Model
-    from interp.model.edits.kinds import Edit
-    from interp.model.spec import Placement
-    from interp.model.text.framing import Framing
+    from interp.model import Edit, Framing, Model, Placement
 
 F = TypeVar("F", bound=Callable[..., Any])
 S = TypeVar("S", bound=Settings)
@@ -153,7 +150,7 @@ def run_study(
 
 
 def require_model(model: Any) -> "Model":
-    from interp.model.core import Model
+    from interp.model import Model
 
     if not isinstance(model, Model):
         raise InterpError(

@@ -10,7 +10,7 @@ from interp.inputs import digest, file_digest, iter_texts, read_text
 from interp.inputs.corpora import dataset_digest
 
 if TYPE_CHECKING:
-    from interp.model.text.tokens import Tokenizer
+    from interp.model import Tokenizer
 
 _CHUNK = 50_000
 _BETWEEN_WORDS = re.compile(r"(?<=\w)(?= \w)|(?<=。)")

@@ -11,7 +11,7 @@ from interp.workbench.instruments import instrument
 from interp.workbench.models import EditSettings, ModelSettings
 
 if TYPE_CHECKING:
-    from interp.model.core import Model
+    from interp.model import Model
 
 
 def _open_model(flags: dict[str, Any], out: str | None, overwrite: bool) -> "Model":

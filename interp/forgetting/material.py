@@ -12,9 +12,7 @@ from interp.errors import InterpError, did_you_mean
 from interp.forgetting.settings import ForgettingSettings
 from interp.inputs import Column, long_texts, read_rows
 from interp.inputs.labels import case_notes
-from interp.model.core import Model
-from interp.model.text.framing import Framing, system_turn
-from interp.model.text.tokens import Prompt
+from interp.model import Framing, Model, Prompt, system_turn
 from interp.wording import counted
 
 PROMPT_TOKENS = 28

@@ -16,12 +16,7 @@ from interp.forgetting.material import Pair
 from interp.forgetting.result import Forgetting
 from interp.forgetting.settings import ForgettingSettings
 from interp.inputs import digest
-from interp.model.core import Model
-from interp.model.loading.untrained import release_untrained, untrained
-from interp.model.memory import batches
-from interp.model.passes.batch import Batch, Row
-from interp.model.passes.decoding import Sampling, decode
-from interp.model.text.framing import Framing
+from interp.model import Batch, Framing, Model, Row, Sampling, batches, decode, untrained
 from interp.runs.job import Stage, Unit
 from interp.runs.output import Output
 from interp.runs.progress import pulse
@@ -63,7 +58,7 @@ def _measure(
             alpha = run.prompt_attention()
             arrays["shares"] = np.stack([alpha[..., 1:].sum(-1), alpha[..., 0]])
     arrays |= sums | {"statistics": np.stack([statistics(h) for h in np.stack(means, 1)], 1)}
-    spans = [form.window or 0 for _, form in sorted(run.batch.cache.forms.items())]
+    spans = [run.batch.form(layer).window or 0 for layer in range(model.info.n_layers)]
     row = {
         "pair": pair.id,
         "kind": pair.kind,
@@ -74,7 +69,7 @@ def _measure(
     }
     row |= {"prompt_a": model.tokenizer.decode(pair.a), "prompt_b": model.tokenizer.decode(pair.b)}
     if last:
-        release_untrained(given)
+        given.untrained.release()
     return Output(
         {"pairs": pd.DataFrame([row])}, {name: x[None].astype(np.float32) for name, x in arrays.items()}
     )
@@ -91,7 +86,7 @@ def _sample(settings: ForgettingSettings, length: int, model: Model, pairs: Sequ
 
     with model.using(()):
         for part in batches(seeds, lambda _: len(pair.a) + length, model.token_budget()):
-            batch = Batch(model, [Row(pair.a)] * len(part), room=length)
+            batch = Batch(model, [Row(pair.a)] * len(part), max_new_tokens=length)
             texts += decode(batch, batch.run(), finished=finished, sampling=Sampling(1.0), seeds=part)
     written = [model.tokenizer.after(pair.a, ids) for ids in texts]
     table = pd.DataFrame({"pair": pair.id, "continuation": range(len(texts)), "text": written})

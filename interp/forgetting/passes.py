@@ -9,13 +9,21 @@ from torch import Tensor
 
 from interp.analysis.shares import attention_on
 from interp.forgetting.estimator import WINDOW, Windows
-from interp.model.core import Model
-from interp.model.edits.kinds import Edit, bias_attention
-from interp.model.passes.batch import Batch, Row, Watch, require_finite
-from interp.model.passes.decoding import token_logprobs
-from interp.model.passes.layout import Layout
-from interp.model.sites import Site, every
-from interp.model.transfer import download, upload
+from interp.model import (
+    Batch,
+    Edit,
+    Model,
+    Row,
+    Seen,
+    Site,
+    Watch,
+    bias_attention,
+    download,
+    every,
+    require_finite,
+    token_logprobs,
+    upload,
+)
 from interp.stats.fits import slope
 
 _BIAS_ROUNDS = 3
@@ -54,37 +62,40 @@ class Pass:
             for start in range(0, len(continuation), chunk)
         ]
         rows = [Row(ids + continuation[:chunk], prompted(ids, gamma), len(ids)) for ids in prompts]
-        self.batch = Batch(model, rows, room=max(0, len(continuation) - chunk) or None)
+        later = max(0, len(continuation) - chunk)
+        self.batch = Batch(model, rows, max_new_tokens=later, cache=later > 0)
         self.part = self.chunks[0]
         self.means: dict[int, Float[Tensor, "prompt window d_model"]] = {}
         self.distances: dict[int, list[Tensor]] = {}
         self.attention: dict[int, Float[Tensor, "head window key"]] = {}
 
-    def _in_windows(self, x: Tensor) -> tuple[Int[np.ndarray, " token"], Float[Tensor, "window token"]]:
+    def _in_windows(self) -> tuple[Int[np.ndarray, " token"], Float[np.ndarray, "window token"]]:
         """This chunk's tokens that lie in a window, and the matrix that averages them."""
         index = self.windows.index
         window, place = np.nonzero((index >= self.part.start) & (index < self.part.stop))
         weights = np.eye(len(index), dtype=np.float32)[:, window] / WINDOW
-        return index[window, place], upload(weights, x.device)
+        return index[window, place], weights
 
-    def _take(self, x: Tensor, layout: Layout, row: int, t: np.ndarray) -> Tensor:
-        where = layout.packed(row, (len(self.prompts[row]) + t).tolist())
-        return x.index_select(0, upload(where, x.device)).float()
+    def _take(self, x: Seen, row: int, t: np.ndarray) -> Tensor:
+        """A row's activations at the continuation's tokens `t`."""
+        return x.of(row, (len(self.prompts[row]) + t).tolist()).float()
 
-    def _states(self, site: Site, x: Tensor, layout: Layout) -> None:
-        t, average = self._in_windows(x)
-        means = torch.stack([average @ self._take(x, layout, row, t) for row in (0, 1)])
-        self.means[site.layer] = self.means.get(site.layer, 0) + means
-        a, b = (self._take(x, layout, row, np.array(self.part)) for row in (0, 1))
+    def _states(self, site: Site, x: Seen) -> None:
+        t, average = self._in_windows()
+        a, b = (self._take(x, row, np.array(self.part)) for row in (0, 1))
+        index, weights = upload(t - self.part.start, a.device), upload(average, a.device)
+        self.means[site.layer] = self.means.get(site.layer, 0) + weights @ torch.stack([a[index], b[index]])
         self.distances.setdefault(site.layer, []).append(distances(a, b))
 
-    def _queries(self, site: Site, q: Tensor, layout: Layout) -> None:
-        (t, average), size = self._in_windows(q), len(self.prompts[0])
+    def _queries(self, site: Site, q: Seen) -> None:
+        (t, average), size = self._in_windows(), len(self.prompts[0])
         if len(t):
             alpha = attention_on(
-                self.batch, site.layer, 0, self._take(q, layout, 0, t), (size + t).tolist(), range(size)
+                self.batch, site.layer, 0, self._take(q, 0, t), (size + t).tolist(), range(size)
             )
-            self.attention[site.layer] = self.attention.get(site.layer, 0) + average @ alpha
+            self.attention[site.layer] = (
+                self.attention.get(site.layer, 0) + upload(average, alpha.device) @ alpha
+            )
 
     def run(self, *, attention: bool, read: Sequence[np.ndarray] = ()) -> Iterator[tuple[np.ndarray, Tensor]]:
         """For each chunk and each prompt's t − 1 in `read`: those in the chunk, and the last block's states there."""

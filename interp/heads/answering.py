@@ -1,14 +1,23 @@
 """Greedy answers to a batch of trials, under the LOCOS stopping rules."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from interp.heads.trials import Encoded
-from interp.model.passes.batch import Batch, Reading
-from interp.model.passes.decoding import decode, score
-from interp.model.text.framing import THOUGHT_END, THOUGHT_START
-from interp.model.text.tokens import Tokenizer
+from interp.model import (
+    THOUGHT_END,
+    THOUGHT_START,
+    Batch,
+    Mark,
+    Model,
+    Reading,
+    Row,
+    Tokenizer,
+    batches,
+    decode,
+    score,
+)
 
 
 @dataclass(frozen=True)
@@ -22,11 +31,21 @@ class Answer:
     """`cut` by max_new_tokens, or still `thinking` when its tokens ran out."""
 
 
-def room(encoded: Encoded, think_tokens: int) -> int:
+def max_new_tokens(encoded: Encoded, think_tokens: int) -> int:
     """How many tokens a trial is expected to add to its prompt."""
     trial = encoded.trial
     thinks = trial.thinking or encoded.in_thought
-    return max(trial.max_new_tokens or 0, len(encoded.gold), len(encoded.rival)) + think_tokens * thinks
+    longest_answer = max(trial.max_new_tokens or 0, len(encoded.gold), len(encoded.rival))
+    return longest_answer + (think_tokens if thinks else 0)
+
+
+def in_batches(trials: Sequence[Encoded], think_tokens: int, budget: int) -> Iterator[list[Encoded]]:
+    return batches(trials, lambda trial: len(trial.ids) + max_new_tokens(trial, think_tokens), budget)
+
+
+def batch_of(model: Model, trials: Sequence[Encoded], think_tokens: int) -> Batch:
+    longest = max(max_new_tokens(trial, think_tokens) for trial in trials)
+    return Batch(model, [Row(trial.ids) for trial in trials], max_new_tokens=longest)
 
 
 class _Thought:
@@ -54,9 +73,10 @@ class _Thought:
         return start
 
 
-def answer(batch: Batch, reading: Reading, trials: Sequence[Encoded], think_tokens: int) -> list[Answer]:
+def answer(
+    tokenizer: Tokenizer, batch: Batch, reading: Reading, trials: Sequence[Encoded], think_tokens: int
+) -> list[Answer]:
     """Decode until an end token or, unless the task wants reasoning, a newline."""
-    tokenizer = batch.model.tokenizer
     newlines = {*tokenizer.encode("\n")[-1:], tokenizer.special("<0x0A>")}
     thoughts = [_Thought(tokenizer, encoded.in_thought) for encoded in trials]
 
@@ -85,18 +105,24 @@ def answer(batch: Batch, reading: Reading, trials: Sequence[Encoded], think_toke
 
 
 def gold_and_rival(
-    batch: Batch, reading: Reading, trials: Sequence[Encoded], answers: Sequence[Answer]
+    batch: Batch,
+    reading: Reading,
+    prompts: Sequence[Mark],
+    trials: Sequence[Encoded],
+    answers: Sequence[Answer],
 ) -> tuple[dict[int, float], dict[int, float]]:
-    """The teacher-forced log-probabilities of both candidates, after the prompt and any thoughts."""
-    rerun = any(given.steps.start for given in answers)
-    for row, (encoded, given) in enumerate(zip(trials, answers, strict=True)):
-        context = [*encoded.ids, *given.tokens[: given.steps.start]]
-        batch.rewind(row, len(context) - rerun)
-        if rerun:
-            batch.append(row, context[-1:])
-    if rerun:
-        reading = batch.run()
-    gold = score(batch, reading, {row: encoded.gold for row, encoded in enumerate(trials)})
-    return gold, score(
-        batch, reading, {row: encoded.rival for row, encoded in enumerate(trials) if encoded.rival}
-    )
+    """The teacher-forced log-probabilities of both candidates, after the prompt and any thoughts.
+
+    `reading` and `prompts` are from before the batch answered.
+    """
+    for mark, given in zip(prompts, answers, strict=True):
+        batch.restore(mark)
+        batch.append(mark.row, given.tokens[: given.steps.start])
+    if any(given.steps.start for given in answers):
+        thought, resid = batch.run(), reading.resid.clone()
+        for row, place in thought.rows.items():
+            resid[reading.rows[row]] = thought.resid[place]
+        reading = replace(reading, resid=resid)
+    golds = {row: encoded.gold for row, encoded in enumerate(trials)}
+    rivals = {row: encoded.rival for row, encoded in enumerate(trials) if encoded.rival}
+    return score(batch, reading, golds), score(batch, reading, rivals)

@@ -15,12 +15,7 @@ from interp.heads.attribute_result import Attribution
 from interp.heads.contributions import unembedding_rows, with_centred
 from interp.heads.decomposition import SITES, decompose, full_bytes
 from interp.heads.settings import AttributeSettings, PromptSettings
-from interp.model.core import Model
-from interp.model.families.anatomy import bias
-from interp.model.memory import GIB, free_bytes
-from interp.model.passes.batch import Batch, Row, require_finite
-from interp.model.sites import Site, every
-from interp.model.text.tokens import Prompt
+from interp.model import GIB, Batch, Model, Prompt, Row, Site, bias, every, free_bytes, require_finite
 from interp.runs.job import Stage, Unit
 from interp.runs.output import Output
 
@@ -79,7 +74,7 @@ def _attribute(question: _Question, model: Model, _: Sequence[Any]) -> Output:
     else:  # a difference of two logits needs no centring
         u = (u - unembedding_rows(model, [versus])).expand(2, -1, -1)
         from_bias = (output_bias[targets] - output_bias[versus]).expand(2, -1)
-    arrays = decompose(batch, reading, positions, u, from_bias, question.full)
+    arrays = decompose(model, batch, reading, positions, u, from_bias, question.full)
     arrays |= {name: scores[name].to_numpy("float32") for name in ("logit", "logit_centred")}
 
     labels = list(question.versus.labels[:1]) if question.versus else tokenizer.labels(targets)

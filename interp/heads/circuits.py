@@ -7,8 +7,7 @@ from einops import rearrange, repeat
 from jaxtyping import Float
 from torch import Tensor
 
-from interp.model.core import Model
-from interp.model.families.anatomy import matrix
+from interp.model import Model, matrix
 from interp.runs.output import Output
 from interp.runs.progress import pulse
 

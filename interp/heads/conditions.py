@@ -16,8 +16,7 @@ from interp.heads.imported import ImportedHeads, import_heads
 from interp.heads.interchange import is_heads_json, read_head_list
 from interp.heads.reading import ranked
 from interp.heads.settings import AblationSettings, HeadsSettings, ImportSettings
-from interp.model.headset import Head, HeadSet
-from interp.model.spec import ModelInfo
+from interp.model import Head, HeadSet, ModelInfo
 from interp.runs.folder import RunFolder
 from interp.runs.settings import Pending
 from interp.wording import counted

@@ -16,11 +16,7 @@ from einops import einsum, rearrange
 from jaxtyping import Float
 from torch import Tensor
 
-from interp.model.core import Model
-from interp.model.families.anatomy import bias, matrix
-from interp.model.mixers.attention import mix
-from interp.model.passes.batch import Batch, Reading
-from interp.model.sites import Site, every
+from interp.model import Batch, Model, Reading, Site, bias, every, matrix, mix
 
 
 def unembedding_rows(model: Model, tokens: Sequence[int]) -> Float[Tensor, "step d_model"]:
@@ -41,7 +37,7 @@ def value_logits(
 
 
 def edited_layers(batch: Batch, kinds: Sequence[str]) -> set[int]:
-    return {site.layer for row in batch.edits for edit, _ in row for site in edit.sites if site.kind in kinds}
+    return {site.layer for site in batch.edited_sites if site.kind in kinds}
 
 
 def needed_sites(batch: Batch) -> list[Site]:

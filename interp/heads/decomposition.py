@@ -9,10 +9,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from interp.heads.contributions import directions, edited_layers, layer_contributions
-from interp.model.families.anatomy import bias
-from interp.model.passes.batch import Batch, Reading
-from interp.model.sites import Site
-from interp.model.spec import ModelInfo
+from interp.model import Batch, Model, ModelInfo, Reading, Site, bias
 
 SITES = ("rot_q", "z", "mlp_out", "resid_post")
 """What the pass must keep in every block, besides the first block's input."""
@@ -43,6 +40,7 @@ def _along(reading: Reading, layer: int, kind: str, d: Float[Tensor, "2 step d_m
 
 
 def decompose(
+    model: Model,
     batch: Batch,
     reading: Reading,
     positions: range,
@@ -54,7 +52,7 @@ def decompose(
 
     Unless `full`, the arrays by source position are summed over the steps.
     """
-    model, info = batch.model, batch.model.info
+    info = model.info
     norm, bypassed = model.anatomy.final_norm, edited_layers(batch, _BYPASSING)
     heads = u.new_zeros(3, len(positions), info.n_layers, info.n_heads)  # exact, centred, raw
     mlps = u.new_zeros(2, len(positions), info.n_layers)

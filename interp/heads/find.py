@@ -13,7 +13,7 @@ from torch import Tensor
 from interp.analysis.study import Folder, Plan, require_model, run_study, takes
 from interp.errors import InterpError
 from interp.heads import circuits, detectors, scans
-from interp.heads.answering import Answer, answer, room
+from interp.heads.answering import Answer, answer, batch_of, in_batches
 from interp.heads.contributions import (
     Contributions,
     directions,
@@ -37,13 +37,15 @@ from interp.heads.trials import (
     groups_sharing_prefixes,
     trials_digest,
 )
-from interp.model.core import Model
-from interp.model.memory import batches
-from interp.model.passes.batch import Batch, Row
-from interp.model.transfer import download, upload
+from interp.model import Model, download, upload
 from interp.runs.job import Stage, Unit
 from interp.runs.output import Output
 from interp.runs.progress import pulse
+
+
+def _tail(encoded: Encoded) -> range:
+    """The prompt's last positions, whose attention HeadKV reads."""
+    return range(max(0, len(encoded.ids) - detectors.HEADKV_WINDOW), len(encoded.ids))
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,7 @@ class _Answered:
 
     @property
     def tail(self) -> range:
-        return range(max(0, len(self.encoded.ids) - detectors.HEADKV_WINDOW), len(self.encoded.ids))
+        return _tail(self.encoded)
 
     @property
     def reply(self) -> list[int]:
@@ -130,15 +132,14 @@ def _measure(
     model: Model, trials: Sequence[Encoded], settings: HeadsSettings, reduce: Any
 ) -> list[tuple[_Answered, dict[str, np.ndarray]]]:
     """Answer a batch of trials, and stack what `reduce` makes of each block's contributions."""
-    batch = Batch(
-        model, [Row(t.ids) for t in trials], room=max(room(t, settings.think_tokens) for t in trials)
-    )
-    answers = answer(batch, batch.run(), trials, settings.think_tokens)
+    batch = batch_of(model, trials, settings.think_tokens)
+    tails = [batch.mark(row, _tail(encoded).start) for row, encoded in enumerate(trials)]
+    answers = answer(model.tokenizer, batch, batch.run(), trials, settings.think_tokens)
     found = [_match(model, *pair) for pair in zip(trials, answers, strict=True)]
-    for row, item in enumerate(found):
-        again = batch.tokens[row][item.tail.start :]
-        batch.rewind(row, item.tail.start)
-        batch.append(row, again)
+    for mark in tails:  # one more pass over the tail and the answer gives their queries
+        again = batch.tokens[mark.row][mark.length :]
+        batch.restore(mark)
+        batch.append(mark.row, again)
     read = {row: item.positions for row, item in enumerate(found)}
     reading = batch.run(read, keep=needed_sites(batch))
     # Only attention is read at the prompt's tail, so any token serves as its target.
@@ -172,7 +173,7 @@ def _as_read(model: Model, encoded: Encoded) -> dict[str, Any]:
 def _detect(settings: HeadsSettings, model: Model, trials: Sequence[Trial]) -> Output:
     encoded = [encode(model, trial, settings.chat) for trial in trials]
     measured: list[tuple[_Answered, dict[str, np.ndarray]]] = []
-    for part in batches(encoded, lambda t: len(t.ids) + room(t, settings.think_tokens), model.token_budget()):
+    for part in in_batches(encoded, settings.think_tokens, model.token_budget()):
         pulse(len(measured) / len(trials))
         measured += _measure(model, part, settings, _scores)
     rows = []

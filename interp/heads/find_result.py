@@ -24,7 +24,7 @@ from interp.heads.reading import (
     ranked,
     with_head_numbers,
 )
-from interp.model.headset import Head, HeadSet
+from interp.model import Head, HeadSet
 from interp.runs.output import Output
 from interp.runs.record import Record
 from interp.runs.result import Result

@@ -12,7 +12,7 @@ import numpy as np
 from interp.errors import InterpError
 from interp.heads.settings import TrialSettings
 from interp.heads.trials import Trial
-from interp.model.text.tokens import Tokenizer
+from interp.model import Tokenizer
 from interp.runs.settings import derive_seed
 
 MAX_TRIALS = 200_000

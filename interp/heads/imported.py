@@ -13,7 +13,7 @@ from interp.heads.find_result import RetrievalHeads, label, score_tables
 from interp.heads.interchange import HeadsFile, read_heads_json
 from interp.heads.settings import ImportSettings
 from interp.inputs import file_digest
-from interp.model.headset import parse_head
+from interp.model import parse_head
 from interp.runs.job import Stage, Unit
 from interp.runs.output import Output
 from interp.runs.record import Record

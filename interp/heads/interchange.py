@@ -11,7 +11,7 @@ from jaxtyping import Float
 
 from interp.errors import InterpError
 from interp.inputs import Column, Row, read_json, read_rows, read_text
-from interp.model.headset import Head, HeadSet, parse_head
+from interp.model import Head, HeadSet, parse_head
 from interp.runs.output import write_atomically
 from interp.runs.record import to_json
 from interp.stats.intervals import mean_interval

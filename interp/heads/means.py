@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from interp.model.core import Model
+from interp.model import Model
 from interp.runs.job import Stage, Unit
 from interp.runs.output import Output
 

@@ -9,8 +9,7 @@ import plotly.graph_objects as go
 
 from interp.analysis.strip import strip
 from interp.errors import InterpError
-from interp.model.headset import Head, HeadSet, parse_head
-from interp.model.spec import ModelInfo
+from interp.model import Head, HeadSet, ModelInfo, parse_head
 from interp.runs.record import Record
 from interp.views.token_view import TokenView, Track
 from interp.wording import counted

@@ -1,6 +1,6 @@
 """Detectors that intervene on every head in turn: activation patching (CRI) and single-head ablation."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -11,14 +11,20 @@ from torch import Tensor
 from interp.errors import InterpError
 from interp.heads.settings import HeadsSettings
 from interp.heads.trials import Encoded, Trial, encode
-from interp.model.core import Model
-from interp.model.edits.kinds import Edit, ablation, patch
-from interp.model.headset import Head
-from interp.model.passes.batch import Batch, Row
-from interp.model.passes.decoding import token_logprobs
-from interp.model.passes.gradients import head_gradients
-from interp.model.sites import Site, every
-from interp.model.transfer import download
+from interp.model import (
+    Batch,
+    Edit,
+    Head,
+    Model,
+    Row,
+    Site,
+    ablation,
+    download,
+    each_alone,
+    every,
+    patch,
+    token_logprobs,
+)
 from interp.runs.output import Output
 from interp.runs.progress import pulse
 
@@ -31,33 +37,29 @@ def _teacher_forced(trial: Encoded, prompt: Sequence[int]) -> tuple[Row, range]:
     return row, range(len(prompt) - 1, len(row.tokens))
 
 
-def _gold_logprob(batch: Batch, gold: list[int]) -> Metric:
+def gold_logprob(batch: Batch, gold: list[int]) -> Metric:
     return lambda resid: (
         token_logprobs(batch, resid.flatten(0, 1), gold * len(resid)).view(len(resid), -1).sum(-1)
     )
 
 
-def _head_by_head(
-    base: Batch, steps: range, edit: Callable[[Head], Edit], metric: Metric
-) -> Iterator[Tensor]:
-    """The metric with each head edited alone. A block's heads run as one batch, from that block on."""
-    info = base.model.info
-    size = max(1, base.model.token_budget() // len(base.tokens[0]))
-    for layer in range(info.n_layers):
-        for first in range(0, info.n_heads, size):
-            pulse(1 - (1 - layer / info.n_layers) ** 2)
-            heads = [Head(layer, head) for head in range(first, min(first + size, info.n_heads))]
-            reading = base.fork([(0, (edit(head),)) for head in heads]).run(
-                dict.fromkeys(range(len(heads)), steps)
-            )
-            yield metric(reading.resid.unflatten(0, (len(heads), -1)))
+def head_effects(
+    base: Batch, steps: range, resid: Tensor, edits: Iterable[Edit], count: int, metric: Metric
+) -> Float[np.ndarray, " edit"]:
+    """The metric under each of `count` edits alone, less that of `base`, whose states at `steps` are `resid`."""
+    found: list[Tensor] = []
+    for edited in each_alone(base, edits, steps):
+        found.append(metric(edited))
+        pulse(1 - (1 - sum(map(len, found)) / count) ** 2)  # later blocks leave less to compute
+    return (torch.cat(found) - metric(resid[None])).cpu().numpy()
 
 
-def _effects(
-    model: Model, base: Batch, steps: range, resid: Tensor, edit: Callable[[Head], Edit], metric: Metric
-) -> np.ndarray:
-    edited = torch.cat(list(_head_by_head(base, steps, edit, metric)))
-    return (edited - metric(resid[None])).view(model.info.n_layers, -1).cpu().numpy()
+def _of_every_head(
+    base: Batch, steps: range, resid: Tensor, edit: Callable[[Head], Edit], metric: Metric
+) -> Float[np.ndarray, "layer head"]:
+    shape = (base.model.info.n_layers, base.model.info.n_heads)
+    heads = [Head(*head) for head in np.ndindex(shape)]
+    return head_effects(base, steps, resid, map(edit, heads), len(heads), metric).reshape(shape)
 
 
 def scan(
@@ -65,23 +67,30 @@ def scan(
 ) -> np.ndarray:
     """The gold log-probability that is lost when each head alone is ablated."""
     row, steps = _teacher_forced(trial, trial.ids)
-    intact = Batch(model, [row], room=None)
+    intact = Batch(model, [row], cache=False)
     resid = intact.run({0: steps}, save=range(model.info.n_layers)).resid
 
     def edit(head: Head) -> Edit:
         one = ablation([head], mode=settings.scan_mode)
         return one.with_means(means[f"means.{one.site_kind}"]) if one.lacks_means else one
 
-    return -_effects(model, intact, steps, resid, edit, _gold_logprob(intact, trial.gold))
+    return -_of_every_head(intact, steps, resid, edit, gold_logprob(intact, trial.gold))
 
 
 def gradient(
     model: Model, trial: Encoded, settings: HeadsSettings, means: Mapping[str, np.ndarray]
 ) -> np.ndarray:
-    """`scan` to first order, from one backward pass: Σ_positions ∂ log p / ∂x · (x − its replacement)."""
+    """`scan` to first order, from one backward pass: Σ_positions ∂ log p / ∂x · (x − its replacement).
+
+    This is attribution patching (Syed et al., arXiv 2310.10348).
+    """
     kind = "q" if settings.scan_mode.startswith("query") else "z"
-    row, _ = _teacher_forced(trial, trial.ids)
-    x, slope = head_gradients(model, row, trial.gold, kind)
+    (row, steps), sites = _teacher_forced(trial, trial.ids), every(kind, model.info)
+    reading = Batch(model, [row], cache=False).run({0: range(steps.stop)}, keep=sites, differentiate=sites)
+    with torch.enable_grad():
+        logprobs = model.anatomy.logits(reading.resid[steps.start :]).log_softmax(-1)
+        slopes = reading.gradients(logprobs[range(len(steps)), trial.gold].sum())
+    x, slope = (download(found[site].detach() for site in sites).float() for found in (reading.sites, slopes))
     replacement = torch.tensor(means[f"means.{kind}"])[:, None] if settings.scan_mode.endswith("mean") else 0
     return (slope * (x - replacement)).sum((1, 3)).numpy()
 
@@ -108,10 +117,10 @@ def cri(model: Model, trial: Encoded, settings: HeadsSettings, means: Mapping[st
     clean, steps = _teacher_forced(trial, trial.ids)
     # Before the needle the two runs are equal, so patching from there on is patching everywhere.
     patched = range(trial.needle.start, len(clean.tokens))
-    sites = Batch(model, [clean], room=None).run({0: patched}, keep=every("z", info)).sites
+    sites = Batch(model, [clean], cache=False).run({0: patched}, keep=every("z", info)).sites
     z = download(sites.pop(site) for site in every("z", info))
     corrupt = Batch(
-        model, [_teacher_forced(trial, corrupted(model, trial, settings.corruption))[0]], room=None
+        model, [_teacher_forced(trial, corrupted(model, trial, settings.corruption))[0]], cache=False
     )
     resid = corrupt.run({0: steps}, save=range(info.n_layers)).resid
     # A number's first token can be a bare space, which says nothing of the answer. The paper takes it anyway.
@@ -121,7 +130,7 @@ def cri(model: Model, trial: Encoded, settings: HeadsSettings, means: Mapping[st
 
     def metric(resid: Tensor) -> Tensor:
         if settings.cri_metric == "logprob":
-            return _gold_logprob(corrupt, trial.gold)(resid) / len(trial.gold)
+            return gold_logprob(corrupt, trial.gold)(resid) / len(trial.gold)
         logits = anatomy.logits(resid[:, first])
         return logits[:, trial.gold[first]] - logits[:, other]
 
@@ -129,7 +138,7 @@ def cri(model: Model, trial: Encoded, settings: HeadsSettings, means: Mapping[st
         site = Site(head.layer, "z")
         return patch(site, z[head.layer, :, head.head : head.head + 1], positions=patched, index=[head.head])
 
-    return _effects(model, corrupt, steps, resid, edit, metric)
+    return _of_every_head(corrupt, steps, resid, edit, metric)
 
 
 PER_TRIAL = {"cri": cri, "scan": scan, "gradient": gradient}

@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import Field, field_serializer
 
 from interp.analysis.prompts import StartTokenSettings
-from interp.model.headset import HeadSet
+from interp.model import HeadSet
 from interp.runs.settings import Count, Function, PythonOnly, Settings, Several, Source, Sources, source_name
 
 Mode = Literal["query-mean", "query-zero", "output-mean", "output-zero"]

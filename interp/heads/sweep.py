@@ -10,7 +10,7 @@ import pandas as pd
 
 from interp.analysis.study import Folder, Plan, require_model, run_study, takes
 from interp.errors import InterpError
-from interp.heads.answering import answer, gold_and_rival, room
+from interp.heads.answering import answer, batch_of, gold_and_rival, in_batches
 from interp.heads.conditions import Condition, conditions, read_rankings
 from interp.heads.means import means_stage, stored_means
 from interp.heads.scoring import best, correct, rouge_l
@@ -27,10 +27,7 @@ from interp.heads.trials import (
     trials_digest,
 )
 from interp.inputs import digest, iter_texts
-from interp.model.core import Model
-from interp.model.edits.kinds import Edit, ablation
-from interp.model.memory import batches
-from interp.model.passes.batch import Batch, Row
+from interp.model import Batch, Edit, Model, ablation
 from interp.runs.job import Stage, Unit
 from interp.runs.output import Output
 from interp.runs.progress import pulse
@@ -60,10 +57,12 @@ def _own_metric(settings: AblationSettings, output: str, trial: Trial) -> dict[s
     return {"metric": float(value)}
 
 
-def _evaluate(batch: Batch, trials: Sequence[Encoded], settings: AblationSettings) -> list[dict[str, Any]]:
-    reading = batch.run()
-    answers = answer(batch, reading, trials, settings.think_tokens)
-    gold, rival = gold_and_rival(batch, reading, trials, answers)
+def _evaluate(
+    model: Model, batch: Batch, trials: Sequence[Encoded], settings: AblationSettings
+) -> list[dict[str, Any]]:
+    reading, prompts = batch.run(), [batch.mark(row) for row in range(len(trials))]
+    answers = answer(model.tokenizer, batch, reading, trials, settings.think_tokens)
+    gold, rival = gold_and_rival(batch, reading, prompts, trials, answers)
     return [
         describe(encoded.trial)
         | {
@@ -95,17 +94,13 @@ def _sweep(
     encoded = [encode(model, trial, settings.chat) for trial in trials]
     rows: list[dict[str, Any]] = []
     # Half the budget: the intact batch's cache stays while each fork has its own.
-    for part in batches(
-        encoded, lambda t: len(t.ids) + room(t, settings.think_tokens), model.token_budget() // 2
-    ):
-        intact = Batch(
-            model, [Row(t.ids) for t in part], room=max(room(t, settings.think_tokens) for t in part)
-        )
+    for part in in_batches(encoded, settings.think_tokens, model.token_budget() // 2):
+        intact = batch_of(model, part, settings.think_tokens)
         if max(starts):
             intact.run(save=starts, last_block=max(starts) - 1)
         for edits, numbers in alike.items():
             pulse(len(rows) / (len(trials) * len(chosen)))
-            scored = _evaluate(intact.fork([(row, edits) for row in range(len(part))]), part, settings)
+            scored = _evaluate(model, intact.fork([(row, edits) for row in range(len(part))]), part, settings)
             rows += [{"task": task, "condition": number} | row for number in numbers for row in scored]
     return Output({"trials": pd.DataFrame(rows)})
 

@@ -13,8 +13,7 @@ from interp.heads.settings import TrialSettings
 from interp.heads.trial_files import read_trials
 from interp.heads.trials import Split, Trial
 from interp.inputs import long_texts
-from interp.model.text.framing import THOUGHT_END
-from interp.model.text.tokens import Tokenizer
+from interp.model import THOUGHT_END, Tokenizer
 
 _SAMPLE = {"detect": 54, "evaluate": 24}
 _MAX_NEW_TOKENS = {"detect": 50, "evaluate": 100}

@@ -7,11 +7,10 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from interp.analysis.words import words
 from interp.inputs import digest
-from interp.model.text.framing import Framing
-from interp.model.text.spacing import spaced
+from interp.model import Framing, spaced
 
 if TYPE_CHECKING:
-    from interp.model.core import Model
+    from interp.model import Model
 
 Split = Literal["detect", "calibrate", "evaluate"]
 
@@ -133,7 +132,7 @@ def groups_sharing_prefixes(
     model: "Model", trials: Sequence[Trial], chat: bool | None, rows: int
 ) -> Iterator[tuple[list[Trial], list[int]]]:
     """Trials for one unit each, with their token counts. Sorted, prompts that start alike end up together."""
-    from interp.model.memory import batches
+    from interp.model import batches
 
     ordered = sorted(trials, key=lambda trial: (trial.length or 0, trial.history, trial.prompt))
     sized = [(trial, len(encode(model, trial, chat).ids)) for trial in ordered]

@@ -13,11 +13,7 @@ from interp.analysis.study import Folder, Plan, require_model, run_study, takes
 from interp.heads.attribute import written
 from interp.heads.settings import WithoutSettings
 from interp.heads.without_result import WithAndWithout
-from interp.model.core import Model
-from interp.model.edits.kinds import ablation
-from interp.model.headset import HeadSet
-from interp.model.passes.batch import Batch, Row
-from interp.model.passes.decoding import decode
+from interp.model import Batch, HeadSet, Model, Row, ablation, reply_texts
 from interp.runs.job import Stage, Unit
 from interp.runs.output import Output
 from interp.runs.progress import pulse
@@ -31,18 +27,10 @@ def _generate(
 ) -> Output:
     (ids,), tokenizer = prompts, model.tokenizer
     rows = [Row(ids, (ablation(heads, mode=settings.mode),) if heads else ()) for heads in arms.values()]
-    batch = Batch(model, rows, room=settings.max_new_tokens)
+    batch = Batch(model, rows, max_new_tokens=settings.max_new_tokens)
     reading = batch.run()
     p = model.anatomy.logits(reading.resid).softmax(-1).cpu()
-
-    def finished(row: int, new: list[int]) -> bool:
-        pulse(len(new) / settings.max_new_tokens)
-        return new[-1] in tokenizer.eos or len(new) >= settings.max_new_tokens
-
-    texts = [
-        tokenizer.after(ids, [t for t in reply if t not in tokenizer.eos])
-        for reply in decode(batch, reading, finished=finished)
-    ]
+    texts = reply_texts(batch, reading, tokenizer, progress=pulse)
     tokens = list(dict.fromkeys(p[:2].topk(_SHOWN).indices.flatten().tolist()))
     summary = pd.DataFrame({"arm": list(arms), "heads": list(map(str, arms.values())), "generation": texts})
     likely = pd.DataFrame(

@@ -15,9 +15,7 @@ from interp.massive.forces import Forces
 from interp.massive.lifecycle_result import Lifecycle
 from interp.massive.settings import CallbackSettings
 from interp.massive.snapshot import labelled, snapshot
-from interp.model.families.table import describe
-from interp.model.loading.altered import unwrapped
-from interp.model.text.framing import Framing
+from interp.model import Framing, describe, unwrapped
 from interp.probes import passages
 from interp.runs.folder import RunFolder
 from interp.runs.output import Output

@@ -15,11 +15,7 @@ from interp.massive.callback import probe_ids
 from interp.massive.lifecycle_result import Lifecycle
 from interp.massive.settings import LifecycleSettings
 from interp.massive.snapshot import DivergedError, gap, labelled, snapshot
-from interp.model.loading.hub import explained, locate, stored_fingerprints
-from interp.model.loading.load import open_model
-from interp.model.spec import ModelSpec
-from interp.model.text.framing import Framing
-from interp.model.text.tokens import Tokenizer
+from interp.model import Framing, ModelSpec, Tokenizer, explained, locate, open_model, stored_fingerprints
 from interp.runs.job import Stage, Unit
 from interp.runs.output import Output
 

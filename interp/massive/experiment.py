@@ -19,9 +19,7 @@ from interp.massive.lifecycle_result import DecaySweep
 from interp.massive.quantities import peak
 from interp.massive.settings import TrainingSettings
 from interp.massive.snapshot import DivergedError, gap, labelled, snapshot
-from interp.model.loading.untrained import initialised
-from interp.model.memory import choose_device
-from interp.model.text.framing import Framing
+from interp.model import Framing, choose_device, initialised
 from interp.probes import passages
 from interp.runs import checkpoint
 from interp.runs.job import Stage, Unit

@@ -15,8 +15,7 @@ from torch import Tensor
 from transformers.pytorch_utils import Conv1D
 
 from interp.massive.quantities import FORCES
-from interp.model.families.anatomy import Anatomy
-from interp.model.families.table import family_of
+from interp.model import Anatomy, family_of
 
 
 def _writing_weights(network: Any, block: int | None) -> Iterator[tuple[Tensor, int]]:

@@ -11,13 +11,7 @@ from torch import Tensor
 
 from interp.analysis.shares import SINK_TOKENS, attention_on
 from interp.massive.tracker import median
-from interp.model.core import Model
-from interp.model.edits.kinds import Edit, patch
-from interp.model.memory import batches
-from interp.model.passes.batch import Batch, Row
-from interp.model.passes.decoding import token_logprobs
-from interp.model.sites import Site, every
-from interp.model.transfer import download
+from interp.model import Batch, Edit, Model, Row, Site, batches, download, every, patch, token_logprobs
 from interp.runs.output import Output
 
 
@@ -64,7 +58,7 @@ def reference_means(rule: Rule, model: Model, windows: Sequence[list[int]]) -> O
     """Sums and counts [token class, channel] of the massive entries and of all. Class 0 is the first token."""
     totals = torch.zeros(2, 2, 2, model.info.d_model, dtype=torch.float64)
     for ids in windows:
-        h = _states(Batch(model, [Row(ids)], room=None), rule, last_block=rule.block)
+        h = _states(Batch(model, [Row(ids)], cache=False), rule, last_block=rule.block)
         for which, mask in enumerate((rule(h), torch.ones_like(h, dtype=torch.bool))):
             for token_class, where in enumerate((slice(0, 1), slice(1, None))):
                 totals[which, token_class] += torch.stack([(h * mask)[where].sum(0), mask[where].sum(0)])
@@ -91,7 +85,7 @@ def intervene(
     )
     site, rows = Site(rule.block, "resid_post"), []
     for number, ids in windows:
-        intact = Batch(model, [Row(ids)], room=None)
+        intact = Batch(model, [Row(ids)], cache=False)
         h = _states(intact, rule, save=[rule.block, model.info.n_layers])
         mask, control = rule(h), torch.zeros(h.numel(), dtype=torch.bool)
         control[(h.abs() - median(h.abs())).abs().flatten().topk(int(mask.sum()), largest=False).indices] = (

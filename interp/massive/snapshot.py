@@ -1,6 +1,6 @@
 """All that is measured at one point of training. It runs on a twin, so training cannot notice."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,11 +13,20 @@ from torch.nn.functional import cross_entropy
 from interp.errors import InterpError
 from interp.massive.result import SINK_THRESHOLD
 from interp.massive.tracker import median
-from interp.model.families.anatomy import Anatomy, Norm
-from interp.model.families.table import family_of
-from interp.model.loading.precision import set_precision
-from interp.model.loading.twin import twin
-from interp.model.transfer import download
+from interp.model import (
+    ATTN_IN,
+    Batch,
+    Norm,
+    Reading,
+    Row,
+    Runner,
+    Seen,
+    Site,
+    download,
+    every,
+    patch,
+    runner_on,
+)
 from interp.runs.output import Output
 
 CARRIERS = 3
@@ -55,70 +64,84 @@ def _variants(x: Float[Tensor, " d_model"]) -> dict[str, Tensor]:
     }
 
 
+class _Probe:
+    """Passes over the probe's sequences, read at every position."""
+
+    def __init__(self, model: Runner, ids: Int[Tensor, "sequence position"]) -> None:
+        self.model, self.ids = model, ids
+        self.batch = Batch(model, [Row(tokens) for tokens in ids.tolist()], cache=False)
+        self.read = dict.fromkeys(range(len(ids)), range(ids.shape[1]))
+        self.tops: list[Tensor] = []
+        self.medians: list[Tensor] = []
+        self.on_first_token: list[Float[Tensor, "sequence head"]] = []
+
+    def _sizes(self, site: Site, x: Seen) -> None:
+        magnitudes = [x.of(row).abs() for row in self.read]
+        self.tops.append(torch.stack([h.max() for h in magnitudes]).mean())
+        self.medians.append(torch.stack([median(h) for h in magnitudes]))
+
+    def _sinks(self, site: Site, q: Seen) -> None:
+        patterns = (self.batch.pattern(site.layer, row, q.of(row), self.read[row]) for row in self.read)
+        self.on_first_token.append(torch.stack([alpha[..., 0].mean(-1) for alpha in patterns]))
+
+    def run(self, state: Site, differentiate: Sequence[Site]) -> Reading:
+        info = self.model.info
+        watch = dict.fromkeys(every("resid_post", info), self._sizes) | dict.fromkeys(
+            every("rot_q", info), self._sinks
+        )
+        return self.batch.run(
+            self.read, keep=[state], watch=watch, differentiate=differentiate, save=[state.layer]
+        )
+
+    def loss(self, normed: Float[Tensor, "token d_model"]) -> Tensor:
+        """The next-token loss, from the final norm's output."""
+        anatomy = self.model.anatomy
+        logits = anatomy.capped(anatomy.unembed(normed)).unflatten(0, self.ids.shape)
+        return cross_entropy(logits[:, :-1].flatten(0, 1), self.ids[:, 1:].flatten().to(logits.device))
+
+    def loss_without(self, state: Site, position: int, channels: list[int]) -> float:
+        zeroed = (patch(state, np.zeros(len(channels)), positions=position, index=channels),)
+        resid = self.batch.fork([(row, zeroed) for row in self.read]).run(self.read).resid
+        return self.loss(self.model.anatomy.final_norm.module(resid)).item()
+
+
 @torch.enable_grad()
 def snapshot(network: Any, ids: Int[Tensor, "sequence position"], block: int | None, position: int) -> Output:
     """One row of `steps`, the `attenuation` rows, and the arrays `state` [1, d_model] and `depth` [1, block, 2]."""
-    network = twin(network)
-    if "_original_forward" in vars(network):  # accelerate's mixed precision wraps it in autocast
-        network.forward = network._original_forward
-    set_precision(network, network.dtype, torch.float32)
-    anatomy = Anatomy(network, family_of(network.config, type(network).__name__))
-    anatomy.trunk.config._attn_implementation = "eager"
-    blocks, ids = anatomy.blocks, ids.to(anatomy.input_device)
+    model = runner_on(network)
+    anatomy, n_layers = model.anatomy, model.info.n_layers
     if (size := len(anatomy.unembed.weight)) <= ids.max():
         raise InterpError(
             f"The probe has token ids beyond the model's {size:,}. Use the model's own tokenizer."
         )
-    block = len(blocks) // 2 if block is None else block
-    if block >= len(blocks) or position >= ids.shape[1] - 1:
-        raise InterpError(
-            f"The block must be below {len(blocks)}, and the position below {ids.shape[1] - 1}."
-        )
+    block = n_layers // 2 if block is None else block
+    if block >= n_layers or position >= ids.shape[1] - 1:
+        raise InterpError(f"The block must be below {n_layers}, and the position below {ids.shape[1] - 1}.")
+    state, next_input, is_last = Site(block, "resid_post"), Site(block + 1, ATTN_IN), block + 1 == n_layers
     # The norm that reads the state next. OLMo's blocks have none on their input.
-    norm = blocks[block + 1].attn_norm if block + 1 < len(blocks) else anatomy.final_norm
+    norm = anatomy.final_norm if is_last else anatomy.blocks[block + 1].attn_norm
 
-    def run(change: Callable[[Tensor], Tensor], **options: Any) -> tuple[Tensor, Any]:
-        with blocks[block].module.register_forward_hook(lambda _, args, output: change(output), prepend=True):
-            output = network(ids, use_cache=False, **options)
-        return cross_entropy(output.logits[:, :-1].flatten(0, 1).float(), ids[:, 1:].flatten()), output
-
-    states: list[Tensor] = []
-    normed: list[Tensor] = []
-    hooks = [b.module.register_forward_hook(lambda _, args, output: states.append(output)) for b in blocks]
-    if norm:
-        hooks.append(norm.module.register_forward_hook(lambda _, args, output: normed.append(output)))
-    loss, output = run(lambda h: h.detach().requires_grad_(), output_attentions=True)
-    for hook in hooks:
-        hook.remove()
-    if not torch.isfinite(loss):
+    probe = _Probe(model, ids)
+    reading = probe.run(state, [state, next_input] if norm and not is_last else [state])
+    normed = anatomy.final_norm.module(reading.resid)
+    if not torch.isfinite(loss := probe.loss(normed)):
         raise DivergedError(
             "The activations or the loss are not finite at this point: the training has diverged."
         )
-    total, *upstream = (g[0, position] for g in torch.autograd.grad(loss, [states[block], *normed]))
+    after_norm = {next_input: torch.autograd.grad(loss, normed, retain_graph=True)[0]} if is_last else {}
+    gradients = after_norm | reading.gradients(loss)
 
-    x = states[block][0, position].detach()
-    carriers = x.abs().topk(CARRIERS).indices
-    magnitudes = [h.detach().abs() for h in states]
-    tops = download(m.amax((1, 2)).mean() for m in magnitudes)
-    medians = download(torch.stack([median(one) for one in m]) for m in magnitudes)
-    depth = np.c_[tops.double().numpy(), medians.double().mean(1).numpy()]
-    sinks = download(alpha.detach()[..., 0].mean(-1) for alpha in output.attentions) > SINK_THRESHOLD
+    x = reading.sites[state][position].detach()  # the first sequence's
+    carriers = x.abs().topk(CARRIERS).indices.tolist()
+    removed = {str(rank + 1): [channel] for rank, channel in enumerate(carriers)} | {"all": carriers}
     row = {
         "block": block,
         "loss": loss.item(),
-        "sink_rate": float(sinks.float().mean()),
-        "token_gradient": float(total.norm()),
+        "sink_rate": float((download(probe.on_first_token) > SINK_THRESHOLD).float().mean()),
+        "token_gradient": float(gradients[state][position].norm()),
     }
-
-    def zeroed(channels: Tensor) -> float:
-        mask = torch.zeros_like(states[block][0], dtype=torch.bool)
-        mask[position, channels] = True
-        with torch.no_grad():
-            return run(lambda h: h.masked_fill(mask, 0))[0].item() - loss.item()
-
-    row |= {f"loss_without_{i + 1}": zeroed(carriers[i : i + 1]) for i in range(CARRIERS)} | {
-        "loss_without_all": zeroed(carriers)
-    }
+    for name, channels in removed.items():
+        row[f"loss_without_{name}"] = probe.loss_without(state, position, channels) - loss.item()
     tables = {"steps": pd.DataFrame([row])}
     if norm:
         tables["attenuation"] = pd.DataFrame(
@@ -126,11 +149,12 @@ def snapshot(network: Any, ids: Int[Tensor, "sequence position"], block: int | N
                 "variant": name,
                 "rms": float(norm.centre(v).square().mean().sqrt()),
                 "top": float(v.abs().max()),
-                "attenuation": attenuation(norm, v, upstream[0]),
+                "attenuation": attenuation(norm, v, gradients[next_input][position]),
             }
             for name, v in _variants(x).items()
         )
-    return Output(tables, {"state": x.cpu().numpy()[None], "depth": depth[None]})
+    depth = torch.stack([download(probe.tops).double(), download(probe.medians).double().mean(1)], 1)
+    return Output(tables, {"state": x.cpu().numpy()[None], "depth": depth.numpy()[None]})
 
 
 def labelled(output: Output, **labels: Any) -> Output:

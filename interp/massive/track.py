@@ -14,10 +14,7 @@ from interp.massive import interventions, writers
 from interp.massive.result import MassiveActivations, onset_block
 from interp.massive.settings import MassiveSettings
 from interp.massive.tracker import Tracker
-from interp.model.core import Model
-from interp.model.sites import Site
-from interp.model.text.framing import Framing
-from interp.model.text.tokens import Prompt
+from interp.model import Framing, Model, Prompt, Site
 from interp.probes import passages
 from interp.runs import checkpoint
 from interp.runs.job import Stage, Unit

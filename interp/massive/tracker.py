@@ -9,11 +9,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from interp.errors import InterpError
-from interp.model.core import Model
-from interp.model.passes.batch import Batch, Row
-from interp.model.passes.layout import Layout
-from interp.model.sites import Site, every
-from interp.model.transfer import download, upload
+from interp.model import Batch, Model, Row, Seen, Site, download, every
 from interp.runs.output import Output
 
 
@@ -38,15 +34,10 @@ def measure(model: Model, windows: Sequence[list[int]], k: int) -> Float[np.ndar
     """`largest` of every block's output, read before the final norm."""
     found: list[Tensor] = []
 
-    def watch(site: Site, x: Tensor, layout: Layout) -> None:
-        rows = (
-            [x]
-            if len(windows) == 1
-            else [x.index_select(0, upload(layout.packed(row), x.device)) for row in range(len(windows))]
-        )
-        found.append(torch.stack([largest(h.float(), k) for h in rows]))
+    def watch(site: Site, x: Seen) -> None:
+        found.append(torch.stack([largest(x.of(row).float(), k) for row in range(len(windows))]))
 
-    Batch(model, [Row(ids) for ids in windows], room=None).run(
+    Batch(model, [Row(ids) for ids in windows], cache=False).run(
         watch=dict.fromkeys(every("resid_post", model.info), watch)
     )
     result = download(found, dim=1).double().numpy()

@@ -6,11 +6,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from interp.model.core import Model
-from interp.model.families.anatomy import Norm, bias
-from interp.model.passes.batch import Batch, Row
-from interp.model.sites import Site, every
-from interp.model.transfer import download
+from interp.model import Batch, Model, Norm, Row, Site, bias, download, every
 from interp.runs.output import Output
 
 _SHOWN = 5
@@ -58,7 +54,7 @@ def explain(ids: list[int], model: Model, entries: Sequence[tuple[int, int]]) ->
     positions = [position for position, _ in entries]
     keep = [site for kind in ("resid_post", "attn_out", "mlp_out", "z") for site in every(kind, info)]
     keep += [site for site in every("neurons", info) if blocks[site.layer].mlp_down]
-    sites = Batch(model, [Row(ids[: max(positions) + 1])], room=None).run({0: positions}, keep=keep).sites
+    sites = Batch(model, [Row(ids[: max(positions) + 1])], cache=False).run({0: positions}, keep=keep).sites
     flows, parts = [], []
     for i, (position, channel) in enumerate(entries):
         entry = {"position": position, "channel": channel}

@@ -1,4 +1,9 @@
-"""The engine: all knowledge of transformers lives here.
+"""The engine: all knowledge of transformers lives here, and this package is its only door.
 
-`spec`, `headset` and `sites` import no torch, so that results can use them.
+`__init__.pyi` lists the names. Each is imported on first use, so that results can name heads and sites
+without waiting for torch.
 """
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,31 +1,32 @@
 """`Model`, the object that every instrument takes."""
 
-import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 import torch
 from jaxtyping import Float
-from torch import Tensor, nn
+from torch import Tensor
 
 from interp.errors import InterpError, advice
 from interp.model import memory
-from interp.model.edits.adapters import Adapter, LowRank, load_lora
-from interp.model.edits.kinds import Ablation, Edit
-from interp.model.families.anatomy import Anatomy, matrix
+from interp.model.edits.adapters import load_lora, stamp
+from interp.model.edits.base import Edit, Updates
+from interp.model.families.anatomy import Anatomy
 from interp.model.families.table import Family
 from interp.model.loading import bridges
 from interp.model.loading.identity import StoredIdentity
 from interp.model.loading.precision import set_precision, speed_up_decoding
 from interp.model.loading.proof import prove
-from interp.model.loading.twin import twin
+from interp.model.loading.twin import driven, twin
 from interp.model.loading.yarn import native_context
-from interp.model.passes.batch import Batch, Row
-from interp.model.passes.decoding import Sampling, decode
+from interp.model.passes.batch import Batch
+from interp.model.passes.decoding import Sampling, reply_texts
 from interp.model.passes.means import head_means
+from interp.model.passes.rows import Row
+from interp.model.passes.runner import Runner
+from interp.model.slot import ModelSlot
 from interp.model.spec import ModelInfo, ModelSpec, Placement
 from interp.model.text.framing import system_turn
 from interp.model.text.shapes import one_prompt, several_prompts
@@ -33,14 +34,13 @@ from interp.model.text.tokens import Prompt, Tokenizer
 from interp.probes import calibration_texts
 
 Text = str | Sequence[int]
-_EDITS: ContextVar[tuple[tuple["Model", Edit], ...]] = ContextVar("interp_edits", default=())
 _PROMPT_OPTIONS = ("chat", "thinking", "system", "bos")
 _CHUNK = 20_000
 _TOKENS_A_CUT = 16
 """More than the tokens that cutting a text in two can add."""
 
 
-class Model:
+class Model(Runner):
     """A causal language model with its tokenizer. Make one with `interp.load`.
 
     All work happens on a twin that shares the weights, so a model that the user passed in keeps its
@@ -62,34 +62,33 @@ class Model:
         identity: StoredIdentity,
         chosen: Sequence[str] = (),
     ) -> None:
-        self.info, self.family, self.tokenizer, self.placement = info, family, tokenizer, placement
-        self.config, self.parameters, self.identity = config, parameters, identity
+        super().__init__(info, family, placement, None)
+        self.tokenizer, self.config, self.parameters, self.identity = tokenizer, config, parameters, identity
         self.spec = spec
         """How another process loads this model; None if it came from memory."""
         self.chosen = list(chosen)
         """The options that the user set; see `ModelSpec.chosen`."""
-        self.lock = threading.RLock()
+        self.untrained: ModelSlot[Model] = ModelSlot()
+        """Holds this model's untrained twin while a control needs it."""
         self._weights = weights
         self._plain: Any = None
-        self._anatomy: Anatomy | None = None
-        self._loras: dict[Any, dict[nn.Module, LowRank]] = {}
+        self._adapters: dict[Any, Updates] = {}
         self._means: dict[Any, dict[str, np.ndarray]] = {}
         self._means_of = ""
 
     def __repr__(self) -> str:
         info, place = self.info, self.placement
-        dtypes = place.dtype + (
-            "" if place.dtype == place.compute_dtype else f", computed in {place.compute_dtype}"
-        )
+        dtypes = place.dtype
+        if place.dtype != place.compute_dtype:
+            dtypes += f", computed in {place.compute_dtype}"
         return f"Model({info.id}: {info.n_layers} layers × {info.n_heads} heads, {place.device}, {dtypes})"
 
     @property
     def anatomy(self) -> Anatomy:
         with self.lock:
             if self._anatomy is None:
-                self._anatomy = Anatomy(self.twin(), self.family)
+                self._anatomy = driven(self.twin(), self.family)
                 speed_up_decoding(self._anatomy.network)
-                memory.reuse_freed_memory()
                 try:
                     prove(self)
                 except BaseException:
@@ -113,12 +112,12 @@ class Model:
     def to_transformer_lens(self) -> Any:
         """A `TransformerBridge` on the same weights, without this model's edits."""
         self._lend()
-        return bridges.to_transformer_lens(self)
+        return bridges.to_transformer_lens(self.twin(widen=False), self.tokenizer, self.info.id)
 
     def to_nnsight(self) -> Any:
         """An nnsight model on the same weights, without this model's edits."""
         self._lend()
-        return bridges.to_nnsight(self)
+        return bridges.to_nnsight(self.twin(), self.tokenizer)
 
     def _lend(self) -> None:
         _ = self.anatomy
@@ -137,11 +136,6 @@ class Model:
             if self._means and self._means_of != self.identity.sketch():
                 self._means = {}
 
-    @property
-    def edits(self) -> tuple[Edit, ...]:
-        """The edits in force in this thread or task."""
-        return tuple(edit for model, edit in _EDITS.get() if model is self)
-
     @contextmanager
     def edited(self, *edits: Edit) -> Iterator["Model"]:
         """Apply `edits`, after any already in force, to all that this thread does inside the block."""
@@ -157,22 +151,8 @@ class Model:
         with self.using((*self.edits, *edits)):
             yield self
 
-    @contextmanager
-    def using(self, edits: Iterable[Edit]) -> Iterator[None]:
-        """Put exactly `edits` in force."""
-        others = [entry for entry in _EDITS.get() if entry[0] is not self]
-        token = _EDITS.set((*others, *((self, edit) for edit in edits)))
-        try:
-            yield
-        finally:
-            _EDITS.reset(token)
-
     def prepare(self, edit: Edit) -> Edit:
-        """Check an edit, and give a mean ablation its means."""
-        edit.check(self.info)
-        if isinstance(edit, Ablation) and edit.lacks_means:
-            return edit.with_means(self.means(edit.reference)[edit.site_kind])
-        return edit
+        return super().prepare(edit).prepared(self)
 
     def means(self, reference: Sequence[str] | None) -> dict[str, np.ndarray]:
         """Every head's mean `q` and `z` on the `reference` texts, or on the bundled calibration set."""
@@ -183,33 +163,24 @@ class Model:
             if (texts, version) not in self._means:
                 self._drop_outdated_means()
                 self._means, self._means_of = dict(list(self._means.items())[-7:]), self.identity.sketch()
-                self._means[texts, version] = head_means(self, texts)
+                ids = [self.tokenizer.prompt(text, chat=False).ids[: self.info.context] for text in texts]
+                self._means[texts, version] = head_means(self, ids)
             return self._means[texts, version]
 
-    def lora(self, adapter: Adapter) -> dict[nn.Module, LowRank]:
+    def adapter(self, source: str, revision: str | None) -> Updates:
+        """The updates of a peft LoRA. The last few are kept."""
         with self.lock:
-            key = (adapter, adapter.stamp())
-            if key not in self._loras:
-                self._loras = dict(list(self._loras.items())[-3:])
-                self._loras[key] = load_lora(adapter, self.anatomy, self.info.id) if adapter.source else {}
-            return self._loras[key]
-
-    def weight(self, module: nn.Module) -> Float[Tensor, "d_out d_in"]:
-        """A block's matrix in float32, with the adapter that is in force."""
-        adapters = [edit for edit in self.edits if isinstance(edit, Adapter)]
-        update = self.lora(adapters[-1]).get(module) if adapters else None
-        return matrix(module) if update is None else matrix(module) + update.b @ update.a
-
-    def token_budget(self) -> int:
-        """How many tokens a batch may hold. On a CPU a larger batch is no faster."""
-        device = self.anatomy.input_device
-        fits = memory.free_bytes(device) // (3 * memory.bytes_per_token(self.info, self.placement))
-        return max(1, min(fits, 2**15 if device.type == "cpu" else 2**17))
+            key = (source, revision, stamp(source))
+            if key not in self._adapters:
+                self._adapters = dict(list(self._adapters.items())[-3:])
+                self._adapters[key] = load_lora(source, revision, self.anatomy, self.info.id)
+            return self._adapters[key]
 
     def check_length(self, length: int, what: str = "The prompt", *, roughly: bool = False) -> None:
         if length > self.info.context:
             native = native_context(self.config.get_text_config(), self.family) if self.spec else 0
-            extend = advice(", or load the model with yarn=4 (--yarn 4)", in_app="") * (length <= 4 * native)
+            yarn = advice(", or load the model with yarn=4 (--yarn 4)", in_app="")
+            extend = yarn if length <= 4 * native else ""
             raise InterpError(
                 f"{what} has {'about ' * roughly}{length:,} tokens, beyond {self.info.id}'s context of "
                 f"{self.info.context:,}. Shorten it{extend}."
@@ -257,8 +228,8 @@ class Model:
             if system:
                 raise InterpError("No system message can go before token ids. Give the prompt as text.")
             self.tokenizer.check_embedded(given)
-            has_start = given[:1] == [self.tokenizer.start]
-            return given if bos is None else self.tokenizer.opening(bos) + given[has_start:]
+            without_start = given[1:] if given[:1] == [self.tokenizer.start] else given
+            return given if bos is None else self.tokenizer.opening(bos) + without_start
         return self.tokenizer.prompt(
             given, chat=chat, thinking=thinking, bos=bos, history=system_turn(system)
         ).ids
@@ -284,7 +255,7 @@ class Model:
         self, prompt: Text, *, positions: int | Sequence[int] | None = None, **options: Any
     ) -> Float[Tensor, "*position vocab"]:
         """Next-token logits on the CPU, at every position or at `positions`. Options as in `encode`."""
-        batch = Batch(self, [self._row(prompt, **options)], room=None)
+        batch = Batch(self, [self._row(prompt, **options)], cache=False)
         ids = batch.tokens[0]
         try:
             wanted = np.arange(len(ids))[slice(None) if positions is None else np.array(positions)]
@@ -310,19 +281,12 @@ class Model:
         """
         if max_new_tokens < 1:
             raise InterpError(f"max_new_tokens is {max_new_tokens}. Ask for at least 1.")
-        sampling, eos = Sampling(temperature, top_k, top_p), self.tokenizer.eos
+        sampling = Sampling(temperature, top_k, top_p)
         given, is_single = several_prompts(prompts)
         rows = [self._row(prompt, **options) for prompt in given]
         texts: list[str] = []
         for part in memory.batches(rows, lambda row: len(row.tokens) + max_new_tokens, self.token_budget()):
-            batch = Batch(self, part, room=max_new_tokens)
-            replies = decode(
-                batch,
-                batch.run(),
-                finished=lambda _, new: new[-1] in eos or len(new) >= max_new_tokens,
-                sampling=sampling,
-                seeds=[seed + len(texts) + i for i in range(len(part))],
-            )
-            for row, reply in zip(part, replies, strict=True):
-                texts.append(self.tokenizer.after(row.tokens, [t for t in reply if t not in eos]))
+            batch = Batch(self, part, max_new_tokens=max_new_tokens)
+            seeds = [seed + len(texts) + i for i in range(len(part))]
+            texts += reply_texts(batch, batch.run(), self.tokenizer, sampling=sampling, seeds=seeds)
         return texts[0] if is_single else texts

@@ -58,14 +58,6 @@ def free_bytes(device: torch.device) -> int:
     return min(free, limit - psutil.Process().memory_info().rss)
 
 
-def reuse_freed_memory() -> None:
-    """Let glibc keep a block's temporaries for the next block, instead of mapping their pages again.
-
-    It keeps up to twice the largest allocation under 32 MiB that it has seen freed, so one is freed here.
-    """
-    torch.empty(31 * 2**20, dtype=torch.uint8, device="cpu")
-
-
 def count_parameters(config: Any) -> int:
     """The number of weights, from a skeleton that allocates none."""
     with torch.device("meta"):

@@ -19,6 +19,8 @@ NAMES = {
     "mlp_out": "hook_mlp_out",
     "resid_post": "hook_resid_post",
 }
+ATTN_IN = "attn_in"
+"""The output of the norm before attention. It has no public name."""
 _KINDS = {name: kind for kind, name in NAMES.items()}
 
 
@@ -50,7 +52,7 @@ class Site(NamedTuple):
         return (info.d_mlp if self.kind == "neurons" else info.d_model,)
 
     def __str__(self) -> str:
-        return f"blocks.{self.layer}.{NAMES[self.kind]}"
+        return f"blocks.{self.layer}.{NAMES.get(self.kind, self.kind)}"
 
 
 def every(kind: str, info: ModelInfo) -> list[Site]:

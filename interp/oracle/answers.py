@@ -8,7 +8,7 @@ from functools import cached_property
 from unicodedata import normalize
 
 from interp.analysis.words import Span, first_mention, first_word, is_closed, spellings
-from interp.model.text.framing import after_thought
+from interp.model import after_thought
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import pandas as pd
 from interp.analysis.study import Folder, Plan, require_model, run_study, takes
 from interp.errors import InterpError, advice
 from interp.inputs import digest
-from interp.model.core import Model
+from interp.model import Model
 from interp.oracle.answers import Extraction
 from interp.oracle.ask_result import OracleAnswer
 from interp.oracle.calibration_result import Calibration

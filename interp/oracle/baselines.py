@@ -9,7 +9,7 @@ import torch
 
 from interp.analysis.lens import logit_lens
 from interp.analysis.probing import held_out_predictions, make_folds
-from interp.model.core import Model
+from interp.model import Model
 from interp.oracle.answers import Extraction
 from interp.oracle.protocol import Vectors
 

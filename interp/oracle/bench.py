@@ -13,8 +13,7 @@ import pandas as pd
 from interp.analysis.study import Folder, Plan, require_model, run_study, takes
 from interp.errors import InterpError, advice
 from interp.inputs import Column, digest, read_rows
-from interp.model.core import Model
-from interp.model.text.framing import Framing
+from interp.model import Framing, Model
 from interp.oracle import baselines, sources, tiers
 from interp.oracle.answers import Extraction
 from interp.oracle.bench_result import LENS, OTHER, PROBE, OracleBenchmark

@@ -12,9 +12,7 @@ from interp import probes
 from interp.analysis.windows import windows
 from interp.errors import InterpError
 from interp.inputs import Column, iter_texts, read_rows
-from interp.model.core import Model
-from interp.model.text.framing import Framing
-from interp.model.text.tokens import Tokenizer
+from interp.model import Framing, Model, Tokenizer
 from interp.oracle import tiers
 from interp.oracle.protocol import Passage, oracle_prompt
 from interp.oracle.settings import TrainSettings

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
-from interp.model.passes.decoding import Sampling
+from interp.model import Sampling
 from interp.oracle.answers import Extraction, stated_confidence, vote
 from interp.oracle.replies import Query, Steps, together
 from interp.oracle.sampling import answer_mass, chain

@@ -7,14 +7,19 @@ import numpy as np
 from jaxtyping import Float
 
 from interp.errors import InterpError
-from interp.model.core import Model
-from interp.model.edits.adapters import Adapter
-from interp.model.edits.kinds import Edit, steer
-from interp.model.memory import batches
-from interp.model.passes.batch import Batch, Row, require_finite
-from interp.model.sites import Site
-from interp.model.text.framing import Framing
-from interp.model.text.tokens import Tokenizer
+from interp.model import (
+    Adapter,
+    Batch,
+    Edit,
+    Framing,
+    Model,
+    Row,
+    Site,
+    Tokenizer,
+    batches,
+    require_finite,
+    steer,
+)
 
 INJECTION = Site(1, "resid_post")
 PLACEHOLDER = " ?"
@@ -56,7 +61,7 @@ def read(model: Model, passages: Sequence[Passage]) -> list[Vectors]:
         site, chosen = Site(layer, "resid_post"), [(i, p) for i, p in enumerate(passages) if p.layer == layer]
         for part in batches(chosen, lambda item: len(item[1].ids), model.token_budget()):
             rows = [Row(p.ids, (Adapter(source=p.target),) if p.target else ()) for _, p in part]
-            reading = Batch(model, rows, room=None).run(
+            reading = Batch(model, rows, cache=False).run(
                 dict(enumerate(p.positions for _, p in part)), last_block=site.layer
             )
             require_finite(reading.resid, "activations")

@@ -11,11 +11,7 @@ import numpy as np
 import torch
 from jaxtyping import Float
 
-from interp.model.core import Model
-from interp.model.edits.adapters import Adapter
-from interp.model.passes.batch import require_finite
-from interp.model.passes.decoding import Sampling
-from interp.model.passes.tree import Tree
+from interp.model import Adapter, Model, Sampling, Tree, require_finite
 from interp.oracle.protocol import Vectors, injection, oracle_prompt
 
 T = TypeVar("T")
@@ -40,7 +36,7 @@ def together(tasks: Iterable[Steps[T]]) -> Steps[list[T]]:
 
 class Oracle:
     def __init__(self, model: Model, source: str) -> None:
-        self.model, self.tree = model, Tree(model, model.lora(Adapter(source=source)))
+        self.model, self.tree = model, Tree(model, [Adapter(source=source)])
         self._logprobs: dict[int, Float[np.ndarray, " vocab"]] = {}
         self._cumulative: dict[tuple[int, Sampling], tuple[np.ndarray, np.ndarray]] = {}
         self._wanted: dict[int, None] = {}

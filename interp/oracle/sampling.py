@@ -5,7 +5,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from interp.model.passes.decoding import Sampling
+from interp.model import Sampling
 from interp.oracle.answers import Extraction
 from interp.oracle.replies import Query, Steps, together
 

@@ -9,8 +9,7 @@ from typing import Any
 from interp.errors import InterpError, advice
 from interp.hashing import remembered_hash
 from interp.inputs import digest
-from interp.model.core import Model
-from interp.model.loading.hub import hub_commit
+from interp.model import Model, hub_commit
 from interp.oracle.protocol import check_layers
 from interp.oracle.released import (
     RELEASED_ORACLE,

@@ -9,7 +9,7 @@ import numpy as np
 from interp import probes
 from interp.errors import InterpError
 from interp.inputs import Column, open_dataset, read_rows
-from interp.model.text.tokens import Tokenizer
+from interp.model import Tokenizer
 from interp.oracle import tiers
 from interp.oracle.examples import Example, Task, split
 from interp.oracle.settings import TrainSettings

@@ -6,8 +6,7 @@ from functools import cache
 import numpy as np
 
 from interp import probes
-from interp.model.text.framing import Framing
-from interp.model.text.tokens import Tokenizer
+from interp.model import Framing, Tokenizer
 from interp.oracle.protocol import Passage
 
 _OPENINGS = (

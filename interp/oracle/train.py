@@ -10,8 +10,7 @@ from interp.analysis.study import Folder, Plan, require_model, run_study, takes
 from interp.errors import InterpError
 from interp.inputs import digest
 from interp.inputs.labels import case_notes
-from interp.model.core import Model
-from interp.model.text.framing import Framing
+from interp.model import Framing, Model
 from interp.oracle.examples import QUESTION, oracle_tasks
 from interp.oracle.protocol import check_layers
 from interp.oracle.settings import TrainSettings

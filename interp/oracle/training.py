@@ -12,10 +12,7 @@ from torch.nn.functional import cross_entropy
 
 from interp.analysis.training import restore_training, training_state
 from interp.errors import InterpError
-from interp.model.core import Model
-from interp.model.edits.lora import TrainableLora
-from interp.model.memory import batches
-from interp.model.passes.tree import Tree, Updates
+from interp.model import Edit, Model, TrainableLora, Tree, batches
 from interp.oracle.examples import Example, Task
 from interp.oracle.protocol import injection, read
 from interp.oracle.settings import TrainSettings
@@ -29,12 +26,12 @@ _CHECKPOINT_SECONDS = 45
 _PATIENCE = 2
 
 
-def reply_losses(model: Model, updates: Updates, examples: Sequence[Example]) -> tuple[Tensor, Tensor]:
+def reply_losses(model: Model, edits: Sequence[Edit], examples: Sequence[Example]) -> tuple[Tensor, Tensor]:
     """The cross-entropy of each reply token, and whether it is the likeliest.
 
     The prompts' common start is computed once.
     """
-    tree, nodes = Tree(model, updates), list[int]()
+    tree, nodes = Tree(model, edits), list[int]()
     vectors = iter(read(model, [example.passage for example in examples if example.passage]))
     for example in examples:
         edit = injection(next(vectors), example.slots) if example.passage else None
@@ -83,7 +80,7 @@ class Course:
         ]
 
     @torch.no_grad()
-    def evaluate(self, model: Model, updates: Updates, step: int) -> pd.DataFrame:
+    def evaluate(self, model: Model, edits: Sequence[Edit], step: int) -> pd.DataFrame:
         """`exact` says whether greedy decoding gives the whole reply."""
         rows = []
         for name, task in self.tasks.items():
@@ -96,7 +93,7 @@ class Course:
             for part in _passes(examples):
                 losses, right = (
                     x.cpu().split([len(example.reply) for example in part])
-                    for x in reply_losses(model, updates, part)
+                    for x in reply_losses(model, edits, part)
                 )
                 rows += [
                     {"task": name, "loss": float(a.mean()), "exact": bool(b.all())}
@@ -109,14 +106,12 @@ def _step(
     model: Model, course: Course, lora: TrainableLora, optimizer: torch.optim.Optimizer, step: int
 ) -> float:
     examples, total = course.batch(model, step), 0.0
-    updates, tokens = (
-        lora.updates(course.settings.dropout, course.settings.seed + step),
-        sum(len(e.reply) for e in examples),
-    )
+    edits = [lora.edit(course.settings.dropout, course.settings.seed + step)]
+    tokens = sum(len(e.reply) for e in examples)
     optimizer.zero_grad()
     for part in _passes(examples):
         with torch.enable_grad():
-            loss = reply_losses(model, updates, part)[0].sum() / tokens
+            loss = reply_losses(model, edits, part)[0].sum() / tokens
             loss.backward()
         total += loss.item()
     if not np.isfinite(total):
@@ -131,7 +126,7 @@ def _step(
 
 def train(course: Course, model: Model, _: Sequence[str]) -> Output:
     """An oracle ends with its last weights. A target keeps its best, and stops after two evaluations without a gain."""
-    settings, lora = course.settings, TrainableLora(model, course.settings.rank, course.settings.seed)
+    settings, lora = course.settings, TrainableLora(model.anatomy, course.settings.rank, course.settings.seed)
     optimizer = torch.optim.AdamW(lora.parameters(), weight_decay=0.01, fused=True)
     losses: list[float] = []
     if saved := checkpoint.restore():
@@ -139,7 +134,7 @@ def train(course: Course, model: Model, _: Sequence[str]) -> Output:
         held_out, losses = saved.tables["held_out"], saved.arrays["losses"].tolist()
         best = {name: array for name, array in saved.arrays.items() if name.startswith("base_model.")}
     else:
-        held_out, best = course.evaluate(model, {}, 0), lora.arrays() if course.word else {}
+        held_out, best = course.evaluate(model, [], 0), lora.arrays() if course.word else {}
     kept, last_saved = settings.steps, time.monotonic()
     curve = f"training loss {course.word}".strip()
     for step, loss in enumerate(losses, 1):
@@ -149,7 +144,7 @@ def train(course: Course, model: Model, _: Sequence[str]) -> Output:
         losses.append(_step(model, course, lora, optimizer, step - 1))
         trace(curve, step, losses[-1])
         if step % settings.every == 0 or step == settings.steps:
-            held_out = pd.concat([held_out, course.evaluate(model, lora.updates(), step)], ignore_index=True)
+            held_out = pd.concat([held_out, course.evaluate(model, [lora.edit()], step)], ignore_index=True)
             if course.word:
                 kept = int(held_out[held_out.task == "hints"].groupby("step").loss.mean().idxmin())
                 best = lora.arrays() if kept == step else best
@@ -166,7 +161,7 @@ def train(course: Course, model: Model, _: Sequence[str]) -> Output:
         "held_out": held_out,
         "losses": pd.DataFrame({"word": course.word, "step": range(1, len(losses) + 1), "loss": losses}),
         "adapters": pd.DataFrame(
-            [{"word": course.word, "step": kept, "config": lora.config(settings.dropout)}]
+            [{"word": course.word, "step": kept, "config": lora.config(model.info.id, settings.dropout)}]
         ),
     }
     return Output(tables, {f"{course.word}/{name}": array for name, array in (best or lora.arrays()).items()})

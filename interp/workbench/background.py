@@ -1,17 +1,17 @@
 """Jobs that run in the background, on the one model that is kept loaded. They outlast a restart."""
 
-import gc
 import json
 import logging
-import sys
 import threading
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from interp.errors import InterpError
 from interp.inputs import digest
+from interp.model import ModelSlot
 from interp.runs.folder import RunFolder
 from interp.runs.output import write_atomically
 from interp.runs.progress import CancelledError, Monitor, monitored
@@ -22,7 +22,7 @@ from interp.workbench.models import ModelSettings
 from interp.workbench.requests import Request, version
 
 if TYPE_CHECKING:
-    from interp.model.core import Model
+    from interp.model import Model
 
 _LOG = logging.getLogger(__name__)
 _WITHOUT_TORCH = ("calibrate", "compare", "heads-import")
@@ -63,8 +63,7 @@ class Background:
         """By their runs' names, the oldest first."""
         self._waiting: list[Job] = []
         self._changed = threading.Condition()
-        self._loaded: tuple[ModelSettings, Model] | None = None
-        self._loaded_version = ""
+        self._slot: ModelSlot[Model] = ModelSlot()
         self._restore()
         for light in (False, True):
             threading.Thread(target=self._work, args=(light,), name="interp-jobs", daemon=True).start()
@@ -72,8 +71,8 @@ class Background:
     @property
     def loaded(self) -> str:
         """A description of the model in memory; empty if there is none."""
-        loaded = self._loaded
-        return repr(loaded[1]).removeprefix("Model(").removesuffix(")") if loaded else ""
+        model = self._slot.model
+        return repr(model).removeprefix("Model(").removesuffix(")") if model else ""
 
     def listed(self) -> list[Job]:
         with self._changed:
@@ -152,18 +151,11 @@ class Background:
                 _LOG.warning("%s cannot be read, so its job is not listed", path)
 
     def _model(self, settings: ModelSettings, resuming: Record | None) -> "Model":
-        is_current = (
-            self._loaded and self._loaded[0] == settings and version(settings.model) == self._loaded_version
+        return self._slot.get(
+            (settings, version(settings.model)),
+            partial(settings.open, resuming=resuming),
+            suits=lambda model: resuming is None or _fits(model, resuming),
         )
-        if self._loaded and not (is_current and (resuming is None or _fits(self._loaded[1], resuming))):
-            self._loaded = None
-            gc.collect()  # before the next one is sized against the free memory
-            if torch := sys.modules.get("torch"):
-                torch.cuda.empty_cache()
-        if not self._loaded:
-            self._loaded_version = version(settings.model)
-            self._loaded = (settings, settings.open(resuming=resuming))
-        return self._loaded[1]
 
     def _run(self, request: Request, monitor: Monitor) -> None:
         tool, folder = instrument(request.kind), RunFolder(self.root / request.name)

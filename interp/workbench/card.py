@@ -13,19 +13,12 @@ from interp.analysis.study import Folder, Plan, require_model, run_study, takes
 from interp.heads import circuits
 from interp.heads.attribute import plan as plan_attribution
 from interp.heads.contributions import unembedding_rows
+from interp.heads.scans import gold_logprob, head_effects
 from interp.massive.interventions import sink_shares
-from interp.model.core import Model
-from interp.model.edits.kinds import ablation
-from interp.model.families.anatomy import bias
-from interp.model.headset import Head
-from interp.model.memory import batches
-from interp.model.passes.batch import Batch, Row
-from interp.model.passes.decoding import token_logprobs
-from interp.model.sites import Site, every
+from interp.model import Batch, Head, Model, Row, Site, ablation, bias, every
 from interp.probes import passages
 from interp.runs.job import Stage, Unit
 from interp.runs.output import Output
-from interp.runs.progress import pulse
 from interp.workbench.card_result import CardSettings, HeadCards
 
 _SHOWN = 8
@@ -37,10 +30,8 @@ _ABLATION_FLOPS = 2e12
 def _promoted(ids: list[int], model: Model, _: Sequence[Any]) -> Output:
     """The tokens whose logits each head raises and lowers most at the prompt's end, with the norms' scales frozen."""
     info, anatomy = model.info, model.anatomy
-    reading, written = (
-        Batch(model, [Row(ids)], room=None).run(keep=every("z", info) + every("attn_out", info)),
-        [],
-    )
+    reading = Batch(model, [Row(ids)], cache=False).run(keep=every("z", info))
+    written = []
     for layer, block in enumerate(anatomy.blocks):
         w_o = model.weight(block.out)
         z = reading.sites[Site(layer, "z")][0].to(w_o)
@@ -75,24 +66,12 @@ def _ablated(
 ) -> Output:
     """The target's log-probability that is lost when each of `heads` alone is ablated."""
     steps = range(len(ids) - len(target), len(ids))
-    intact, rows = Batch(model, [Row(ids, prompt_length=steps.start + 1)], room=None), list[dict[str, Any]]()
-    whole = float(
-        token_logprobs(
-            intact, intact.run({0: steps}, save={head.layer for head in heads}).resid, target
-        ).sum()
-    )
-    for layer in sorted({head.layer for head in heads}):
-        for part in batches(
-            [head for head in heads if head.layer == layer], lambda _: len(ids), model.token_budget()
-        ):
-            pulse(len(rows) / len(heads))
-            fork = intact.fork([(0, (ablation([head], mode=settings.mode),)) for head in part])
-            resid = fork.run(dict.fromkeys(range(len(part)), steps)).resid
-            left = token_logprobs(intact, resid, target * len(part)).view(len(part), -1).sum(-1).tolist()
-            rows += [
-                {"head": str(head), "lost": whole - value} for head, value in zip(part, left, strict=True)
-            ]
-    return Output({"ablated": pd.DataFrame(rows)})
+    intact = Batch(model, [Row(ids, prompt_length=steps.start + 1)], cache=False)
+    resid = intact.run({0: steps}, save={head.layer for head in heads}).resid
+    by_layer = sorted(heads, key=lambda head: head.layer)
+    edits = (ablation([head], mode=settings.mode) for head in by_layer)
+    gained = head_effects(intact, steps, resid, edits, len(heads), gold_logprob(intact, target))
+    return Output({"ablated": pd.DataFrame({"head": map(str, by_layer), "lost": (-gained).tolist()})})
 
 
 def plan(model: Model, settings: CardSettings) -> Plan:

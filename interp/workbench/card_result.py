@@ -16,7 +16,7 @@ from interp.heads.find_result import UNCENTRED_COPYING, RetrievalHeads, label
 from interp.heads.reading import with_head_numbers
 from interp.heads.settings import AttributeSettings, Mode
 from interp.massive.result import SINK_THRESHOLD
-from interp.model.headset import Head, parse_head
+from interp.model import Head, parse_head
 from interp.runs.output import Output
 from interp.runs.record import Record
 from interp.runs.result import Result

@@ -12,7 +12,7 @@ from interp.errors import InterpError, did_you_mean
 
 if TYPE_CHECKING:
     from interp.analysis.study import Plan
-    from interp.model.core import Model
+    from interp.model import Model
     from interp.runs.result import Result
     from interp.runs.settings import Settings
 

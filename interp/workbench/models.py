@@ -10,14 +10,11 @@ from pydantic import Field
 
 from interp.errors import InterpError
 from interp.heads.settings import AblationSettings, Mode
-from interp.model.headset import HeadSet
-from interp.model.spec import ModelSpec
+from interp.model import HeadSet, ModelSpec
 from interp.runs.settings import Options, Pending, Source
 
 if TYPE_CHECKING:
-    from interp.model.core import Model
-    from interp.model.edits.kinds import Edit
-    from interp.model.loading.load import Outline
+    from interp.model import Edit, Model, Outline
     from interp.runs.record import Record
 
 
@@ -41,7 +38,7 @@ class ModelSettings(Options):
 
     def _as_recorded(self, record: "Record") -> dict[str, Any]:
         """What interp chose for an earlier run of this model, where these settings leave it open too."""
-        from interp.model.loading.load import FLAGSHIP, SMALL
+        from interp.model import FLAGSHIP, SMALL
 
         name = record.model.get("id")
         if self.model is None:
@@ -66,7 +63,7 @@ class ModelSettings(Options):
 
     def outline(self) -> "Outline":
         """The model's shape and tokenizer."""
-        from interp.model.loading.load import default_model, outline
+        from interp.model import default_model, outline
 
         return outline(self._spec(self.model or default_model(self.device)))
 
@@ -75,7 +72,7 @@ class ModelSettings(Options):
 
         `resuming` is a stored run, which goes on although a branch, the free memory or the day has changed.
         """
-        from interp.model.loading.load import default_model, open_model
+        from interp.model import default_model, open_model
 
         recorded = self._as_recorded(resuming) if resuming else {}
         asked = self._spec(recorded.get("source") or self.model or default_model(self.device))
@@ -97,7 +94,7 @@ class EditSettings(Options):
     """How those heads are ablated."""
 
     def edits(self, model: "Model") -> tuple["Edit", ...]:
-        from interp.model.edits.kinds import ablation
+        from interp.model import ablation
 
         return (ablation(chosen_heads(self.ablate, model), mode=self.ablate_mode),) if self.ablate else ()
 

@@ -1,6 +1,5 @@
 """Running a recipe, or checking it and stating its cost."""
 
-import gc
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext, suppress
@@ -11,19 +10,19 @@ import pandas as pd
 
 from interp.analysis.study import Plan, record_of
 from interp.errors import InterpError
+from interp.model import ModelSlot
 from interp.runs.folder import RunFolder
 from interp.runs.output import write_atomically
 from interp.runs.progress import following
 from interp.runs.record import Record
 from interp.runs.result import Result
 from interp.runs.reuse import Standing, standing, standing_to_overwrite, to_go_on_with
-from interp.workbench.models import ModelSettings
 from interp.workbench.recipes import Step, locate, read_recipe
 from interp.workbench.report import write_report
 from interp.workbench.workers import dask_workers
 
 if TYPE_CHECKING:
-    from interp.model.core import Model
+    from interp.model import Model
 
 
 _UNDER_WAY = ".under-way"
@@ -53,24 +52,20 @@ class _Models:
     """One model at a time."""
 
     def __init__(self, out: Path, overwrite: bool, trust_remote_code: bool, to_plan: bool) -> None:
-        self.out, self.overwrite, self.trust_remote_code, self.to_plan = (
-            out,
-            overwrite,
-            trust_remote_code,
-            to_plan,
-        )
-        self._held: tuple[ModelSettings, Model] | None = None
+        self.out, self.overwrite = out, overwrite
+        self.trust_remote_code, self.to_plan = trust_remote_code, to_plan
+        self._slot: ModelSlot[Model] = ModelSlot()
 
     def of(self, step: Step) -> "Model | None":
         if not step.tool.needs_model:
             return None
         wanted = step.model.model_copy(update={"trust_remote_code": self.trust_remote_code})
-        if not self._held or self._held[0] != wanted:
-            self._held = None
-            gc.collect()
+
+        def open_model() -> "Model":
             stored = to_go_on_with(RunFolder(self.out / step.name), overwrite=False)
-            self._held = (wanted, wanted.open(to_plan=self.to_plan, resuming=stored))
-        return self._held[1]
+            return wanted.open(to_plan=self.to_plan, resuming=stored)
+
+        return self._slot.get(wanted, open_model)
 
 
 def _standing(step: Step, model: "Model | None", record: Record, out: Path, overwrite: bool) -> Standing:
@@ -79,7 +74,7 @@ def _standing(step: Step, model: "Model | None", record: Record, out: Path, over
     if folder.path.parent != out and RunFolder(folder.path.parent).exists():
         raise InterpError(f"{folder.path.parent} holds a run made without this grid. Choose another folder.")
     if model and model.spec:  # it was opened for a CPU, but the run takes the dtypes that are asked for
-        from interp.model.memory import dtype_name
+        from interp.model import dtype_name
 
         with suppress(InterpError):
             if not {"dtype", "compute_dtype"} & (set(folder.record().chosen) - set(model.chosen)):
@@ -113,13 +108,13 @@ def _cost(plan: Plan, model: "Model | None") -> dict[str, Any]:
     longest = max((unit.longest for unit in units), default=0)
     row: dict[str, Any] = {"units": len(units), "tokens": sum(unit.tokens for unit in units)}
     if model:
-        from interp.model import memory
+        from interp.model import GIB, bytes_per_token, weight_bytes
 
-        weights = memory.weight_bytes(model.parameters, model.placement)
+        weights = weight_bytes(model.parameters, model.placement)
         # Batches shrink to fit, so the floor is one sequence, twice over: its intact and its edited pass.
-        least = weights + 2 * longest * memory.bytes_per_token(model.info, model.placement)
+        least = weights + 2 * longest * bytes_per_token(model.info, model.placement)
         row |= {"longest": longest, "model": model.info.id, "dtype": model.placement.dtype}
-        row |= {"weights_gib": round(weights / memory.GIB, 2), "memory_gib": round(least / memory.GIB, 2)}
+        row |= {"weights_gib": round(weights / GIB, 2), "memory_gib": round(least / GIB, 2)}
     return row
 
 

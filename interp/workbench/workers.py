@@ -1,8 +1,6 @@
 """A model on Dask workers: each gets its specification and the edits, and loads it once."""
 
-import gc
 import os
-import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -11,38 +9,36 @@ from typing import TYPE_CHECKING, Any
 
 from interp.analysis.study import run_unit, with_stored_means
 from interp.errors import InterpError
-from interp.model.spec import ModelSpec, Placement
+from interp.model import ModelSlot, ModelSpec, Placement
 from interp.runs import cluster
 from interp.runs.job import Unit
 from interp.runs.output import Output
 
 if TYPE_CHECKING:
-    from interp.model.core import Model
-    from interp.model.edits.kinds import Edit
-
-_LOCK = threading.Lock()
-_LOADED: list[tuple[ModelSpec, "Model"]] = []
+    from interp.model import Edit, Model
 
 
 def _model(spec: ModelSpec, fingerprints: Mapping[str, str]) -> "Model":
     """This worker's model. Loading another frees it."""
-    from interp.model.loading.load import open_model
+    from distributed import get_worker
 
-    with _LOCK:
-        if not _LOADED or _LOADED[0][0] != spec or _LOADED[0][1].fingerprints() != fingerprints:
-            _LOADED.clear()
-            gc.collect()
-            _LOADED.append((spec, open_model(spec)))
-            if _LOADED[0][1].fingerprints() != fingerprints:
-                raise InterpError(
-                    f"A worker's copy of {spec.source} differs from this one. Copy it again, and give the "
-                    "workers the same version of transformers."
-                )
-        return _LOADED[0][1]
+    from interp.model import open_model
+
+    def open_checked() -> "Model":
+        model = open_model(spec)
+        if model.fingerprints() != fingerprints:
+            raise InterpError(
+                f"A worker's copy of {spec.source} differs from this one. Copy it again, and give the "
+                "workers the same version of transformers."
+            )
+        return model
+
+    slot: ModelSlot[Model] = vars(get_worker()).setdefault("interp_model", ModelSlot())
+    return slot.get(spec, open_checked, suits=lambda model: model.fingerprints() == fingerprints)
 
 
 def _placement(spec: ModelSpec) -> Placement:
-    from interp.model.loading.load import open_model
+    from interp.model import open_model
 
     return open_model(spec).placement
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import interp
-from interp.model.edits.kinds import bias_attention
+from interp.model.edits.attention_bias import bias_attention
 from tests import tiny
 from tests.heads import plain
 

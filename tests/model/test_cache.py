@@ -6,14 +6,15 @@ from unittest import mock
 
 import pytest
 import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from interp import ablation, hook, patch, steer
 from interp.model.edits.adapters import Adapter
-from interp.model.edits.kinds import MODES, bias_attention
-from interp.model.passes.batch import Batch, Row
+from interp.model.edits.attention_bias import bias_attention
+from interp.model.edits.heads import MODES
+from interp.model.passes.batch import Batch
 from interp.model.passes.decoding import decode, score
+from interp.model.passes.rows import Row
 from interp.model.sites import Site
 from tests import tiny
 from tests.model import plain
@@ -50,20 +51,21 @@ def edits_of(tmp_path_factory):
 
 
 def check(batch, rows, **options):
-    """Prefill, score, decode, rewind and run again, each against uncached passes."""
+    """Prefill, score, decode, restore and run again, each against uncached passes."""
     model = batch.model
 
     def alone(row, more=()):
         whole = Row([*row.tokens, *more], row.edits, len(row.tokens))
-        return plain.batch_logits(Batch(model, [whole], room=None))[0][len(row.tokens) - 1 :]
+        return plain.batch_logits(Batch(model, [whole], cache=False))[0][len(row.tokens) - 1 :]
 
     reading = batch.run(**options)
     answers = {i: ids(1 + i % 3, i) for i in range(len(rows))}
     scores = score(batch, reading, answers)
+    marks = [batch.mark(i, len(row.tokens) + 1) for i, row in enumerate(rows)]
     replies = decode(batch, reading, finished=lambda i, new: len(new) > 1 + i % 3)
-    for i, row in enumerate(rows):
-        batch.rewind(i, len(row.tokens) + 1)
-        batch.append(i, [7])
+    for mark in marks:
+        batch.restore(mark)
+        batch.append(mark.row, [7])
     last = model.anatomy.logits(batch.run().resid)
     for i, row in enumerate(rows):
         logprobs = alone(row, answers[i]).log_softmax(-1)
@@ -75,13 +77,13 @@ def check(batch, rows, **options):
 @pytest.mark.parametrize("family", tiny.FAMILIES)
 def test_rows_with_different_edits(family, edits_of):
     rows = [Row(ids(8) + ids(i % 3, 1), (edit,)) for i, edit in enumerate(edits_of(family))]
-    check(Batch(pair(family)[1], rows, room=4), rows)
+    check(Batch(pair(family)[1], rows, max_new_tokens=4), rows)
 
 
 @pytest.mark.parametrize("family", tiny.FAMILIES)
 def test_forks(family, edits_of):
     rows = [Row(ids(9)), Row(ids(6) + ids(4, 1), (edits_of(family)[4],))]
-    batch = Batch(pair(family)[1], rows, room=4)
+    batch = Batch(pair(family)[1], rows, max_new_tokens=4)
     batch.run(save=range(4))
     for block in range(3):
         more = [(i % 2, (e,)) for i, e in enumerate(edits_of(family)) if e.first_block == block][-3:]
@@ -109,8 +111,8 @@ def test_any_mixture(edits_of, family, common, drawn, forks, save, piece):
     rows = [Row(ids(6) + tail, edits(common + chosen)) for tail, chosen in drawn]
     more = [(row % len(rows), edits(chosen)) for row, chosen in forks]
     with mock.patch("interp.model.passes.batch._PIECE_TOKENS", piece):
-        check(Batch(model, rows, room=4), rows)
-        batch = Batch(model, rows, room=4)
+        check(Batch(model, rows, max_new_tokens=4), rows)
+        batch = Batch(model, rows, max_new_tokens=4)
         batch.run(save=save)
         check(batch.fork(more), [Row(rows[i].tokens, rows[i].edits + added) for i, added in more])
 

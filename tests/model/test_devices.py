@@ -13,7 +13,7 @@ from torch.overrides import TorchFunctionMode
 import interp
 from interp import probes
 from interp.massive import interventions
-from interp.model.edits.kinds import bias_attention
+from interp.model.edits.attention_bias import bias_attention
 from interp.model.passes.tree import Tree
 from interp.model.transfer import download, upload
 from tests import tiny
@@ -110,7 +110,7 @@ def forgetting(model):
 
 
 def tree(model):
-    branches = Tree(model, {})
+    branches = Tree(model)
     node = branches.path(ids(5), interp.steer("blocks.1.hook_resid_post", np.ones(32), positions=2))
     branches.resid([node])
     branches.resid([branches.child(node, token) for token in (3, 4)])

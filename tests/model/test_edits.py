@@ -10,9 +10,12 @@ import torch
 import interp
 from interp import InterpError, ablation, hook, patch, steer
 from interp.model.edits.adapters import Adapter
-from interp.model.edits.kinds import MODES, Edit, bias_attention
+from interp.model.edits.attention_bias import bias_attention
+from interp.model.edits.base import Edit
+from interp.model.edits.heads import MODES
 from interp.model.headset import Head, HeadSet
-from interp.model.passes.batch import Batch, Row
+from interp.model.passes.batch import Batch
+from interp.model.passes.rows import Row
 from interp.model.sites import Site
 from tests import tiny
 from tests.model import plain

@@ -4,8 +4,9 @@ import torch
 from transformers import TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
 
 import interp
-from interp.model.passes.batch import Batch, Row
+from interp.model.passes.batch import Batch
 from interp.model.passes.decoding import Sampling, decode, score
+from interp.model.passes.rows import Row
 from interp.model.sites import Site
 from tests import tiny
 from tests.model import plain
@@ -27,8 +28,8 @@ def test_ragged_batch_equals_transformers(family):
         long[:9] + ids(1, 3),
         ids(12, 4),
     ]
-    for room in (None, 0):
-        found = plain.batch_logits(Batch(model, [Row(p) for p in prompts], room=room))
+    for cache in (False, True):
+        found = plain.batch_logits(Batch(model, [Row(p) for p in prompts], cache=cache))
         for prompt, logits in zip(prompts, found, strict=True):
             close(logits, plain.logits(network, prompt))
     close(model.logits(long, positions=[-1, 3]), plain.logits(network, long)[[-1, 3]])

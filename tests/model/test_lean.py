@@ -8,7 +8,8 @@ import torch
 from interp import ablation, steer
 from interp.model.edits.adapters import Adapter
 from interp.model.loading.precision import FEW_ROWS, speed_up_decoding
-from interp.model.passes.batch import Batch, Row
+from interp.model.passes.batch import Batch
+from interp.model.passes.rows import Row
 from interp.model.sites import Site
 from tests.model import plain
 from tests.model.plain import close, ids, noise, pair
@@ -91,14 +92,14 @@ def test_the_last_block_is_whole_for_a_watcher_a_fork_and_the_next_token(family)
     (network, model), seen = pair(family), []
     tokens, site = ids(530), Site(2, "mlp_out")
     expected = plain.logits(network, [*tokens, 5])
-    Batch(model, [Row(tokens)]).run(watch={site: lambda _, x, layout: seen.append(x)})
+    Batch(model, [Row(tokens)]).run(watch={site: lambda _, x: seen.append(x.of(0))})
     close(seen[0], plain.activation(network, tokens, *site))
 
     saved = Batch(model, [Row(tokens)])
     saved.run(save=[3])
     close(plain.batch_logits(saved.fork([(0, ())]))[0], expected[:-1])
 
-    batch = Batch(model, [Row(tokens)], room=1)
+    batch = Batch(model, [Row(tokens)], max_new_tokens=1)
     batch.run({})
     batch.append(0, [5])
     close(model.anatomy.logits(batch.run().resid), expected[-1:])
@@ -110,7 +111,7 @@ def test_kept_patterns_equal_eager_attention_and_free_the_keys(family):
     edits = (ablation("0.1", mode="output-zero"),)
     batch = Batch(model, [Row(tokens, edits) for tokens in TEXTS])
     batch.run(READ, watch=batch.keeping_patterns(READ))
-    assert [len(store) for store in batch.cache.layers.values()] == [1, 1, 1]
+    assert [len(mixer._stores) for mixer in batch._mixers] == [1, 1, 1]
     with pytest.raises(RuntimeError, match="freed the keys"):
         batch.pattern(0, 0, torch.zeros(1, 4, model.info.d_head), [0])
     for row, tokens in enumerate(TEXTS):

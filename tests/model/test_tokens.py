@@ -1,6 +1,5 @@
 import pytest
-from tokenizers import Tokenizer as Backend
-from tokenizers import decoders, models, pre_tokenizers, processors
+from tokenizers import Tokenizer as Backend, decoders, models, pre_tokenizers, processors
 from transformers import PreTrainedTokenizerFast
 
 import interp

@@ -46,7 +46,7 @@ def test_the_loss_is_that_of_the_reply_in_plain_peft(world):
         vectors = reference.vectors(world.network, reference.chat(world.tokenizer, row["text"]), 1, 8)
         plain = reference.Plain(world.network, world.tokenizer, world.oracle, vectors, 1, "Is it?")
         expected += list(-plain.score(plain.ids, [*world.tokenizer.encode("the"), 0]))
-    losses, _ = training.reply_losses(world.model, world.model.lora(Adapter(source=world.oracle)), examples)
+    losses, _ = training.reply_losses(world.model, [Adapter(source=world.oracle)], examples)
     np.testing.assert_allclose(losses.detach(), expected, atol=1e-3)
 
 

@@ -2,16 +2,17 @@
 
 import math
 import os
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from pickle import UnpicklingError
-from typing import Any
+from typing import Any, ClassVar, Self
 
 from jaxtyping import Float
-from torch import Tensor, nn
+from torch import Tensor
 
 from interp.errors import InterpError
-from interp.model.edits.kinds import Edit
+from interp.model.edits.base import Edit, Supplier, Updates
 from interp.model.families.anatomy import Anatomy, parameter
 
 
@@ -19,21 +20,39 @@ from interp.model.families.anatomy import Anatomy, parameter
 class Adapter(Edit, kind="adapter"):
     """Switch to the peft LoRA at `source`, a folder or a hub id. The last one wins; None is no adapter."""
 
+    changes_modules: ClassVar[bool] = True
     source: str | None
     revision: str | None = None
+    loaded: Updates = field(default_factory=dict, repr=False, compare=False)
+    """The model fills it in from `source`."""
 
     def __post_init__(self) -> None:
         if self.source is not None:  # a Path has no JSON form
             object.__setattr__(self, "source", os.fspath(self.source))
 
-    def stamp(self) -> tuple[int, ...]:
-        """Changes when the folder is trained into again."""
-        return tuple(path.stat().st_mtime_ns for path in sorted(Path(self.source or "").glob("adapter_*")))
+    def after(self, earlier: Sequence[Edit]) -> list[Edit]:
+        """It goes first, so that a site on the same module sees the update."""
+        others = [edit for edit in earlier if edit.kind != self.kind]
+        return [self, *others] if self.source else others
+
+    def prepared(self, model: Supplier) -> Self:
+        if self.loaded or not self.source:
+            return self
+        return replace(self, loaded=model.adapter(self.source, self.revision))
+
+    @property
+    def updates(self) -> Updates:
+        return self.loaded
+
+
+def stamp(source: str) -> tuple[int, ...]:
+    """Changes when an adapter's folder is trained into again."""
+    return tuple(path.stat().st_mtime_ns for path in sorted(Path(source).glob("adapter_*")))
 
 
 @dataclass(frozen=True)
 class LowRank:
-    """One module's update B A. The adapter's scale is folded into B."""
+    """One module's update B A (Hu et al., arXiv 2106.09685). The adapter's scale is folded into B."""
 
     a: Float[Tensor, "rank d_in"]
     b: Float[Tensor, "d_out rank"]
@@ -42,19 +61,16 @@ class LowRank:
         return x.float() @ self.a.T @ self.b.T
 
 
-def load_lora(adapter: Adapter, anatomy: Anatomy, model_id: str) -> dict[nn.Module, LowRank]:
+def load_lora(source: str, revision: str | None, anatomy: Anatomy, model_id: str) -> Updates:
     """The adapter's update for each module that it changes."""
     from peft import PeftConfig, load_peft_weights
     from peft.utils.other import get_pattern_key
 
-    source = adapter.source
-    assert source is not None
     try:
-        config: Any = PeftConfig.from_pretrained(source, revision=adapter.revision)
-        weights = load_peft_weights(source, device="cpu", revision=adapter.revision)
-    except (
-        UnpicklingError
-    ):  # peft reads adapter_model.bin with weights_only, and torch's error advises against it
+        config: Any = PeftConfig.from_pretrained(source, revision=revision)
+        weights = load_peft_weights(source, device="cpu", revision=revision)
+    except UnpicklingError:
+        # peft reads adapter_model.bin with weights_only, and torch's error advises against that.
         raise InterpError(
             f"The adapter {source} is a pickle that holds more than tensors, so reading it could run code. "
             "Ask its author for adapter_model.safetensors."

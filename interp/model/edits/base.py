@@ -1,25 +1,40 @@
 """What all edits share. An edit is an immutable value that says how to change a forward pass.
 
-An edit names its sites and, optionally, its positions. The engine hands `apply` the activations of
-the tokens that the edit reaches, so an edit knows nothing of batches, prefixes or the cache.
+An edit declares what it reaches, what it needs of a pass, and how it is installed: at sites, on the attention
+logits, or as updates of modules. The engine reads those declarations and never an edit's type. It hands `apply`
+the activations of the tokens reached, so an edit knows nothing of batches, prefixes or the cache.
 """
 
 import hashlib
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
+import torch
 from jaxtyping import Float, Int
-from torch import Tensor
+from torch import Tensor, nn
 
 from interp.errors import InterpError
 from interp.model.headset import HeadSet
+from interp.model.mixers.base import Bias
 from interp.model.sites import Site
 from interp.model.spec import ModelInfo
 from interp.model.transfer import upload
+
+Positions = int | Iterable[int] | None
+Updates = Mapping[nn.Module, Callable[[Tensor], Tensor]]
+"""For each module, the function of its input that is added to its output."""
+
+
+class Supplier(Protocol):
+    """What an edit can ask of the model that it is about to change."""
+
+    def means(self, reference: Sequence[str] | None) -> dict[str, np.ndarray]: ...
+
+    def adapter(self, source: str, revision: str | None) -> Updates: ...
 
 
 def frozen_array(values: Any) -> np.ndarray:
@@ -38,6 +53,10 @@ class Edit:
 
     kinds: ClassVar[dict[str, type["Edit"]]] = {}
     kind: ClassVar[str]
+    needs_whole_rows: ClassVar[bool] = False
+    """Whether it must see each row alone and entire. No prefix is then shared, and no token is skipped."""
+    changes_modules: ClassVar[bool] = False
+    """Whether it has `updates`, once it is prepared."""
     positions: tuple[int, ...] | None = None
     """The tokens reached; negative ones count from the prompt's end. None is all, generated ones too."""
     _on_device: dict[Any, Tensor] = field(default_factory=dict, init=False, repr=False, compare=False)
@@ -73,6 +92,22 @@ class Edit:
     def check(self, info: ModelInfo) -> None:
         """Refuse a model that the edit does not fit."""
 
+    def after(self, earlier: Sequence["Edit"]) -> list["Edit"]:
+        """The edits in force, in order, once this one follows the `earlier` ones."""
+        return [*earlier, self]
+
+    def prepared(self, model: Supplier) -> Self:
+        """This edit with what it needs from the model."""
+        return self
+
+    @property
+    def updates(self) -> Updates:
+        return {}
+
+    @property
+    def attention_bias(self) -> Bias | None:
+        return None
+
     def apply(self, site: Site, x: Float[Tensor, "token ..."], slots: Int[Tensor, " token"]) -> Tensor:
         """The new activations. `slots` holds each token's index in `positions`. `x` is left unchanged."""
         raise NotImplementedError
@@ -89,7 +124,7 @@ class Edit:
         """A JSON description, with a digest in place of each array, and the arrays."""
         description: dict[str, Any] = {"kind": self.kind}
         arrays = {}
-        for name in (f.name for f in fields(self) if f.init):
+        for name in (f.name for f in fields(self) if f.init and f.compare):
             value = getattr(self, name)
             if isinstance(value, np.ndarray):
                 arrays[name] = value
@@ -107,15 +142,17 @@ class Edit:
         values: dict[str, Any] = {
             name: tuple(v) if isinstance(v, list) else v for name, v in description.items()
         }
-        kind = values.pop("kind")
-        if kind == "hook":
-            raise InterpError("A hook is a Python function, which a run does not store. Make it again.")
+        kind = Edit.kinds[values.pop("kind")]
+        if "function" in values:
+            raise InterpError(
+                f"A {kind.kind} is a Python function, which a run does not store. Make it again."
+            )
         values |= {name: frozen_array(array) for name, array in arrays.items()}
         if "site" in values:
             values["site"] = Site.of(values["site"])
         if "heads" in values:
             values["heads"] = HeadSet.of(values["heads"])
-        return Edit.kinds[kind](**values)
+        return kind(**values)
 
     @cached_property
     def signature(self) -> str:
@@ -126,3 +163,29 @@ class Edit:
 
     def __hash__(self) -> int:
         return hash(self.signature)
+
+
+def in_force(edits: Iterable[Edit]) -> list[Edit]:
+    """Those of `edits` that no later one supersedes, in the order in which they act."""
+    acting: list[Edit] = []
+    for edit in edits:
+        acting = edit.after(acting)
+    return acting
+
+
+def total_bias(edits: Iterable[Edit]) -> Bias | None:
+    """The sum of the edits' additions to the attention logits, if they make any."""
+    biases = [bias for edit in edits if (bias := edit.attention_bias)]
+    if not biases:
+        return None
+    return lambda layer, queries, keys: torch.stack([bias(layer, queries, keys) for bias in biases]).sum(0)
+
+
+def indices(values: Positions, name: str = "positions") -> tuple[int, ...] | None:
+    """A user's positions, heads or channels as a tuple."""
+    if values is None:
+        return None
+    array = np.atleast_1d(np.array(list(values) if isinstance(values, Iterable) else values))
+    if array.ndim != 1 or array.dtype.kind not in "iu" or len(set(array.tolist())) != len(array):
+        raise InterpError(f"`{name}` must be one or more distinct whole numbers, not {values!r}.")
+    return tuple(array.tolist())

@@ -3,34 +3,32 @@
 import json
 import math
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
-from interp.model.passes.tree import Updates
-
-if TYPE_CHECKING:
-    from interp.model.core import Model
+from interp.model.edits.adapters import Adapter
+from interp.model.families.anatomy import Anatomy
 
 
 class TrainableLora:
     """B A on every linear layer of the blocks, scaled by α / r = 2, initialised as peft does."""
 
-    def __init__(self, model: "Model", rank: int, seed: int) -> None:
-        inside = {module for block in model.anatomy.blocks for module in block.module.modules()}
-        self.model, self.rank = model, rank
+    def __init__(self, anatomy: Anatomy, rank: int, seed: int) -> None:
+        inside = {module for block in anatomy.blocks for module in block.module.modules()}
+        self.rank = rank
         self.modules: dict[str, Any] = {
             name: module
-            for name, module in model.anatomy.network.named_modules()
+            for name, module in anatomy.network.named_modules()
             if module in inside and isinstance(module, nn.Linear | Conv1D)
         }
         generator, self.weights = torch.Generator().manual_seed(seed), {}
         for name, module in self.modules.items():
-            d_out, d_in = module.weight.shape[:: -1 if isinstance(module, Conv1D) else 1]
-            device = model.anatomy.input_device if module.weight.is_meta else module.weight.device
+            d_out, d_in = (module.weight.T if isinstance(module, Conv1D) else module.weight).shape
+            device = anatomy.input_device if module.weight.is_meta else module.weight.device
             a = (2 * torch.rand(rank, d_in, generator=generator) - 1) / math.sqrt(d_in)
             self.weights[name] = (
                 nn.Parameter(a.to(device)),
@@ -40,7 +38,7 @@ class TrainableLora:
     def parameters(self) -> list[nn.Parameter]:
         return [p for pair in self.weights.values() for p in pair]
 
-    def updates(self, dropout: float = 0, seed: int = 0) -> Updates:
+    def edit(self, dropout: float = 0, seed: int = 0) -> Adapter:
         """Dropout has generators of its own, so a resumed step repeats exactly."""
         generators = {
             device: torch.Generator(device).manual_seed(seed)
@@ -53,7 +51,8 @@ class TrainableLora:
                 x = x * torch.empty_like(x).bernoulli_(1 - dropout, generator=generators[x.device])
             return (x @ a.T * (2 / (1 - dropout))) @ b.T
 
-        return {self.modules[name]: partial(update, *pair) for name, pair in self.weights.items()}
+        updates = {self.modules[name]: partial(update, *pair) for name, pair in self.weights.items()}
+        return Adapter(source="a LoRA in training", loaded=updates)
 
     def arrays(self) -> dict[str, np.ndarray]:
         """The weights under peft's names."""
@@ -63,13 +62,13 @@ class TrainableLora:
             for side, p in zip("AB", pair, strict=True)
         }
 
-    def config(self, dropout: float) -> str:
+    def config(self, model_id: str, dropout: float) -> str:
         """The text of peft's adapter_config.json."""
         from peft import LoraConfig
 
         config = LoraConfig(
             task_type="CAUSAL_LM",
-            base_model_name_or_path=self.model.info.id,
+            base_model_name_or_path=model_id,
             r=self.rank,
             lora_alpha=2 * self.rank,
             lora_dropout=dropout,

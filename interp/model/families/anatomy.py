@@ -2,6 +2,7 @@
 
 import threading
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from transformers.pytorch_utils import Conv1D
 
 from interp.errors import InterpError
 from interp.model.families.table import Family
+from interp.model.mixers.softmax import SoftmaxAttention
 
 
 def parameter(module: Any, name: str) -> Tensor | None:
@@ -74,6 +76,8 @@ class Block:
     """One block's modules. `attn_end` and `mlp_end` give what is added to the residual stream."""
 
     module: nn.Module
+    attention: nn.Module
+    """The module whose mixing a `Mixer` takes over."""
     qkv: tuple[nn.Module, ...]
     out: nn.Module
     attn_norm: Norm | None
@@ -119,6 +123,7 @@ class Anatomy:
 
         return Block(
             module=block,
+            attention=block.get_submodule(family.out.rpartition(".")[0]),
             qkv=tuple(block.get_submodule(path) for path in family.qkv),
             out=block.get_submodule(family.out),
             attn_norm=norm(family.attn_norm),
@@ -128,6 +133,10 @@ class Anatomy:
             mlp_post_norm=norm(family.mlp_post_norm),
             mlp_end=block.get_submodule(family.mlp_post_norm or "mlp"),
         )
+
+    def new_mixers(self) -> list[SoftmaxAttention]:
+        """A mixer for each block, which has seen no token."""
+        return [SoftmaxAttention(layer, block.attention) for layer, block in enumerate(self.blocks)]
 
     @property
     def input_device(self) -> torch.device:
@@ -145,7 +154,8 @@ class Anatomy:
     def mean_unembedding(self) -> Float[Tensor, " d_model"]:
         """ū, the mean of the unembedding's rows. Along it all logits move alike, and no probability changes."""
         size = len(self.unembed.weight)
-        return sum(matrix(self.unembed, slice(i, i + 4096)).sum(0) for i in range(0, size, 4096)) / size  # type: ignore[return-value]
+        sums = [matrix(self.unembed, slice(start, start + 4096)).sum(0) for start in range(0, size, 4096)]
+        return reduce(torch.add, sums) / size
 
     def capped(self, logits: Tensor) -> Tensor:
         return self.logit_cap * torch.tanh(logits / self.logit_cap) if self.logit_cap else logits

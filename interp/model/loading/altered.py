@@ -27,10 +27,6 @@ def follow_alterations(twin: Any, family: Family, name: str) -> None:
             "config.num_hidden_layers, and config.layer_types if there is one, to match."
         )
     config.num_hidden_layers = len(blocks)
-    for number, block in enumerate(blocks):  # the engine's cache is indexed by it
-        for module in block.modules():
-            if hasattr(module, "layer_idx"):
-                vars(module)["layer_idx"] = number
     read, written = (getattr(m, "weight", None) for m in (twin.get_input_embeddings(), anatomy.unembed))
     if read is None or written is None:
         raise InterpError(

@@ -4,34 +4,28 @@ Both libraries rewrite the modules and the tokenizer that they are given, so eac
 """
 
 import copy
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from interp.model.core import Model
-
-
-def _tokenizer(model: "Model") -> Any:
-    with model.tokenizer.lock:
-        return copy.deepcopy(model.tokenizer.hf)
+from interp.model.text.tokens import Tokenizer
 
 
-def to_transformer_lens(model: "Model") -> Any:
+def _copied(tokenizer: Tokenizer) -> Any:
+    with tokenizer.lock:
+        return copy.deepcopy(tokenizer.hf)
+
+
+def to_transformer_lens(twin: Any, tokenizer: Tokenizer, name: str) -> Any:
+    """The bridge multiplies by the weights itself, so the `twin` must compute in the dtype that it stores."""
     from transformer_lens.model_bridge.sources import build_bridge_from_module
 
-    network = model.twin(widen=False)  # the bridge multiplies by the weights itself
     return build_bridge_from_module(
-        network,
-        type(network).__name__,
-        hf_config=network.config,
-        tokenizer=_tokenizer(model),
-        model_name=model.info.id,
+        twin, type(twin).__name__, hf_config=twin.config, tokenizer=_copied(tokenizer), model_name=name
     )
 
 
-def to_nnsight(model: "Model") -> Any:
+def to_nnsight(twin: Any, tokenizer: Tokenizer) -> Any:
     from nnsight import TransformersModel
 
-    network = model.twin()
     # Left to itself, the pipeline inside would move a model on the CPU to the first GPU.
-    where = {} if hasattr(network, "hf_device_map") else {"device": network.device}
-    return TransformersModel(network, task="text-generation", tokenizer=_tokenizer(model), **where)
+    where = {} if hasattr(twin, "hf_device_map") else {"device": twin.device}
+    return TransformersModel(twin, task="text-generation", tokenizer=_copied(tokenizer), **where)

@@ -1,9 +1,19 @@
 """Copies of a model that share its weights, so that nothing done to them reaches the original."""
 
 import copy
+import sys
+from dataclasses import replace
 from typing import Any
 
+import torch
 from torch import nn
+
+from interp.model.families.anatomy import Anatomy
+from interp.model.families.table import Family, describe, family_of
+from interp.model.loading.precision import set_precision
+from interp.model.mixers.softmax import IMPLEMENTATION
+from interp.model.passes.runner import Runner
+from interp.model.spec import Placement
 
 _HOOK_TABLES = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 
@@ -23,6 +33,27 @@ def twin(network: Any) -> Any:
         # transformers would take its hooks for output_hidden_states to be still in place.
         vars(module).pop("_output_capturing_hooks_installed", None)
     return result
+
+
+def driven(twin: Any, family: Family) -> Anatomy:
+    """A twin's anatomy, with its attention handed over to the engine's mixers."""
+    anatomy = Anatomy(twin, family)
+    anatomy.trunk.config._attn_implementation = IMPLEMENTATION
+    return anatomy
+
+
+def runner_on(network: Any) -> Runner:
+    """Passes in float32 on a network as it is now, such as one in training, which cannot notice them."""
+    name, storage = type(network).__name__, network.dtype
+    family, own = family_of(network.config, name), twin(network)
+    set_precision(own, storage, torch.float32)
+    anatomy = driven(own, family)
+    info = replace(describe(network.config, name, ""), n_layers=len(anatomy.blocks))
+    if family.rotary:  # such positions have no end, and a probe may be longer than the training's sequences
+        info = replace(info, context=sys.maxsize)
+    dtype = str(storage).removeprefix("torch.")
+    placement = Placement(device=str(anatomy.input_device), dtype=dtype, compute_dtype="float32")
+    return Runner(info, family, placement, anatomy)
 
 
 def has_own_hooks(network: Any) -> bool:

@@ -4,7 +4,6 @@ import copy
 import threading
 from dataclasses import replace
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import torch
 from transformers import AutoModelForCausalLM
@@ -15,7 +14,6 @@ from interp.model.loading.identity import StoredIdentity
 from interp.model.spec import ModelSpec
 
 _SEEDING = threading.Lock()
-_HELD: "WeakKeyDictionary[Model, tuple[int, Model]]" = WeakKeyDictionary()
 
 
 def initialised(config: Any, seed: int, dtype: torch.dtype = torch.float32) -> Any:
@@ -26,17 +24,16 @@ def initialised(config: Any, seed: int, dtype: torch.dtype = torch.float32) -> A
 
 
 def untrained(model: Model, seed: int) -> Model:
-    """The twin, which is kept until `release_untrained` or the model's end."""
-    if model not in _HELD or _HELD[model][0] != seed:
-        config, placement, parameters = model.config, model.placement, model.parameters
+    """The twin, which `model.untrained` holds until it is released."""
+    config, placement, parameters = model.config, model.placement, model.parameters
 
-        def weights() -> Any:
-            memory.check_fit(ModelSpec(source="The untrained twin"), parameters, placement)
-            return initialised(config, seed, memory.DTYPES[placement.dtype]).to(placement.device)
+    def weights() -> Any:
+        memory.check_fit(ModelSpec(source="The untrained twin"), parameters, placement)
+        return initialised(config, seed, memory.DTYPES[placement.dtype]).to(placement.device)
 
-        info = replace(model.info, commit=f"untrained, seed {seed}")
-        twin = Model(
-            info=info,
+    def open_twin() -> Model:
+        return Model(
+            info=replace(model.info, commit=f"untrained, seed {seed}"),
             config=config,
             family=model.family,
             tokenizer=model.tokenizer,
@@ -46,9 +43,5 @@ def untrained(model: Model, seed: int) -> Model:
             spec=None,
             identity=StoredIdentity({}),
         )
-        _HELD[model] = (seed, twin)
-    return _HELD[model][1]
 
-
-def release_untrained(model: Model) -> None:
-    _HELD.pop(model, None)
+    return model.untrained.get(seed, open_twin)

@@ -1,23 +1,17 @@
-"""The attention function that the engine registers with transformers, and its kernels.
+"""Softmax attention's kernels. Causality and sliding windows are decided from positions.
 
-The engine packs every row's new tokens into one sequence, without padding, and keeps the keys and
-values itself. So transformers builds no mask for this function (none is registered), and causality,
-sliding windows and row boundaries are all decided here, from positions. Nothing here builds a
-tokens × tokens matrix for a head.
+None builds a tokens × tokens matrix for each head of a long prompt.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from einops import einsum, rearrange
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention as sdpa
-from transformers import AttentionInterface
 
-NAME = "interp"
 Bias = Callable[[Tensor, Tensor], Float[Tensor, "head query key"]]
 """From query and key positions to an addition to the attention logits."""
 
@@ -49,7 +43,7 @@ def pattern(
     bias: Bias | None = None,
     first_key: int = 0,
 ) -> Float[Tensor, "head query key"]:
-    """α, the attention weights of the queries at the positions `queries`, in float32."""
+    """α = softmax(q·k × scaling), in float32, at the positions `queries` (Vaswani et al., arXiv 1706.03762)."""
     keys = torch.arange(first_key, first_key + k.shape[1], device=k.device)
     grouped = rearrange(q.float(), "(kv group) query d -> kv (group query) d", kv=len(k))
     logits = (grouped @ k.float().mT).view(len(q), len(queries), len(keys)) * form.scaling
@@ -64,15 +58,16 @@ def mix(
     alpha: Float[Tensor, "head query key"], v: Float[Tensor, "kv_head key d_head"]
 ) -> Float[Tensor, "head query d_head"]:
     """z = α v, each query head with its own group's values."""
-    return einsum(alpha.unflatten(0, (len(v), -1)), v.float(), "kv g q key, kv key d -> kv g q d").flatten(
-        0, 1
-    )
+    grouped = alpha.unflatten(0, (len(v), -1))
+    return einsum(grouped, v.float(), "kv group query key, kv key d -> kv group query d").flatten(0, 1)
 
 
 def _fused(q: Tensor, k: Tensor, v: Tensor, form: Form, mask: Tensor | None, causal: bool) -> Tensor:
     # A group shares its keys through a stride of 0. Unlike enable_gqa, every fused kernel accepts that.
     q = q.unflatten(0, (len(k), -1))
     k, v = (x[:, None].expand(-1, q.shape[1], -1, -1) for x in (k, v))
+    if mask is not None and mask.ndim == 3:
+        mask = mask.unflatten(0, (len(k), -1))
     return sdpa(q, k, v, attn_mask=mask, is_causal=causal, scale=form.scaling).flatten(0, 1)
 
 
@@ -102,7 +97,7 @@ def attend(
             continue
         mask = form.mask(len(queries), len(keys), q)
         if bias:
-            mask = bias(queries, keys).add_(mask).to(q.dtype).unflatten(0, (len(k), -1))
+            mask = bias(queries, keys).add_(mask).to(q.dtype)
         parts.append(_fused(q_part, k_part, v_part, form, mask, causal=False))
     return torch.cat(parts, dim=1) if parts[1:] else parts[0]
 
@@ -112,7 +107,7 @@ def attend_masked(
     k: Float[Tensor, "kv_head key d_head"],
     v: Float[Tensor, "kv_head key d_head"],
     form: Form,
-    mask: Float[Tensor, "query key"],
+    mask: Float[Tensor, "*head query key"],
 ) -> Float[Tensor, "head query d_head"]:
     """Attention under any additive mask."""
     if not form.softcap:
@@ -131,13 +126,3 @@ def attend_step(
     """One new token in every row, in one kernel call. A group's heads stand in as its queries."""
     mask = form.visible(positions, torch.arange(k.shape[2], device=q.device))[:, None, None]
     return sdpa(q.unflatten(1, (k.shape[1], -1)), k, v, attn_mask=mask, scale=form.scaling).flatten(1, 2)
-
-
-def _attention(
-    module: Any, query: Tensor, key: Tensor, value: Tensor, mask: None, *, scaling: float, **options: Any
-) -> tuple[Tensor, None]:
-    form = Form(scaling, options.get("sliding_window"), options.get("softcap"))
-    return options["interp_attend"](module.layer_idx, query[0], key[0], value[0], form)[None], None
-
-
-AttentionInterface.register(NAME, _attention)

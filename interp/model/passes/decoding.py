@@ -9,7 +9,9 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from interp.errors import InterpError
-from interp.model.passes.batch import Batch, Reading, require_finite
+from interp.model.passes.batch import Batch
+from interp.model.passes.reading import Reading, require_finite
+from interp.model.text.tokens import Tokenizer
 
 
 @dataclass(frozen=True)
@@ -81,6 +83,28 @@ def decode(
         reading = batch.run()
 
 
+def reply_texts(
+    batch: Batch,
+    reading: Reading,
+    tokenizer: Tokenizer,
+    *,
+    sampling: Sampling = GREEDY,
+    seeds: Sequence[int] | None = None,
+    progress: Callable[[float], None] = lambda share: None,
+) -> list[str]:
+    """What each row goes on to say, up to an end token or the batch's `max_new_tokens`."""
+
+    def finished(row: int, new: list[int]) -> bool:
+        progress(len(new) / batch.max_new_tokens)
+        return new[-1] in tokenizer.eos or len(new) >= batch.max_new_tokens
+
+    replies = decode(batch, reading, finished=finished, sampling=sampling, seeds=seeds)
+    return [
+        tokenizer.after(row.tokens, [token for token in reply if token not in tokenizer.eos])
+        for row, reply in zip(batch.rows, replies, strict=True)
+    ]
+
+
 @torch.no_grad()
 def token_logprobs(
     batch: Batch, resid: Float[Tensor, "n d_model"], tokens: Sequence[int]
@@ -105,21 +129,19 @@ def score(batch: Batch, reading: Reading, continuations: Mapping[int, Sequence[i
         return {}
     if not all(len(ids) for ids in continuations.values()):
         raise InterpError("An answer has no tokens, so it has no log-probability. Give some text.")
-    lengths = {row: len(batch.tokens[row]) for row in continuations}
-    read = {
-        row: range(lengths[row], lengths[row] + len(ids) - 1) for row, ids in continuations.items() if ids[1:]
-    }
-    for row in read:
+    # The first token is scored from `reading`; only longer continuations need a pass.
+    marks = {row: batch.mark(row) for row, ids in continuations.items() if len(ids) > 1}
+    for row in marks:
         batch.append(row, continuations[row][:-1])
+    read = {row: range(mark.length, len(batch.tokens[row])) for row, mark in marks.items()}
     rest = batch.run(read) if read else reading
     parts = []
     for row in continuations:
         parts.append(reading.resid[reading.rows[row]])
         if row in read:
             parts.append(rest.resid[rest.rows[row]])
-            batch.rewind(row, lengths[row])
-    logprobs = token_logprobs(
-        batch, torch.cat(parts), [t for ids in continuations.values() for t in ids]
-    ).cpu()
+            batch.restore(marks[row])
+    tokens = [token for ids in continuations.values() for token in ids]
+    logprobs = token_logprobs(batch, torch.cat(parts), tokens).cpu()
     sums = (float(part.sum()) for part in logprobs.split([len(ids) for ids in continuations.values()]))
     return dict(zip(continuations, sums, strict=True))

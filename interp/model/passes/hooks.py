@@ -1,18 +1,18 @@
 """Scoped hooks that pass a site's activations, as [token, ...], through a function."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
 import torch
+from jaxtyping import Float
 from torch import Tensor, nn
 
 from interp.errors import InterpError
-from interp.model.edits.adapters import Adapter
+from interp.model.edits.base import Updates
 from interp.model.families.anatomy import Anatomy
-from interp.model.passes.layout import Reach
-from interp.model.sites import Site
+from interp.model.sites import ATTN_IN, Site
 from interp.model.spec import ModelInfo
 
 Visit = Callable[[Site, Tensor], Tensor]
@@ -32,15 +32,13 @@ class Hooks(ExitStack):
 
     def before(self, module: nn.Module, change: Callable[[Tensor], Tensor]) -> None:
         self.enter_context(
-            module.register_forward_pre_hook(lambda _, args: (change(args[0][0])[None], *args[1:]))
+            module.register_forward_pre_hook(lambda _, args: (_by_token(change, args[0]), *args[1:]))
         )
 
     def after(self, module: nn.Module, change: Callable[[Tensor], Tensor]) -> None:
-        self.enter_context(module.register_forward_hook(lambda _, args, output: change(output[0])[None]))
+        self.enter_context(module.register_forward_hook(lambda _, args, output: _by_token(change, output)))
 
-    def add_updates(
-        self, updates: Mapping[nn.Module, Callable[[Tensor], Tensor]], tokens: Tensor | None
-    ) -> None:
+    def add_updates(self, updates: Updates, tokens: Tensor | None) -> None:
         """Add a function of each module's input to its output, at `tokens`."""
 
         def hook(module: nn.Module, args: tuple[Tensor, ...], output: Tensor) -> Tensor:
@@ -52,33 +50,8 @@ class Hooks(ExitStack):
         for module in updates:
             self.enter_context(module.register_forward_hook(hook))
 
-    def edit(
-        self,
-        reaches: Sequence[Reach],
-        lora: Callable[[Adapter], Mapping[nn.Module, Callable[[Tensor], Tensor]]],
-        observed: Collection[Site] = (),
-        observe: Callable[[Site, Tensor], None] = lambda site, x: None,
-        first_block: int = 0,
-    ) -> None:
-        """Apply the edits from `first_block` on, and show each `observed` site to `observe` afterwards."""
-        edits: dict[Site, list[Reach]] = {}
-        for reach in reaches:
-            if isinstance(reach.edit, Adapter):  # first, so that a site on the same module sees the update
-                self.add_updates(lora(reach.edit), reach.tokens)
-            for site in reach.edit.sites:
-                if site.layer >= first_block:
-                    edits.setdefault(site, []).append(reach)
-
-        def visit(site: Site, x: Tensor) -> Tensor:
-            for reach in edits.get(site, ()):
-                x = _apply(reach, site, x)
-            observe(site, x)
-            return x
-
-        self.tap({*observed, *edits}, visit)
-
     def tap(self, sites: Collection[Site], visit: Visit) -> None:
-        """Call `visit` at each of `sites`. `rot_q` is the attention function's to report."""
+        """Call `visit` at each of `sites`. `rot_q` is the mixer's to report."""
         # On one module hooks run in the order of registration, and resid_mid builds on two other sites.
         for site in sorted(sites, key=lambda site: site.kind == "resid_mid"):
             self._tap(site, visit)
@@ -106,6 +79,9 @@ class Hooks(ExitStack):
             self.before(block.out, by_head)
         elif kind == "resid_pre":
             self.before(block.module, whole)
+        elif kind == ATTN_IN:
+            assert block.attn_norm
+            self.after(block.attn_norm.module, whole)
         elif kind == "resid_mid":
             self._tap_resid_mid(site, visit)
         elif kind == "neurons":
@@ -147,9 +123,9 @@ class Hooks(ExitStack):
         def forward(x: Tensor) -> Tensor:
             index = None if tokens is None else tokens.to(x.device)
             chosen = x if index is None else x[:, index]
-            result = (
-                torch.cat([whole(part) for part in chosen.split(chunk, 1)], 1) if chosen.numel() else chosen
-            )
+            if not chosen.numel():
+                return torch.zeros_like(x)
+            result = torch.cat([whole(part) for part in chosen.split(chunk, 1)], 1)
             return result if index is None else torch.zeros_like(x).index_copy_(1, index, result.to(x))
 
         self.enter_context(_replaced_forward(mlp, forward))
@@ -163,12 +139,8 @@ class Hooks(ExitStack):
             self.enter_context(_replaced_forward(block.module, lambda *args, **kwargs: resid[None]))
 
 
-def _apply(reach: Reach, site: Site, x: Tensor) -> Tensor:
-    slots = reach.slots.to(x.device)
-    if reach.tokens is None:
-        return reach.edit.apply(site, x, slots)
-    tokens = reach.tokens.to(x.device)
-    return x.index_copy(0, tokens, reach.edit.apply(site, x[tokens], slots))
+def _by_token(change: Callable[[Tensor], Tensor], x: Float[Tensor, "sequence position width"]) -> Tensor:
+    return change(x.flatten(0, 1)).view(x.shape)
 
 
 @contextmanager

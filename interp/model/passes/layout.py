@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -10,73 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from interp.errors import InterpError
-from interp.model.edits.adapters import Adapter
-from interp.model.edits.kinds import Edit, Hook
+from interp.model.edits.base import Edit
+from interp.model.mixers.base import Span
+from interp.model.passes.rows import Bound, shared_length
 from interp.model.transfer import upload
-
-
-class Bound(NamedTuple):
-    """An edit with its positions counted from the start of one row."""
-
-    edit: Edit
-    positions: tuple[int, ...] | None
-
-    @property
-    def first_position(self) -> int:
-        return self.edit.first_position if self.positions is None else min(self.positions)
-
-
-def bind(edits: Sequence[Edit], prompt_length: int, reach: int) -> tuple[Bound, ...]:
-    """Resolve negative positions against the prompt. `reach` is the length the row may grow to."""
-    adapter = next((edit for edit in reversed(edits) if isinstance(edit, Adapter)), None)
-    bound = [Bound(adapter, None)] if adapter and adapter.source else []
-    for edit in (edit for edit in edits if not isinstance(edit, Adapter)):
-        positions = edit.positions and tuple(p + prompt_length if p < 0 else p for p in edit.positions)
-        if positions and not 0 <= min(positions) <= max(positions) < reach:
-            raise InterpError(
-                f"An edit ({edit.kind}) names positions from {min(edit.positions or ())} to "
-                f"{max(edit.positions or ())}, but the prompt has {prompt_length} tokens. "
-                "Use positions in it."
-            )
-        if positions and len(set(positions)) < len(positions):
-            raise InterpError(
-                f"An edit ({edit.kind}) names one token twice: {list(edit.positions or ())} in a "
-                f"prompt of {prompt_length} tokens. Name each token once."
-            )
-        bound.append(Bound(edit, positions))
-    return tuple(bound)
-
-
-def differing(a: Sequence[Bound], b: Sequence[Bound]) -> list[Bound]:
-    """The edits of two rows from their first difference on, since order matters."""
-    same = next((i for i, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
-    return [*a[same:], *b[same:]]
-
-
-def shared_length(
-    a: Sequence[int], b: Sequence[int], edits_a: Sequence[Bound], edits_b: Sequence[Bound]
-) -> int:
-    """How many leading positions are certain to have the same activations in two rows."""
-    apart = differing(edits_a, edits_b) + [bound for bound in edits_a if isinstance(bound.edit, Hook)]
-    limit = min([len(a), len(b), *(bound.first_position for bound in apart)])
-    unequal = np.flatnonzero(np.array(a[:limit]) != np.array(b[:limit]))
-    return int(unequal[0]) if len(unequal) else limit
-
-
-@dataclass(frozen=True)
-class Span:
-    """Positions `start` to `stop` of a row. The earlier ones are cached, or are those of row `source`."""
-
-    row: int
-    start: int
-    stop: int
-    offset: int
-    source: int | None
-
-    @property
-    def packed(self) -> slice:
-        return slice(self.offset, self.offset + self.stop - self.start)
 
 
 class Reach(NamedTuple):
@@ -110,7 +46,8 @@ class Layout:
             start, source, borrowed = done[row], None, np.empty(0, dtype=np.int64)
             if share and previous is not None:
                 start = shared_length(tokens[row], tokens[previous], edits[row], edits[previous])
-                source, borrowed = previous if start else None, self._packed[previous][:start]
+                source = previous if start else None
+                borrowed = self._packed[previous][:start]
             span = Span(row, start, len(tokens[row]), self.size, source)
             self.spans.append(span)
             self.size = span.packed.stop
@@ -137,19 +74,21 @@ class Layout:
             piece.spans = []
             for span in self.spans:
                 first, last = max(low, span.offset), min(high, span.packed.stop)
-                # A row with no tokens of its own copies its source's keys once those are complete.
-                if first < last or (span.start == span.stop and low < span.offset <= high):
-                    shift, source = span.start - span.offset, span.source if first == span.offset else None
+                # A row with no tokens of its own copies its source's state once that is complete.
+                only_copies = span.start == span.stop and low < span.offset <= high
+                if first < last or only_copies:
+                    source = span.source if first == span.offset else None
+                    shift = span.start - span.offset
                     piece.spans.append(Span(span.row, first + shift, last + shift, first - low, source))
             yield low, piece
 
     def reaches(self, device: torch.device) -> list[Reach]:
         """Every edit's tokens, in an order that keeps each row's edits in their own order."""
-        found: dict[tuple[int, Edit, int], tuple[list[int], list[int]]] = {}
+        found: dict[tuple[int, Edit, int | None], tuple[list[int], list[int]]] = {}
         for span in self.spans:
             for rank, (edit, positions) in enumerate(self.edits[span.row]):
-                key = (rank, edit, span.row if isinstance(edit, Hook) else -1)
-                tokens, slots = found.setdefault(key, ([], []))
+                own_row = span.row if edit.needs_whole_rows else None
+                tokens, slots = found.setdefault((rank, edit, own_row), ([], []))
                 if positions is None:
                     tokens += range(span.packed.start, span.packed.stop)
                     slots += [0] * (span.stop - span.start)
@@ -159,12 +98,9 @@ class Layout:
                         tokens.append(span.offset + position - span.start)
                         slots.append(slot)
         everything = list(range(self.size))
+        by_rank = sorted(found.items(), key=lambda item: item[0][0])
         return [
-            Reach(
-                edit,
-                None if tokens == everything else upload(tokens, device),
-                upload(slots, device),
-            )
-            for (_, edit, _), (tokens, slots) in sorted(found.items(), key=lambda item: item[0][0])
+            Reach(edit, None if tokens == everything else upload(tokens, device), upload(slots, device))
+            for (_, edit, _), (tokens, slots) in by_rank
             if tokens
         ]

@@ -1,43 +1,38 @@
 """Token sequences that branch, in which every distinct prefix is computed once.
 
 A `Batch` suits a few long rows. This suits many short ones with a common start, such as the possible
-replies to one prompt: all nodes share one store of keys and values, and each attends to its ancestors.
-The mask is dense, so it is for thousands of nodes at most. Gradients flow through it.
+replies to one prompt: each node sees its ancestors. Attention does that with a
+dense mask, so it is for thousands of nodes at most. Gradients flow through it.
 """
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
 
-import numpy as np
 import torch
-from jaxtyping import Bool, Float
-from torch import Tensor, nn
+from jaxtyping import Float
+from torch import Tensor
 
-from interp.model.edits.base import Edit
-from interp.model.mixers import attention
-from interp.model.passes.hooks import Hooks
+from interp.model.edits.base import Edit, in_force, total_bias
+from interp.model.mixers.base import Branches
+from interp.model.passes.driver import Pass, drive
 from interp.model.passes.layout import Reach
+from interp.model.passes.runner import Runner
 from interp.model.sites import Site
 from interp.model.transfer import upload
 
-if TYPE_CHECKING:
-    from interp.model.core import Model
-
 ROOT = -1
-Updates = Mapping[nn.Module, Callable[[Tensor], Tensor]]
 
 
 class Tree:
-    """`updates` is the LoRA of every node. The edits of `model.edited()` do not apply."""
+    """`edits` apply to the whole tree, and count positions from its root. Those of `model.edited()` do not apply."""
 
-    def __init__(self, model: "Model", updates: Updates) -> None:
-        self.model, self.updates = model, updates
+    def __init__(self, model: Runner, edits: Sequence[Edit] = ()) -> None:
+        self.model, self.edits = model, [model.prepare(edit) for edit in in_force(edits)]
         self.lines: list[tuple[int, ...]] = []
         """Each node's ancestors and itself, by position."""
         self._nodes: dict[tuple[int, int, Edit | None], int] = {}
         self._pending: list[tuple[int, Edit | None]] = []
-        self._store: dict[int, tuple[Tensor, Tensor]] = {}
-        self._resid: list[Tensor] = []
+        self._mixers = model.anatomy.new_mixers()
+        self._resid: Tensor | None = None
 
     def child(self, parent: int, token: int, edit: Edit | None = None) -> int:
         """The node of `token` after `parent`. It is computed by the next `run`."""
@@ -45,7 +40,7 @@ class Tree:
             node = self._nodes[parent, token, edit] = len(self.lines)
             self.lines.append((*(() if parent == ROOT else self.lines[parent]), node))
             self.model.check_length(len(self.lines[node]))
-            self.model.tokenizer.check_embedded([token])
+            self.model.check_tokens([token])
             self._pending.append((token, edit))
         return self._nodes[parent, token, edit]
 
@@ -59,48 +54,44 @@ class Tree:
     def resid(self, nodes: Sequence[int]) -> Float[Tensor, "node d_model"]:
         """The last block's output at `nodes`, after computing whatever is pending."""
         if self._pending:
-            with self.model.lock:
-                self._run()
-        return self._resid[0][torch.tensor(nodes, device=self._resid[0].device)]
+            self._run()
+        assert self._resid is not None
+        return self._resid[upload(nodes, self._resid.device)]
 
     def _reaches(self, positions: Sequence[int], device: torch.device) -> list[Reach]:
-        found: dict[Edit, list[tuple[int, int]]] = {}
+        """The tree's edits, and then each path's own."""
+        reached: dict[Edit, list[int]] = {
+            edit: [i for i, p in enumerate(positions) if edit.positions is None or p in edit.positions]
+            for edit in self.edits
+        }
         for i, (_, edit) in enumerate(self._pending):
-            if edit and edit.positions:
-                found.setdefault(edit, []).append((i, edit.positions.index(positions[i])))
-        return [Reach(edit, *upload(pairs, device).T) for edit, pairs in found.items()]
-
-    def _visible(self, window: int | None) -> Bool[Tensor, "new node"]:
-        mask = np.zeros((len(self._pending), len(self.lines)), bool)
-        for row, line in zip(mask, self.lines[-len(self._pending) :], strict=True):
-            row[list(line[-window:] if window else line)] = True
-        return torch.from_numpy(mask)
+            if edit:
+                reached.setdefault(edit, []).append(i)
+        reaches = []
+        for edit, tokens in reached.items():
+            slots = [edit.positions.index(positions[i]) if edit.positions else 0 for i in tokens]
+            if tokens:
+                index = None if len(tokens) == len(positions) else upload(tokens, device)
+                reaches.append(Reach(edit, index, upload(slots, device)))
+        return reaches
 
     def _run(self) -> None:
-        anatomy, device = self.model.anatomy, self.model.anatomy.input_device
         positions = [len(line) - 1 for line in self.lines[-len(self._pending) :]]
-        masks: dict[tuple[int | None, torch.device], Tensor] = {}
+        n_layers = self.model.info.n_layers
 
-        def attend(layer: int, q: Tensor, k: Tensor, v: Tensor, form: attention.Form) -> Tensor:
-            if layer in self._store:
-                k, v = (torch.cat([old, new], 1) for old, new in zip(self._store[layer], (k, v), strict=True))
-            self._store[layer] = (k, v)
-            if (key := (form.window, q.device)) not in masks:
-                masks[key] = torch.where(self._visible(form.window), 0, -torch.inf).to(q)
-            return attention.attend_masked(q, k, v, form, masks[key]).transpose(0, 1)
+        def keep(_: Site, x: Tensor) -> Tensor:
+            self._resid = x if self._resid is None else torch.cat([self._resid, x])
+            return x
 
-        def observe(site: Site, x: Tensor) -> None:
-            if site == last:
-                self._resid = [torch.cat([*self._resid, x])]
-
-        last = Site(self.model.info.n_layers - 1, "resid_post")
-        with Hooks(anatomy, self.model.info) as hooks:
-            hooks.add_updates(self.updates, None)
-            hooks.edit(self._reaches(positions, device), self.model.lora, [last], observe)
-            anatomy.trunk(
-                input_ids=torch.tensor([[token for token, _ in self._pending]], device=device),
-                position_ids=torch.tensor([positions], device=device),
-                use_cache=False,
-                interp_attend=attend,
-            )
+        step = Pass(
+            ids=[token for token, _ in self._pending],
+            positions=positions,
+            packing=Branches(self.lines, len(self._pending), total_bias(self.edits)),
+            mixers=self._mixers,
+            reaches=self._reaches(positions, self.model.anatomy.input_device),
+            blocks=range(n_layers),
+            observed={Site(n_layers - 1, "resid_post")},
+            observe=keep,
+        )
+        drive(self.model, step)
         self._pending = []

@@ -1,61 +1,18 @@
-"""The kinds of edit, and the functions that make them."""
+"""Edits of one site: patching, steering, and the user's own hook."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from jaxtyping import Float, Int
 from torch import Tensor
 
-from interp.errors import InterpError, did_you_mean
-from interp.model.edits.base import Edit, frozen_array
-from interp.model.headset import HeadSet
+from interp.errors import InterpError
+from interp.model.edits.base import Edit, Positions, frozen_array, indices
 from interp.model.sites import Site
 from interp.model.spec import ModelInfo
-
-MODES = ("query-mean", "query-zero", "output-mean", "output-zero")
-Positions = int | Iterable[int] | None
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Ablation(Edit, kind="ablation"):
-    """Replace heads' queries or outputs by zero or by their means."""
-
-    heads: HeadSet
-    mode: str
-    reference: tuple[str, ...] | None = field(default=None, repr=False)
-    means: np.ndarray | None = field(default=None, repr=False)
-    """[head in `heads`, d_head]. The model fills it in from `reference`."""
-
-    @property
-    def site_kind(self) -> str:
-        return "q" if self.mode.startswith("query") else "z"
-
-    @property
-    def lacks_means(self) -> bool:
-        return self.mode.endswith("mean") and self.means is None
-
-    def with_means(self, means: Float[np.ndarray, "layer head d_head"]) -> "Ablation":
-        return replace(self, means=frozen_array([means[head] for head in self.heads]))
-
-    @cached_property
-    def sites(self) -> Sequence[Site]:
-        return [Site(layer, self.site_kind) for layer in sorted({head.layer for head in self.heads})]
-
-    def check(self, info: ModelInfo) -> None:
-        self.heads.check(info)
-
-    def apply(self, site: Site, x: Float[Tensor, "token head d_head"], slots: Tensor) -> Tensor:
-        here = [i for i, head in enumerate(self.heads) if head.layer == site.layer]
-        heads = self._tensor(site, x, lambda: np.array([self.heads[i].head for i in here]))
-        if (means := self.means) is None:
-            return x.index_fill(1, heads, 0)
-        x = x.clone()
-        x[:, heads] = self._tensor((site, "means"), x, lambda: means[here])
-        return x
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -132,8 +89,9 @@ class Steer(_WithValues, kind="steer"):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Hook(_AtSite, kind="hook"):
-    """The user's own function. It sees one sequence at a time, so its rows share no tokens."""
+    """The user's own function."""
 
+    needs_whole_rows: ClassVar[bool] = True
     function: Callable[[Tensor], Tensor | None]
     key: str | None = None
 
@@ -161,55 +119,9 @@ class Hook(_AtSite, kind="hook"):
         return result[0].to(x)
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class AttentionBias(Edit, kind="attention_bias"):
-    """Add to the attention logits from the queries at `start` and later to the keys in `keys`.
-
-    The bias is `strength`, or with `growing`, `strength` × ln((query position + 1) / `start`).
-    """
-
-    keys: tuple[int, int]
-    start: int
-    strength: np.ndarray = field(repr=False)
-    """[layer, head]"""
-    growing: bool = False
-
-    @property
-    def first_block(self) -> int:
-        return int(np.argmax(self.strength.any(axis=1)))
-
-    @property
-    def first_position(self) -> int:
-        return self.start
-
-    def check(self, info: ModelInfo) -> None:
-        if self.strength.shape != (info.n_layers, info.n_heads):
-            raise InterpError(f"An attention bias for {info.id} has shape {[info.n_layers, info.n_heads]}.")
-        if self.growing and self.start < 1:
-            raise InterpError("A growing attention bias must start after position 0.")
-
-    def logits(
-        self, layer: int, queries: Int[Tensor, " query"], keys: Int[Tensor, " key"]
-    ) -> Float[Tensor, "head query key"]:
-        size = (queries >= self.start).float()
-        if self.growing:
-            size = size * torch.log((queries + 1) / self.start)
-        strength = self._tensor("strength", size, lambda: self.strength)[layer]
-        return strength[:, None, None] * size[:, None] * ((keys >= self.keys[0]) & (keys < self.keys[1]))
-
-
-def _indices(values: Positions, name: str = "positions") -> tuple[int, ...] | None:
-    if values is None:
-        return None
-    array = np.atleast_1d(np.array(list(values) if isinstance(values, Iterable) else values))
-    if array.ndim != 1 or array.dtype.kind not in "iu" or len(set(array.tolist())) != len(array):
-        raise InterpError(f"`{name}` must be one or more distinct whole numbers, not {values!r}.")
-    return tuple(array.tolist())
-
-
 def _slotted(site: str | Site, values: Any, positions: Positions, index: Positions) -> dict[str, Any]:
     """The fields of an edit with values. Several activations without positions start at position 0."""
-    site, array, where = Site.of(site), frozen_array(values), _indices(positions)
+    site, array, where = Site.of(site), frozen_array(values), indices(positions)
     axes = 2 if site.kind in ("q", "k", "v", "z") else 1
     if isinstance(index, int | np.integer) and array.ndim <= axes:
         array = np.expand_dims(array, array.ndim - axes + 1)
@@ -219,29 +131,7 @@ def _slotted(site: str | Site, values: Any, positions: Positions, index: Positio
         array = array[None]
     elif where is None:
         where = tuple(range(len(array)))
-    return {"site": site, "values": array, "positions": where, "index": _indices(index, "index")}
-
-
-def ablation(
-    heads: Any,
-    *,
-    mode: str = "query-mean",
-    reference: Iterable[str] | None = None,
-    positions: Positions = None,
-) -> Ablation:
-    """Ablate `heads`: `result.top(10)`, `"3.1,5.2"` or (layer, head) pairs.
-
-    The `query-` modes are the LOCOS paper's: the head no longer chooses where to look, but still writes.
-    The `output-` modes replace what it writes. Means come from the unedited model, on the `reference`
-    texts or on the bundled calibration set.
-    """
-    if mode not in MODES:
-        raise InterpError(f"There is no ablation mode {mode!r}. {did_you_mean(mode, MODES)}")
-    chosen = HeadSet.of(heads)
-    if not chosen:
-        raise InterpError("There are no heads to ablate. Name at least one, such as 3.1.")
-    texts = None if reference is None else (reference,) if isinstance(reference, str) else tuple(reference)
-    return Ablation(heads=chosen, mode=mode, reference=texts, positions=_indices(positions))
+    return {"site": site, "values": array, "positions": where, "index": indices(index, "index")}
 
 
 def patch(site: str | Site, values: Any, *, positions: Positions = None, index: Positions = None) -> Patch:
@@ -283,16 +173,4 @@ def hook(
             f"A hook's key is a text or a number, not {type(key).__name__}. Use one such as 'v1'."
         )
     vouched = None if key is None else str(key)
-    return Hook(site=Site.of(site), function=fn, positions=_indices(positions), key=vouched)
-
-
-def bias_attention(
-    strength: Any, *, keys: tuple[int, int], start: int, growing: bool = False
-) -> AttentionBias:
-    """An `AttentionBias`."""
-    return AttentionBias(
-        strength=frozen_array(strength),
-        keys=(int(keys[0]), int(keys[1])),
-        start=int(start),
-        growing=bool(growing),
-    )
+    return Hook(site=Site.of(site), function=fn, positions=indices(positions), key=vouched)

@@ -1,0 +1,116 @@
+"""A mixer is the part of a block through which tokens see earlier ones: attention, or a recurrence.
+
+A pass packs its new tokens into one sequence, so the model's own code cannot tell which of them belong
+together. The mixer therefore takes that step over, and keeps all that its block remembers. Each batch and
+each tree has mixers of its own.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Self
+
+import torch
+from jaxtyping import Float
+from torch import Tensor, nn
+
+Bias = Callable[[int, Tensor, Tensor], Float[Tensor, "head query key"]]
+"""From a layer and the positions of queries and keys to an addition to the attention logits."""
+Report = Callable[[str, Tensor], object]
+"""Shows the pass a read-only site inside the mixer, by its kind, as [token, ...]."""
+
+
+@dataclass(frozen=True)
+class Span:
+    """Positions `start` to `stop` of a row, packed from `offset` on.
+
+    The earlier positions are the row's own from before this pass, or else those of the row `source`.
+    """
+
+    row: int
+    start: int
+    stop: int
+    offset: int
+    source: int | None
+
+    @property
+    def packed(self) -> slice:
+        return slice(self.offset, self.offset + self.stop - self.start)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Packing:
+    """Which earlier tokens each token of a pass follows."""
+
+    remember: bool = True
+    """Whether anything will ask for the mixers' state after this pass."""
+    tensors: dict[tuple[Any, torch.device], Tensor] = field(default_factory=dict)
+    """Indices and masks that one block's mixer has made of it, and the next can use."""
+
+
+@dataclass(frozen=True)
+class Spans(Packing):
+    """The tokens continue rows of a batch."""
+
+    spans: Sequence[Span]
+    n_rows: int
+    capacity: int
+    """The length that rows are expected to reach."""
+    biases: Mapping[int, Bias]
+    """By row."""
+
+    @cached_property
+    def longest(self) -> int:
+        return max(span.stop for span in self.spans)
+
+    @cached_property
+    def is_one_step(self) -> bool:
+        """Whether most rows get one token and no row more, which pays for treating all rows alike."""
+        is_plain = all(
+            span.stop - span.start == 1 and span.source is None and span.row not in self.biases
+            for span in self.spans
+        )
+        return is_plain and 2 * len(self.spans) > max(self.n_rows, 2)
+
+
+@dataclass(frozen=True)
+class Branches(Packing):
+    """The tokens are the newest nodes of a tree."""
+
+    lines: Sequence[Sequence[int]]
+    """Every node's ancestors and itself, by position."""
+    n_new: int
+    bias: Bias | None
+
+
+class Mixer(ABC):
+    def __init__(self, layer: int, module: nn.Module) -> None:
+        self.layer, self.module = layer, module
+
+    @abstractmethod
+    def mixing(self, packing: Spans | Branches, report: Report) -> AbstractContextManager[None]:
+        """Take over `module`'s mixing for one pass. It must report `rot_q`, once its state has the new tokens."""
+
+    @abstractmethod
+    def copy_rows(self, rows: Sequence[int]) -> Self:
+        """A mixer whose rows start from the state of these."""
+
+    @abstractmethod
+    def mark(self, row: int, length: int) -> None:
+        """Keep the row's state after `length` tokens. It has not passed that point, and may not be there yet."""
+
+    @abstractmethod
+    def restore(self, row: int, length: int) -> None:
+        """Go back to a marked state."""
+
+    @abstractmethod
+    def weights(
+        self, row: int, q: Float[Tensor, "query head d_head"], positions: Sequence[int], bias: Bias | None
+    ) -> Float[Tensor, "head query key"]:
+        """α, with which the outputs at `positions` sum the row's values up to the last of them."""
+
+    @abstractmethod
+    def values(self, row: int, length: int) -> Float[Tensor, "kv_head key d_head"]:
+        """v of the row's first `length` tokens, in float32."""

@@ -1,0 +1,108 @@
+"""The one place that runs a model: its own forward pass over a packed sequence, under hooks.
+
+Batches and trees describe a `Pass`, and `drive` runs it. Whether gradients are recorded is the caller's choice.
+"""
+
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+
+from interp.errors import InterpError
+from interp.model.mixers.base import Branches, Mixer, Spans
+from interp.model.passes.hooks import Hooks, Visit
+from interp.model.passes.layout import Reach
+from interp.model.passes.runner import Runner
+from interp.model.sites import Site
+
+_MLP_TOKENS = 512
+"""Tokens whose MLP activations fit a processor's cache."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pass:
+    ids: Sequence[int]
+    positions: Sequence[int]
+    packing: Spans | Branches
+    mixers: Sequence[Mixer]
+    reaches: Sequence[Reach]
+    blocks: range
+    """Those that run."""
+    first_input: Float[Tensor, "token d_model"] | None = None
+    """What the blocks before them have computed, if there are any."""
+    observed: Collection[Site]
+    observe: Visit
+    """It sees the `observed` sites after their edits."""
+    read: Int[Tensor, " token"] | None = None
+    """The only tokens at which the last block's MLP matters; None for all."""
+
+
+class _DoneError(Exception):
+    """Leaves the forward pass after the last block that runs."""
+
+
+def _apply(reach: Reach, site: Site, x: Tensor) -> Tensor:
+    slots = reach.slots.to(x.device)
+    if reach.tokens is None:
+        return reach.edit.apply(site, x, slots)
+    tokens = reach.tokens.to(x.device)
+    return x.index_copy(0, tokens, reach.edit.apply(site, x[tokens], slots))
+
+
+def _make_mlps_lean(hooks: Hooks, model: Runner, step: Pass, tapped: Collection[Site]) -> None:
+    if any(reach.edit.changes_modules and reach.tokens is not None for reach in step.reaches):
+        return  # its tokens are numbered in the whole sequence
+    fits_cache = model.anatomy.input_device.type == "cpu" and model.placement.dtype == "float32"
+    chunk = _MLP_TOKENS if fits_cache else 8 * _MLP_TOKENS
+    for layer in step.blocks:
+        tokens = step.read if layer == step.blocks[-1] else None
+        if (len(step.ids) > chunk or tokens is not None) and Site(layer, "neurons") not in tapped:
+            hooks.lean_mlp(layer, chunk, tokens)
+
+
+def drive(model: Runner, step: Pass) -> None:
+    """Run `step`. What it finds goes to its `observe`, and into its mixers."""
+    anatomy, last = model.anatomy, Site(step.blocks.stop - 1, "resid_post")
+    edits: dict[Site, list[Reach]] = {}
+    for reach in step.reaches:
+        for site in reach.edit.sites:
+            if site.layer in step.blocks:
+                edits.setdefault(site, []).append(reach)
+    unmixed = set(step.blocks)
+
+    def visit(site: Site, x: Tensor) -> Tensor:
+        for reach in edits.get(site, ()):
+            x = _apply(reach, site, x)
+        if site in step.observed:
+            x = step.observe(site, x)
+        if site == last:
+            raise _DoneError
+        return x
+
+    def report(layer: int, kind: str, x: Tensor) -> None:
+        unmixed.discard(layer)
+        visit(Site(layer, kind), x)
+
+    with model.lock, Hooks(anatomy, model.info) as hooks, suppress(_DoneError):
+        for reach in step.reaches:
+            hooks.add_updates(reach.edit.updates, reach.tokens)
+        hooks.tap(tapped := {*step.observed, *edits, last}, visit)
+        _make_mlps_lean(hooks, model, step, tapped)
+        if step.first_input is not None:
+            hooks.skip_blocks(step.blocks.start, step.first_input)
+        for layer in step.blocks:
+            hooks.enter_context(step.mixers[layer].mixing(step.packing, partial(report, layer)))
+        anatomy.trunk(
+            input_ids=torch.tensor([step.ids], device=anatomy.input_device),
+            position_ids=torch.tensor([step.positions], device=anatomy.input_device),
+            use_cache=False,
+        )
+    if unmixed:  # it has mixed the packed tokens in its own way, across rows
+        raise InterpError(
+            f"{model.info.id}: interp could not confirm that block {min(unmixed)} calls transformers' attention "
+            "function. Use the model with its own attention code."
+        )

@@ -1,0 +1,123 @@
+"""What a batch's run reports, by row, site and position."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from interp.errors import InterpError
+from interp.model.passes.layout import Layout
+from interp.model.sites import Site
+from interp.model.transfer import upload
+
+Read = Mapping[int, Sequence[int]]
+"""Positions, by row."""
+
+
+@dataclass(frozen=True)
+class Seen:
+    """A site's activations while the pass runs, at every token that it computes."""
+
+    _packed: Tensor
+    _layout: Layout
+
+    def of(self, row: int, positions: Sequence[int] | None = None) -> Float[Tensor, "position ..."]:
+        """One row's, at `positions` or else at all that this run covers. Leave the tensor unchanged."""
+        index = self._layout.packed(row, positions)
+        if len(index) and (np.diff(index) == 1).all():
+            return self._packed[int(index[0]) : int(index[-1]) + 1]
+        return self._packed.index_select(0, upload(index, self._packed.device))
+
+
+Watch = Callable[[Site, Seen], None]
+"""Reduces a site while the pass runs, so that the site need not be kept."""
+
+
+@dataclass
+class Reading:
+    """What a pass found at the positions that were asked for, row after row."""
+
+    rows: dict[int, slice]
+    resid: Float[Tensor, "read d_model"]
+    """The residual stream after the last block that ran, before the final norm."""
+    sites: dict[Site, Tensor] = field(default_factory=dict)
+    _nudges: dict[Site, Tensor] = field(default_factory=dict)
+    _tokens: Tensor | None = None
+
+    def gradients(self, number: Float[Tensor, ""]) -> dict[Site, Tensor]:
+        """The gradient of a `number` made from this reading, at each site that the run differentiated."""
+        assert self._nudges and self._tokens is not None, "the run differentiated no site"
+        slopes = torch.autograd.grad(number, list(self._nudges.values()), materialize_grads=True)
+        return {site: x[self._tokens.to(x.device)] for site, x in zip(self._nudges, slopes, strict=True)}
+
+
+def _joined(parts: list[Tensor]) -> Tensor:
+    return torch.cat(parts) if parts[1:] else parts[0]
+
+
+class Reader:
+    """Gathers a `Reading` from a pass, which may come in pieces."""
+
+    def __init__(
+        self,
+        layout: Layout,
+        read: Read,
+        *,
+        last: Site,
+        keep: Collection[Site],
+        watch: Mapping[Site, Watch],
+        save: Collection[Site],
+        differentiate: Collection[Site],
+    ) -> None:
+        self.observed = {last, *keep, *watch, *save, *differentiate}
+        self._layout, self._read, self._last = layout, read, last
+        self._keep, self._watch, self._differentiate = keep, watch, differentiate
+        self._index = np.concatenate(
+            [np.empty(0, np.int64), *(layout.packed(row, read[row]) for row in read)]
+        )
+        self._kept: dict[Site, list[Tensor]] = {site: [] for site in (*keep, last)}
+        self._saved: dict[Site, list[Tensor]] = {site: [] for site in save}
+        self._nudges: dict[Site, Tensor] = {}
+        self._places: list[np.ndarray] = []
+
+    def begin_piece(self, offset: int, size: int, device: torch.device) -> Tensor:
+        """The tokens that are read among the `size` packed ones from `offset` on."""
+        places = np.flatnonzero((self._index >= offset) & (self._index < offset + size))
+        self._places.append(places)
+        self._wanted = upload(self._index[places] - offset, device)
+        return self._wanted
+
+    def observe(self, site: Site, x: Tensor) -> Tensor:
+        if site in self._differentiate:  # the gradient at an added zero is that at the site
+            self._nudges[site] = x.new_zeros(()).expand_as(x).requires_grad_()
+            x = x + self._nudges[site]
+        if site in self._kept:
+            self._kept[site].append(x[self._wanted.to(x.device)])
+        if site in self._watch:
+            self._watch[site](site, Seen(x.detach(), self._layout))
+        if site in self._saved:
+            self._saved[site].append(x.detach())
+        return x
+
+    def saved(self) -> dict[Site, Float[Tensor, "packed d_model"]]:
+        return {site: _joined(self._saved.pop(site)) for site in list(self._saved) if self._saved[site]}
+
+    def reading(self) -> Reading:
+        order = np.argsort(np.concatenate(self._places)) if self._places[1:] else slice(None)
+        found = {site: _joined(self._kept.pop(site))[order] for site in list(self._kept)}
+        bounds = np.cumsum([0, *map(len, self._read.values())]).tolist()
+        rows = {row: slice(*bounds[i : i + 2]) for i, row in enumerate(self._read)}
+        sites = {site: found[site] for site in self._keep}
+        return Reading(rows, found[self._last], sites, self._nudges, self._wanted)
+
+
+def require_finite(x: Tensor, what: str) -> None:
+    """Stop before NaN or infinity turns into a score."""
+    if not torch.isfinite(x).all():
+        raise InterpError(
+            f"The model's {what} are not finite. Check its weights and any edits; if it computes in float16, "
+            "use bfloat16 or float32."
+        )

@@ -1,0 +1,77 @@
+"""What a batch or a tree needs of a model. `Model` adds text to it; a network in training has only this."""
+
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from jaxtyping import Float
+from torch import Tensor, nn
+
+from interp.errors import InterpError
+from interp.model import memory
+from interp.model.edits.base import Edit, in_force
+from interp.model.families.anatomy import Anatomy, matrix
+from interp.model.families.table import Family
+from interp.model.spec import ModelInfo, Placement
+
+
+class Runner:
+    """A network that passes may hook, with the edits in force on it."""
+
+    def __init__(
+        self, info: ModelInfo, family: Family, placement: Placement, anatomy: Anatomy | None
+    ) -> None:
+        """A subclass that gives no `anatomy` supplies it when it is first used."""
+        self.info, self.family, self.placement = info, family, placement
+        self.lock = threading.RLock()
+        self._anatomy = anatomy
+        self._edits: ContextVar[tuple[Edit, ...]] = ContextVar("interp_edits", default=())
+
+    @property
+    def anatomy(self) -> Anatomy:
+        assert self._anatomy
+        return self._anatomy
+
+    @property
+    def edits(self) -> tuple[Edit, ...]:
+        """The edits in force in this thread or task."""
+        return self._edits.get()
+
+    @contextmanager
+    def using(self, edits: Iterable[Edit]) -> Iterator[None]:
+        """Put exactly `edits` in force."""
+        token = self._edits.set(tuple(edits))
+        try:
+            yield
+        finally:
+            self._edits.reset(token)
+
+    def prepare(self, edit: Edit) -> Edit:
+        """An edit as a pass can use it."""
+        edit.check(self.info)
+        return edit
+
+    def weight(self, module: nn.Module) -> Float[Tensor, "d_out d_in"]:
+        """A block's matrix in float32, with the adapter that is in force."""
+        weight = matrix(module)
+        for edit in in_force(edit for edit in self.edits if edit.changes_modules):
+            update: Any = self.prepare(edit).updates.get(module)
+            weight = weight if update is None else weight + update.b @ update.a
+        return weight
+
+    def token_budget(self) -> int:
+        """How many tokens a batch may hold. On a CPU a larger batch is no faster."""
+        device = self.anatomy.input_device
+        fits = memory.free_bytes(device) // (3 * memory.bytes_per_token(self.info, self.placement))
+        return max(1, min(fits, 2**15 if device.type == "cpu" else 2**17))
+
+    def check_length(self, length: int) -> None:
+        if length > self.info.context:
+            raise InterpError(
+                f"{length:,} tokens are beyond the context of {self.info.context:,}. Give fewer."
+            )
+
+    def check_tokens(self, tokens: Sequence[int]) -> None:
+        self.check_length(len(tokens))
