@@ -18,7 +18,7 @@ from interp.runs.result import Result
 from interp.workbench import titles
 from interp.workbench.background import Background, Job
 from interp.workbench.catalogue import Entry, find_runs
-from interp.workbench.compare import compare
+from interp.workbench.compare.compute import compare
 from interp.workbench.instruments import INSTRUMENTS, open_run
 from interp.workbench.models import ModelSettings
 from interp.workbench.requests import version

@@ -13,48 +13,48 @@ if TYPE_CHECKING:
     from interp.activations.steering import compare_steering
     from interp.errors import InterpError
     from interp.forgetting.measure import measure_forgetting
-    from interp.heads.attribute import attribute
-    from interp.heads.find import find_heads
-    from interp.heads.imported import import_heads
-    from interp.heads.sweep import sweep_ablation
-    from interp.heads.without import compare_ablation
-    from interp.massive.callback import LifecycleCallback
-    from interp.massive.checkpoints import track_lifecycle
-    from interp.massive.experiment import sweep_decay
-    from interp.massive.track import track_massive
+    from interp.heads.ablate.sweep import sweep_ablation
+    from interp.heads.ablate.without import compare_ablation
+    from interp.heads.attribute.compute import attribute
+    from interp.heads.find.compute import find_heads
+    from interp.heads.find.imported import import_heads
+    from interp.massive.depth.compute import track_massive
+    from interp.massive.lifecycle.callback import LifecycleCallback
+    from interp.massive.lifecycle.checkpoints import track_lifecycle
+    from interp.massive.lifecycle.experiment import sweep_decay
     from interp.model import ablation, hook, load, patch, steer
-    from interp.oracle.ask import ask_oracle
-    from interp.oracle.bench import bench_oracle
-    from interp.oracle.calibration import calibrate
-    from interp.oracle.train import train_oracle
-    from interp.workbench.card import inspect_heads
-    from interp.workbench.compare import compare
+    from interp.oracle.ask.compute import ask_oracle
+    from interp.oracle.bench.compute import bench_oracle
+    from interp.oracle.calibrate.compute import calibrate
+    from interp.oracle.train.compute import train_oracle
+    from interp.workbench.card.compute import inspect_heads
+    from interp.workbench.compare.compute import compare
     from interp.workbench.instruments import open_run
-    from interp.workbench.recipe_runs import run_recipe
+    from interp.workbench.recipes.running import run_recipe
 
 _HOMES = {
-    "heads.without": ["compare_ablation"],
-    "workbench.card": ["inspect_heads"],
-    "oracle.calibration": ["calibrate"],
-    "oracle.bench": ["bench_oracle"],
-    "oracle.ask": ["ask_oracle"],
-    "oracle.train": ["train_oracle"],
+    "heads.ablate.without": ["compare_ablation"],
+    "workbench.card.compute": ["inspect_heads"],
+    "oracle.calibrate.compute": ["calibrate"],
+    "oracle.bench.compute": ["bench_oracle"],
+    "oracle.ask.compute": ["ask_oracle"],
+    "oracle.train.compute": ["train_oracle"],
     "forgetting.measure": ["measure_forgetting"],
-    "massive.callback": ["LifecycleCallback"],
-    "massive.experiment": ["sweep_decay"],
-    "massive.checkpoints": ["track_lifecycle"],
-    "massive.track": ["track_massive"],
+    "massive.lifecycle.callback": ["LifecycleCallback"],
+    "massive.lifecycle.experiment": ["sweep_decay"],
+    "massive.lifecycle.checkpoints": ["track_lifecycle"],
+    "massive.depth.compute": ["track_massive"],
     "activations.probe": ["probe_layers"],
     "activations.steering": ["compare_steering"],
     "activations.patching": ["patch_prompts"],
     "activations.capture": ["capture"],
-    "workbench.recipe_runs": ["run_recipe"],
-    "workbench.compare": ["compare"],
-    "heads.imported": ["import_heads"],
+    "workbench.recipes.running": ["run_recipe"],
+    "workbench.compare.compute": ["compare"],
+    "heads.find.imported": ["import_heads"],
     "errors": ["InterpError"],
-    "heads.attribute": ["attribute"],
-    "heads.find": ["find_heads"],
-    "heads.sweep": ["sweep_ablation"],
+    "heads.attribute.compute": ["attribute"],
+    "heads.find.compute": ["find_heads"],
+    "heads.ablate.sweep": ["sweep_ablation"],
     "model": ["ablation", "hook", "load", "patch", "steer"],
     "workbench.instruments": ["open_run"],
 }

@@ -14,7 +14,7 @@ from interp.errors import InterpError
 from interp.inputs import Column, cells, limits, read_rows
 from interp.oracle import metrics
 from interp.stats import intervals
-from interp.workbench.compare import agreement
+from interp.workbench.compare.compute import agreement
 
 COLUMNS = [Column("confidence", "number"), Column("note")]
 MEASURE = """

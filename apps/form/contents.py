@@ -10,11 +10,11 @@ import streamlit as st
 from interp import probes
 from interp.apps.jobs import refuse_data_in_memory
 from interp.errors import InterpError
-from interp.heads.interchange import is_heads_json, read_head_list, read_heads_json
-from interp.heads.trial_files import read_trials
+from interp.heads.find.interchange import is_heads_json, read_head_list, read_heads_json
+from interp.heads.trials.files import read_trials
 from interp.inputs import Column, read_rows, read_text, read_texts
 from interp.model import HeadSet
-from interp.oracle.predictions import read_predictions
+from interp.oracle.calibrate.predictions import read_predictions
 from interp.wording import counted
 from interp.workbench.requests import version
 

@@ -12,7 +12,7 @@ from interp.apps.topics import FORMS, Topic
 from interp.errors import InterpError
 from interp.heads.settings import TrialSettings
 from interp.oracle.settings import QuerySettings
-from interp.oracle.train_result import USELESS
+from interp.oracle.train.result import USELESS
 from interp.runs.record import Record
 from interp.workbench.instruments import instrument
 from interp.workbench.reproduce import changed_settings

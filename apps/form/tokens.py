@@ -122,6 +122,6 @@ def sink_picker(draft: Draft) -> None:
 
 @st.cache_data(max_entries=4, ttl=60, show_spinner="Reading the tokenizer")
 def _probe_tokens(settings: str) -> list[str]:
-    from interp.massive.checkpoints import probe_tokens
+    from interp.massive.lifecycle.checkpoints import probe_tokens
 
     return probe_tokens(LifecycleSettings.model_validate_json(settings))

@@ -13,7 +13,7 @@ from interp.apps.results import ablation, activations, forgetting, heads, oracle
 from interp.apps.topics import FORMS, topic_of
 from interp.apps.widgets import choose, errors_shown, figure_picker, panels, paragraph, plain, remark, table
 from interp.errors import InterpError
-from interp.heads.trial_view import answered_so_far
+from interp.heads.trials.view import answered_so_far
 from interp.runs.folder import REPLACED, RunFolder
 from interp.runs.result import Result
 from interp.workbench.report import render

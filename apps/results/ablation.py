@@ -3,7 +3,7 @@
 import streamlit as st
 
 from interp.apps.widgets import chart, choose, paragraph
-from interp.heads.sweep_result import METRICS, AblationSweep
+from interp.heads.ablate.sweep_result import METRICS, AblationSweep
 from interp.wording import excerpt
 
 

@@ -19,13 +19,13 @@ from interp.apps.widgets import (
     token_view,
 )
 from interp.errors import InterpError
-from interp.heads.attribute_result import Attribution
-from interp.heads.find_result import RetrievalHeads, label
+from interp.heads.attribute.result import Attribution
+from interp.heads.find.result import RetrievalHeads, label
 from interp.heads.settings import PromptSettings
-from interp.heads.trial_view import with_prompts
+from interp.heads.trials.view import with_prompts
 from interp.model import Head, HeadSet
 from interp.runs.result import Result
-from interp.workbench.card_result import card, is_alike
+from interp.workbench.card.result import card, is_alike
 from interp.workbench.reproduce import changed_settings
 
 _FORMS = {

@@ -3,8 +3,8 @@
 import streamlit as st
 
 from interp.apps.widgets import chart, choose, figure_picker, panels, paragraph
-from interp.oracle.ask_result import OracleAnswer
-from interp.oracle.bench_result import OracleBenchmark
+from interp.oracle.ask.result import OracleAnswer
+from interp.oracle.bench.result import OracleBenchmark
 
 
 def answer(result: OracleAnswer) -> None:

@@ -6,8 +6,8 @@ import streamlit as st
 from interp.apps import jobs
 from interp.apps.labels import in_the_forms_words
 from interp.apps.widgets import choose, paragraph, remark, token_view
-from interp.heads.gates import verdict
-from interp.heads.trial_view import trial_view
+from interp.heads.find.gates import verdict
+from interp.heads.trials.view import trial_view
 from interp.runs.record import Record
 from interp.wording import excerpt
 

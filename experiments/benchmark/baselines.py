@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from interp.heads import detectors
-from interp.heads.scoring import answer_steps
-from interp.heads.trials import Encoded
+from interp.heads.find import detectors
+from interp.heads.trials.scoring import answer_steps
+from interp.heads.trials.trial import Encoded
 from interp.model import Tokenizer
 
 DETECTORS = ("locos", "attention_spatial", "dla", "wu", "contrastive", "headkv")

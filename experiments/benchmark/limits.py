@@ -14,7 +14,7 @@ from transformers import AutoConfig, AutoTokenizer
 import interp
 from interp.errors import InterpError
 from interp.experiments.benchmark.harness import Bench
-from interp.heads.find_result import SAME_PASS, RetrievalHeads, score_tables
+from interp.heads.find.result import SAME_PASS, RetrievalHeads, score_tables
 from interp.inputs.limits import MAX_ROWS
 from interp.model import GIB, initialised
 from interp.runs.record import Record

@@ -13,7 +13,7 @@ from interp.activations.settings import CaptureSettings
 from interp.model import ModelInfo
 from interp.runs.output import Output
 from interp.runs.record import Record
-from interp.workbench.card_result import CardSettings, HeadCards
+from interp.workbench.card.result import CardSettings, HeadCards
 
 LAYERS, HEADS, TOKENS = 36, 32, 16_000
 

@@ -10,7 +10,7 @@ from torch import Tensor
 import interp
 from interp.errors import InterpError
 from interp.experiments.benchmark.harness import Bench
-from interp.oracle.answers import Extraction
+from interp.oracle.confidence.answers import Extraction
 from interp.oracle.protocol import oracle_prompt
 from interp.oracle.sources import as_folder
 

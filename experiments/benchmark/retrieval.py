@@ -10,10 +10,10 @@ from interp import probes
 from interp.errors import InterpError
 from interp.experiments.benchmark import baselines
 from interp.experiments.benchmark.harness import Bench, agree
-from interp.heads import scans
+from interp.heads.find import scans
 from interp.heads.settings import HeadsSettings
-from interp.heads.tasks import load_task
-from interp.heads.trials import Encoded, encode
+from interp.heads.trials.tasks import load_task
+from interp.heads.trials.trial import Encoded, encode
 from interp.model import HeadSet
 
 DEPTHS = np.linspace(0, 100, 10).round().astype(int).tolist()

@@ -14,7 +14,7 @@ def main(command: str, words: list[str]) -> None:
     parser.add_argument("--overwrite", action="store_true", help="Replace FILE if it exists.")
     arguments = parser.parse_args(words)
 
-    from interp.heads.conditions import open_heads
+    from interp.heads.ablate.conditions import open_heads
 
     options = {name: getattr(arguments, name) for name in ("detector", "flat", "overwrite")}
     print(open_heads(arguments.run).export(arguments.file, **options))

@@ -36,7 +36,7 @@ def main(command: str, words: list[str]) -> None:
 
     from interp.cli import show
     from interp.runs.record import to_json
-    from interp.workbench.recipe_runs import run_recipe
+    from interp.workbench.recipes.running import run_recipe
 
     with show.working():
         how = {

@@ -19,7 +19,7 @@ from interp.oracle.released import (
     tokens_read,
 )
 from interp.oracle.settings import QuerySettings
-from interp.oracle.train_result import TrainedAdapters
+from interp.oracle.train.result import TrainedAdapters
 from interp.runs.folder import RunFolder
 from interp.runs.settings import Pending
 

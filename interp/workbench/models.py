@@ -101,7 +101,7 @@ class EditSettings(Options):
 
 def chosen_heads(text: Any, model: "Model") -> Any:
     """Heads as listed, or k of a run or a file: by default all of a list, and the top 10 of a ranking."""
-    from interp.heads.conditions import conditions, read_rankings
+    from interp.heads.ablate.conditions import conditions, read_rankings
 
     match = isinstance(text, str) and re.fullmatch(r"(.+?)(?::(random|bottom))?(?::(\d+))?", text, re.DOTALL)
     if not match or not (isinstance(text, Pending) or os.path.exists(Path(match[1]).expanduser())):  # noqa: PTH110

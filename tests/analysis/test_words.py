@@ -6,7 +6,7 @@ import pytest
 
 from interp import probes
 from interp.analysis.words import first_mention, keys, mention
-from interp.oracle.answers import Extraction
+from interp.oracle.confidence.answers import Extraction
 
 
 @pytest.mark.parametrize(

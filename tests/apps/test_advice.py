@@ -11,12 +11,12 @@ _UNTYPEABLE = re.compile(r"(?<![\w-])--[a-z]|\w\(\)|\b(interp|model|result)\.\w+
 
 _NOT_IN_THE_APP = {
     "interp/analysis/study.py: require_model",
-    "interp/massive/callback.py: _attach",
+    "interp/massive/lifecycle/callback.py: _attach",
     "interp/model/core.py: edited",
     "interp/model/loading/load.py: _adopt",
     "interp/model/text/shapes.py: _checked",
     "interp/runs/result.py: save",
-    "interp/workbench/recipes.py: _check_keys",
+    "interp/workbench/recipes/reading.py: _check_keys",
     "interp/workbench/report.py: write_report",
 }
 """These answer Python objects, recipes and `interp report`."""

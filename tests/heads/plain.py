@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import torch
 from transformers import DynamicCache
 
-from interp.heads import answering
+from interp.heads.trials import answering
 from interp.model.passes import decoding
 
 N_HEADS = 4

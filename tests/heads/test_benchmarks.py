@@ -11,9 +11,9 @@ import pytest
 
 import interp
 from interp import probes
-from interp.heads.scoring import correct
 from interp.heads.settings import TrialSettings
-from interp.heads.tasks import load_task
+from interp.heads.trials.scoring import correct
+from interp.heads.trials.tasks import load_task
 from tests import tiny
 from tests.heads import plain
 

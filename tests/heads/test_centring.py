@@ -6,8 +6,8 @@ import pytest
 import torch
 
 import interp
-from interp.heads import attribute, decomposition
-from interp.heads.interchange import read_head_list
+from interp.heads.attribute import compute as attribute, decomposition
+from interp.heads.find.interchange import read_head_list
 from tests import tiny
 from tests.heads import plain
 

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import interp
-from interp.heads import detectors, find
+from interp.heads.find import compute as find, detectors
 from interp.heads.reading import ranked
 from tests import tiny
 from tests.heads import plain

@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given, settings, strategies as st
 
 import interp
-from interp.heads import bundled
-from interp.heads.haystack import Needle, Variant, build_grid
 from interp.heads.settings import TrialSettings
-from interp.heads.trials import encode
+from interp.heads.trials import bundled
+from interp.heads.trials.haystack import Needle, Variant, build_grid
+from interp.heads.trials.trial import encode
 from tests import tiny
 
 BOOK = " ".join(f"Cart {i} went by." for i in range(300))

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import interp
-from interp.heads.conditions import read_rankings
+from interp.heads.ablate.conditions import read_rankings
 from tests import tiny
 
 FULL = {f"{layer}-{head}": [layer + head / 10, 1.0] for layer, head in np.ndindex(3, 4)}

@@ -9,9 +9,9 @@ import pytest
 
 import interp
 from interp.cli.main import main
-from interp.heads import scoring
-from interp.heads.trial_files import read_trials
-from interp.heads.trials import Trial, encode
+from interp.heads.trials import scoring
+from interp.heads.trials.files import read_trials
+from interp.heads.trials.trial import Trial, encode
 from interp.workbench.models import chosen_heads
 from interp.workbench.reproduce import python_lines, shell_line
 from tests import tiny

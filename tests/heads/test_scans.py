@@ -6,10 +6,11 @@ import torch
 
 import interp
 from interp import probes
-from interp.heads import circuits, scans
+from interp.heads import circuits
+from interp.heads.find import scans
 from interp.heads.settings import HeadsSettings
-from interp.heads.trial_files import read_trials
-from interp.heads.trials import encode
+from interp.heads.trials.files import read_trials
+from interp.heads.trials.trial import encode
 from tests import tiny
 from tests.heads import plain
 

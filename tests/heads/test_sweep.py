@@ -9,7 +9,7 @@ from rouge_score.rouge_scorer import RougeScorer
 
 import interp
 from interp import probes
-from interp.heads import sweep
+from interp.heads.ablate import sweep
 from interp.model.headset import HeadSet
 from interp.stats.intervals import mean_interval
 from tests import tiny

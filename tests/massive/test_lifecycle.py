@@ -9,11 +9,11 @@ from huggingface_hub import errors
 
 import interp
 from interp import InterpError
-from interp.massive import checkpoints, experiment, quantities
-from interp.massive.backcopy import Backcopy
-from interp.massive.callback import probe_ids
-from interp.massive.lifecycle_tables import decay_fits
-from interp.massive.snapshot import snapshot
+from interp.massive.lifecycle import checkpoints, experiment, quantities
+from interp.massive.lifecycle.backcopy import Backcopy
+from interp.massive.lifecycle.callback import probe_ids
+from interp.massive.lifecycle.snapshot import snapshot
+from interp.massive.lifecycle.tables import decay_fits
 from tests import tiny
 from tests.activations.plain import blocks, check_shows, close, forward
 

@@ -6,7 +6,7 @@ from torch.nn.functional import cross_entropy
 
 import interp
 from interp import InterpError, probes
-from interp.massive import track
+from interp.massive.depth import compute as track
 from tests import tiny
 from tests.activations.plain import blocks, check_shows, close, forward
 
@@ -121,7 +121,7 @@ def test_a_planted_weight_is_found_and_edited(block, tmp_path):
 
 @pytest.mark.parametrize("family", ["gemma2", "olmo2"])
 def test_parts_sum_to_what_their_block_writes(family, monkeypatch):
-    monkeypatch.setattr("interp.massive.writers._SHOWN", 100)
+    monkeypatch.setattr("interp.massive.depth.writers._SHOWN", 100)
     parts = (
         interp.track_massive(tiny.model(family), TEXT)
         .tables["writers"]

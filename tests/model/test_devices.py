@@ -12,7 +12,7 @@ from torch.overrides import TorchFunctionMode
 
 import interp
 from interp import probes
-from interp.massive import interventions
+from interp.massive.depth import interventions
 from interp.model.edits.attention_bias import bias_attention
 from interp.model.passes.tree import Tree
 from interp.model.transfer import download, upload

@@ -13,8 +13,9 @@ import torch
 import interp
 from interp.cli.main import main
 from interp.errors import InterpError
-from interp.oracle import bench, sources, tiers
-from interp.workbench.recipes import locate, read_recipe
+from interp.oracle import sources, tiers
+from interp.oracle.bench import compute as bench
+from interp.workbench.recipes.reading import locate, read_recipe
 from interp.workbench.report import render
 from tests.oracle import reference
 

@@ -11,7 +11,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 import interp
 from interp.errors import InterpError
 from interp.oracle import metrics, tiers
-from interp.oracle.bench_result import controlled_words
+from interp.oracle.bench.result import controlled_words
 
 
 @pytest.fixture(scope="module")

@@ -9,8 +9,8 @@ from scipy.special import softmax
 
 import interp
 from interp.model.passes.tree import Tree
-from interp.oracle import methods, replies
-from interp.oracle.answers import Extraction, stated_confidence
+from interp.oracle.confidence import methods, replies
+from interp.oracle.confidence.answers import Extraction, stated_confidence
 from interp.runs.settings import derive_seed
 from tests.oracle import reference
 

@@ -4,7 +4,7 @@ from scipy.special import softmax
 
 import interp
 from interp.errors import InterpError
-from interp.oracle.methods import VERBAL
+from interp.oracle.confidence.methods import VERBAL
 from interp.oracle.protocol import oracle_prompt
 from tests import qwen_vocabulary, tiny
 from tests.oracle import reference

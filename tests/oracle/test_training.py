@@ -7,10 +7,11 @@ from peft import PeftModel
 import interp
 from interp.errors import InterpError
 from interp.model.edits.adapters import Adapter
-from interp.oracle import tiers, training
-from interp.oracle.examples import oracle_tasks
+from interp.oracle import tiers
 from interp.oracle.settings import TrainSettings
-from interp.oracle.taboo import _read_chats
+from interp.oracle.train import training
+from interp.oracle.train.examples import oracle_tasks
+from interp.oracle.train.taboo import _read_chats
 from tests import tiny
 from tests.oracle import reference
 

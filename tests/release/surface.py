@@ -10,8 +10,8 @@ import interp
 from interp.cli.main import COMMANDS, Parser, main
 from interp.model.core import Model
 from interp.workbench.instruments import INSTRUMENTS
-from interp.workbench.recipe_runs import RecipeRun
-from interp.workbench.recipes import _keys_of
+from interp.workbench.recipes.reading import _keys_of
+from interp.workbench.recipes.running import RecipeRun
 
 PINNED = Path(__file__).with_name("surface.json")
 # These serve the shell, the app and reports.

@@ -8,13 +8,13 @@ import numpy as np
 
 import interp
 from interp.cli.main import main
-from interp.oracle import training
+from interp.oracle.train import training
 
 FLAGS = "--steps 5 --batch 2 --rank 1 --depths 50 --tasks among --dropout 0.1 --learning-rate 0.02"
 KILLED = """
 import os, signal, sys
 from interp.cli.main import main
-from interp.oracle import training
+from interp.oracle.train import training
 
 step, training._CHECKPOINT_SECONDS, training.HELD_OUT = training._step, -1, 2
 training._step = lambda *args: os.kill(os.getpid(), signal.SIGKILL) if args[-1] == 3 else step(*args)

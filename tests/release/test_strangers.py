@@ -10,8 +10,8 @@ import torch
 import interp
 from interp.errors import InterpError
 from interp.model.edits.adapters import Adapter
-from interp.oracle.predictions import read_predictions
-from interp.workbench.recipes import read_recipe
+from interp.oracle.calibrate.predictions import read_predictions
+from interp.workbench.recipes.reading import read_recipe
 from tests import tiny
 
 RUNS = Path(__file__).with_name("runs")

@@ -17,7 +17,7 @@ import interp
 from interp import hashing, probes
 from interp.cli.main import main
 from interp.errors import InterpError
-from interp.heads import attribute
+from interp.heads.attribute import compute as attribute
 from interp.model.loading import load as loading
 from interp.runs.folder import RunFolder
 from interp.runs.progress import CancelledError, monitored

@@ -4,7 +4,7 @@ import pytest
 from scipy.stats import pearsonr, rankdata
 
 import interp
-from interp.workbench.compare import agreement
+from interp.workbench.compare.compute import agreement
 from tests import tiny
 
 

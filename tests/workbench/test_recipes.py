@@ -5,10 +5,11 @@ import pytest
 from transformers import AutoModelForCausalLM
 
 import interp
-from interp.heads import find, sweep
+from interp.heads.ablate import sweep
+from interp.heads.find import compute as find
 from interp.runs.folder import RunFolder
-from interp.workbench import recipe_runs
-from interp.workbench.recipes import _bundled, read_recipe
+from interp.workbench.recipes import running as recipe_runs
+from interp.workbench.recipes.reading import _bundled, read_recipe
 from tests import tiny
 from tests.runs import study
 

@@ -7,7 +7,7 @@ import pytest
 
 import interp
 from interp.cli.main import main
-from interp.heads import find
+from interp.heads.find import compute as find
 from interp.runs import cluster
 from interp.runs.progress import Monitor, monitored
 from tests.runs import study
@@ -28,7 +28,7 @@ def test_two_workers_give_the_result_of_one_process(tmp_path, monkeypatch):
     alone = interp.run_recipe(recipe, out=tmp_path / "alone", settings=edits)
     flags = [f"--set={key}={value}" for key, value in edits.items()]
     monkeypatch.setattr(os, "cpu_count", lambda: 2)
-    monkeypatch.setattr("interp.workbench.workers._gpus", list)
+    monkeypatch.setattr("interp.workbench.recipes.workers._gpus", list)
     environment, start, loads = dict(os.environ), cluster.local_client, tmp_path / "loads"
 
     def count_loads():

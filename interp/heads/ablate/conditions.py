@@ -1,0 +1,152 @@
+"""Which heads each condition of a sweep ablates."""
+
+import os
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from interp.errors import InterpError, did_you_mean
+from interp.heads.find.imported import ImportedHeads, import_heads
+from interp.heads.find.interchange import is_heads_json, read_head_list
+from interp.heads.find.result import SAME_PASS, RetrievalHeads
+from interp.heads.reading import ranked
+from interp.heads.settings import AblationSettings, HeadsSettings, ImportSettings
+from interp.model import Head, HeadSet, ModelInfo
+from interp.runs.folder import RunFolder
+from interp.runs.settings import Pending
+from interp.wording import counted
+
+QUICK_K = (1, 5, 10, 20)
+
+
+@dataclass(frozen=True)
+class Rankings:
+    """Heads from best to worst by each detector. A plain list has no bottom."""
+
+    top: Mapping[str, HeadSet]
+    bottom: Mapping[str, HeadSet] = field(default_factory=dict)
+    needles: frozenset[str] = frozenset()
+    """The needles and groups that the heads were found on."""
+    edits: str = ""
+    """In words, the edits under which they were found."""
+
+
+@dataclass(frozen=True)
+class Condition:
+    selection: str
+    detector: str = ""
+    k: int = 0
+    mode: str = ""
+    draw: int = 0
+    heads: tuple[Head, ...] = ()
+
+
+def open_heads(path: str) -> RetrievalHeads:
+    """A heads run, or a heads JSON."""
+    if Path(path).expanduser().is_file():
+        return import_heads(Path(path).expanduser())
+    folder = RunFolder(path)
+    return (ImportedHeads if folder.record().kind == ImportedHeads.kind else RetrievalHeads).open(folder)
+
+
+def _stand_in(source: Pending, detectors: list[str], info: ModelInfo) -> Rankings:
+    """For a dry run: arbitrary rankings under the names that an earlier step will give its own."""
+    if not isinstance(source.settings, HeadsSettings | ImportSettings):
+        raise InterpError(f"The step in {source} finds no heads. Refer to a heads step.")
+    known = [*SAME_PASS, *source.settings.extra] if isinstance(source.settings, HeadsSettings) else []
+    if unknown := [name for name in detectors if known and name not in (*known, "all")]:
+        raise InterpError(f"The heads step has no detector {unknown[0]!r}. {did_you_mean(unknown[0], known)}")
+    names = (known if detectors == ["all"] else detectors) or ["locos"]
+    heads = dict.fromkeys(names, ranked(np.zeros((info.n_layers, info.n_heads)), info))
+    return Rankings(heads, heads)
+
+
+def _check_import(heads: ImportedHeads, info: ModelInfo) -> None:
+    """A file has no commit, so go by the hub id that it names and by its shape."""
+    named, scores = str(heads.record.facts["meta"].get("model", "")), heads.scores()
+    other_name = named.count("/") == info.id.count("/") == 1 and named.lower() != info.id.lower()
+    other_shape = heads.record.facts.get("complete") and scores.shape != (info.n_layers, info.n_heads)
+    if other_name or other_shape:
+        raise InterpError(
+            f"These heads are of {named or 'a model'} with {len(scores)} layers of {scores.shape[1]} heads, not of "
+            f"{info.id}. Load that model, or list the heads by number."
+        )
+
+
+def read_rankings(source: Any, detectors: list[str], info: ModelInfo) -> Rankings:
+    """From a result, a run's folder, a heads JSON, a table of heads or a list of them."""
+    if isinstance(source, Pending) and not source.is_done:
+        return _stand_in(source, detectors, info)
+    if isinstance(source, str) and os.path.exists(path := Path(source).expanduser()):  # noqa: PTH110 (a long list is no path)
+        source = open_heads(source) if path.is_dir() or is_heads_json(path) else read_head_list(path)
+    if isinstance(source, ImportedHeads):
+        _check_import(source, info)
+    if isinstance(source, RetrievalHeads):
+        names = source.detectors if detectors == ["all"] else detectors or source.detectors[:1]
+        count, trials = len(source.table), source.tables.get("trials")
+        rankings = Rankings(
+            {name: source.top(count, detector=name) for name in names},
+            {name: source.bottom(count, detector=name) for name in names},
+            frozenset() if trials is None else frozenset(trials.needle) | frozenset(trials.group),
+            source.record.edits_in_words,
+        )
+    elif isinstance(source, str) and not source.strip()[:1].isdigit() and not source.upper().startswith("L"):
+        raise InterpError(
+            f"{source!r} is no run, file or list of heads. Give a heads run, or heads such as 3.1,5.2."
+        )
+    elif detectors and detectors != ["all"]:
+        raise InterpError(
+            "A list of heads has no detectors to choose from. Give a heads run, or drop detectors."
+        )
+    else:
+        rankings = Rankings({"given": HeadSet.of(source)})
+    for heads in rankings.top.values():
+        if not heads:
+            raise InterpError("There are no heads to ablate. Name at least one, such as 3.1.")
+        heads.check(info)
+    return rankings
+
+
+def _layer_matched(top: HeadSet, info: ModelInfo, rng: np.random.Generator) -> tuple[Head, ...]:
+    """As many heads from each layer as `top` has there, avoiding `top` as far as the layer allows."""
+    orders = [rng.permutation(info.n_heads).tolist() for _ in range(info.n_layers)]
+    chosen: list[Head] = []
+    for layer, count in Counter(head.layer for head in top).items():
+        chosen += sorted((Head(layer, head) for head in orders[layer]), key=top.heads.__contains__)[:count]
+    return tuple(chosen)
+
+
+def conditions(rankings: Rankings, settings: AblationSettings, info: ModelInfo) -> list[Condition]:
+    """The intact model, then detector × selection × k × mode, with random selections drawn several times."""
+    if set(settings.selections) == {"bottom"} and not rankings.bottom:
+        raise InterpError("A list of heads has no scores, and so no bottom. Give a heads run, or select top.")
+    available = min(map(len, rankings.top.values()))
+    usual = [k for k in QUICK_K if k <= available] if rankings.bottom else [available]
+    ks = sorted(set(settings.k or usual))
+    if ks[-1] > available:
+        raise InterpError(f"k is {ks[-1]}, with only {counted(available, 'head')} to choose from. Lower k.")
+    everyone = [Head(*pair) for pair in product(range(info.n_layers), range(info.n_heads))]
+    found = [Condition("none")]
+    for mode, selection, k in product(dict.fromkeys(settings.mode), dict.fromkeys(settings.selections), ks):
+        if selection in ("top", "bottom"):
+            ranked = rankings.top if selection == "top" else rankings.bottom
+            found += [
+                Condition(selection, name, k, mode, 0, heads.heads[:k]) for name, heads in ranked.items()
+            ]
+            continue
+        for draw in range(settings.random_seeds):
+            # Seed 0 gives the paper's seeds, 42 onwards. A draw's smaller sets lie inside its larger ones.
+            seed = 42 + draw + 1000 * settings.seed
+            if selection == "random":
+                order = np.random.default_rng(seed).permutation(len(everyone))
+                found.append(Condition(selection, "", k, mode, draw, tuple(everyone[i] for i in order[:k])))
+                continue
+            for name, heads in rankings.top.items():
+                matched = _layer_matched(heads[:k], info, np.random.default_rng(seed))
+                found.append(Condition(selection, name, k, mode, draw, matched))
+    return found

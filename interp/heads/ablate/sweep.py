@@ -1,0 +1,236 @@
+"""Ablation sweeps: answer held-out trials with chosen heads, and with control heads, switched off."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from interp.analysis.study import Folder, Plan, require_model, run_study, takes
+from interp.errors import InterpError
+from interp.heads.ablate.conditions import Condition, conditions, read_rankings
+from interp.heads.ablate.sweep_result import AblationSweep
+from interp.heads.means import means_stage, stored_means
+from interp.heads.settings import AblationSettings
+from interp.heads.trials.answering import answer, batch_of, gold_and_rival, in_batches
+from interp.heads.trials.scoring import best, correct, rouge_l
+from interp.heads.trials.tasks import Task, load_task
+from interp.heads.trials.trial import (
+    Encoded,
+    Trial,
+    describe,
+    encode,
+    framing_of,
+    groups_sharing_prefixes,
+    trials_digest,
+)
+from interp.inputs import digest, iter_texts
+from interp.model import Batch, Edit, Model, ablation
+from interp.runs.job import Stage, Unit
+from interp.runs.output import Output
+from interp.runs.progress import pulse
+from interp.wording import counted
+
+_UNIT_TOKENS = 2**17
+"""A unit's conditions share the intact pass, so a unit takes many of them, up to about this much work."""
+_UNCHECKED_METRIC = (
+    "the metric is a Python function, which cannot be checked; to vouch for it, pass metric_key, and change the "
+    "key when the function changes"
+)
+
+
+def _edits(condition: Condition, means: Mapping[str, np.ndarray]) -> tuple[Edit, ...]:
+    if not condition.heads:
+        return ()
+    edit = ablation(condition.heads, mode=condition.mode)
+    return (edit.with_means(means[f"means.{edit.site_kind}"]) if edit.lacks_means else edit,)
+
+
+def _own_metric(settings: AblationSettings, output: str, trial: Trial) -> dict[str, float]:
+    if settings.metric is None:
+        return {}
+    value = settings.metric(output, trial)
+    if not isinstance(value, int | float | np.number | np.bool_):
+        raise InterpError(f"metric(output, trial) must return a number, but it returned {value!r:.60}.")
+    return {"metric": float(value)}
+
+
+def _evaluate(
+    model: Model, batch: Batch, trials: Sequence[Encoded], settings: AblationSettings
+) -> list[dict[str, Any]]:
+    reading, prompts = batch.run(), [batch.mark(row) for row in range(len(trials))]
+    answers = answer(model.tokenizer, batch, reading, trials, settings.think_tokens)
+    gold, rival = gold_and_rival(batch, reading, prompts, trials, answers)
+    return [
+        describe(encoded.trial)
+        | {
+            "output": given.text,
+            "rouge_l": best(rouge_l, encoded.trial, given.text),
+            "accuracy": float(correct(encoded.trial, given.text)),
+            "gold_logprob": gold[row],
+            "gold_margin": gold[row] - rival.get(row, np.nan),
+            "ending": given.ending,
+        }
+        | _own_metric(settings, given.text, encoded.trial)
+        for row, (encoded, given) in enumerate(zip(trials, answers, strict=True))
+    ]
+
+
+def _sweep(
+    settings: AblationSettings,
+    task: str,
+    chosen: Mapping[int, Condition],
+    means: Mapping[str, np.ndarray],
+    model: Model,
+    trials: Sequence[Trial],
+) -> Output:
+    """Each condition starts from the intact pass, at the first block that it ablates."""
+    alike: dict[tuple[Edit, ...], list[int]] = {}
+    for number, condition in chosen.items():  # detectors often agree on their top heads
+        alike.setdefault(_edits(condition, means), []).append(number)
+    starts = {edits[0].first_block if edits else model.info.n_layers for edits in alike}
+    encoded = [encode(model, trial, settings.chat) for trial in trials]
+    rows: list[dict[str, Any]] = []
+    # Half the budget: the intact batch's cache stays while each fork has its own.
+    for part in in_batches(encoded, settings.think_tokens, model.token_budget() // 2):
+        intact = batch_of(model, part, settings.think_tokens)
+        if max(starts):
+            intact.run(save=starts, last_block=max(starts) - 1)
+        for edits, numbers in alike.items():
+            pulse(len(rows) / (len(trials) * len(chosen)))
+            scored = _evaluate(model, intact.fork([(row, edits) for row in range(len(part))]), part, settings)
+            rows += [{"task": task, "condition": number} | row for number in numbers for row in scored]
+    return Output({"trials": pd.DataFrame(rows)})
+
+
+def _references(
+    model: Model, tasks: Sequence[Task], settings: AblationSettings
+) -> dict[str, list[str] | None]:
+    """The texts for the means, by the suffix of their arrays' names. None is the bundled calibration set."""
+    if settings.means_from == "reference":
+        return {
+            "": (tasks[0].calibration or None)
+            if settings.reference is None
+            else list(iter_texts(settings.reference))
+        }
+    if settings.reference is not None:
+        raise InterpError("means_from=trials would ignore reference. Set means_from=reference, or drop it.")
+    found: dict[str, list[str] | None] = {}
+    for number, task in enumerate(tasks):
+        shuffled = (task.trials[i].prompt for i in np.random.default_rng(42).permutation(len(task.trials)))
+        short = list(islice((text for text in shuffled if len(model.tokenizer.encode(text)) <= 5000), 50))
+        if not short:
+            raise InterpError(
+                f"{task.name} has no prompt of 5,000 tokens or fewer for the means. Use means_from=reference."
+            )
+        found[f".{number}"] = short
+    return found
+
+
+def _tasks(model: Model, settings: AblationSettings) -> list[Task]:
+    tasks = [load_task(settings.trials, "evaluate", settings, model.tokenizer)]
+    unfiltered = settings.model_copy(update={"kinds": []})
+    tasks += [load_task(source, "evaluate", unfiltered, model.tokenizer) for source in settings.tasks]
+    for i, task in enumerate(tasks):
+        if task.name in (other.name for other in tasks[:i]):
+            task.name += f"-{i + 1}"
+    return tasks
+
+
+def _overlap(task: Task, needles: frozenset[str]) -> int:
+    return sum(
+        bool(trial.needle) and (trial.needle in needles or trial.group in needles) for trial in task.trials
+    )
+
+
+def _code_digest(function: Any) -> str:
+    """It tells most other functions apart, but not a change in what a function refers to."""
+    code = getattr(function, "__code__", None)
+    constants = [repr(c) for c in code.co_consts if isinstance(c, str | int | float)] if code else []
+    return digest([code.co_code.hex(), code.co_names, constants] if code else type(function).__name__)
+
+
+def plan(model: Model, settings: AblationSettings) -> Plan:
+    if settings.metric is not None and not callable(settings.metric):
+        raise InterpError("metric must be a Python function, called as metric(output, trial).")
+    rankings = read_rankings(settings.heads, settings.detectors, model.info)
+    listed = conditions(rankings, settings, model.info)
+    tasks = _tasks(model, settings)
+    references = _references(model, tasks, settings)
+    notes = list(dict.fromkeys(note for task in tasks for note in task.notes))
+    if "bottom" in settings.selections and not rankings.bottom:
+        notes.append("A list of heads has no scores, so there are no bottom heads to ablate.")
+    if rankings.edits:
+        notes.append(f"The heads were ranked with {rankings.edits}.")
+    overlap = {task.name: _overlap(task, rankings.needles) for task in tasks}
+    notes += [
+        f"The heads were found on the needles of {count} of {counted(len(task.trials), 'trial')}"
+        f"{f' in {task.name}' * (len(tasks) > 1)}, so this is not a held-out test."
+        for task in tasks
+        if (count := overlap[task.name])
+    ]
+
+    # Conditions that start at nearby blocks go together, so that their intact pass can stop early.
+    order = sorted(range(len(listed)), key=lambda i: -min(listed[i].heads, default=(model.info.n_layers,))[0])
+    work = []
+    for number, task in enumerate(tasks):
+        suffix = "" if "" in references else f".{number}"
+        for group, sizes in groups_sharing_prefixes(model, task.trials, settings.chat, rows=24):
+            size = max(8, _UNIT_TOKENS // sum(sizes))
+            for start in range(0, len(order), size):
+                work.append(
+                    (task.name, suffix, {i: listed[i] for i in order[start : start + size]}, group, sizes)
+                )
+
+    def units(earlier: Mapping[str, Output]) -> list[Unit]:
+        return [
+            Unit(
+                partial(_sweep, settings.without_sources(), name, chosen, stored_means(earlier, suffix)),
+                group,
+                sum(sizes) * len(chosen),
+                max(sizes),
+            )
+            for name, suffix, chosen, group, sizes in work
+        ]
+
+    stages = [Stage("ablate", units, estimate=units({}))]
+    if any(mode.endswith("mean") for mode in settings.mode):
+        stages.insert(0, means_stage(references))
+    described = [vars(c) | {"heads": ",".join(map(str, c.heads))} for c in listed]
+    trials = digest([trials_digest(task.trials) for task in tasks])
+    inputs = {
+        "heads": digest([described, list(overlap.values())]),
+        "reference": digest(references),
+        "metric": _code_digest(settings.metric),
+        "trials": trials,
+        "haystack": trials,
+        "tasks": trials,
+    }
+    facts = {
+        "conditions": described,
+        "tasks": {
+            task.name: {"parametric": task.parametric, "overlap": overlap[task.name]} for task in tasks
+        },
+    }
+    unchecked = [_UNCHECKED_METRIC] * (settings.metric is not None and settings.metric_key is None)
+    framing = framing_of(model, [trial for task in tasks for trial in task.trials], settings.chat)
+    return Plan(stages, inputs, facts, notes, framing, unchecked)
+
+
+@takes(AblationSettings)
+def sweep_ablation(
+    model: Model,
+    heads: Any,
+    *,
+    out: Folder = None,
+    overwrite: bool = False,
+    progress: bool | None = None,
+    **options: Any,
+) -> AblationSweep:
+    """Ablate the top k of `heads`, beside bottom and random heads, and score answers to held-out trials."""
+    settings = AblationSettings.build({"heads": heads, **options})
+    return run_study(
+        require_model(model), plan, settings, AblationSweep, out=out, overwrite=overwrite, progress=progress
+    )

@@ -1,0 +1,299 @@
+"""The result of `sweep_ablation`."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import plotly.graph_objects as go
+
+from interp.analysis.figures import BLUE, GREY, ORANGE, band, colour, finish
+from interp.analysis.words import mention, words
+from interp.errors import InterpError, did_you_mean
+from interp.heads.figures import grid_map, guessing_level, has_grid
+from interp.heads.trials.caveats import OLD_MATCHING, ending_notes
+from interp.runs.output import Output
+from interp.runs.record import Record
+from interp.runs.result import Result
+from interp.stats.intervals import mean_interval, percentiles, resampled_means
+from interp.wording import counted, listed
+
+KEYS = ["task", "detector", "selection", "mode", "k"]
+METRICS = {
+    "gold_logprob": "gold log-probability (nats)",
+    "accuracy": "accuracy",
+    "rouge_l": "ROUGE-L F1",
+    "gold_margin": "gold minus rival log-probability (nats)",
+    "metric": "your metric",
+}
+_DASHES = {"top": "solid", "bottom": "dash", "layer-matched": "dashdot", "random": "dot"}
+
+
+def _paired(trials: pd.DataFrame, metrics: Sequence[str]) -> pd.DataFrame:
+    """A row for each condition and trial, averaged over random draws, with the intact model's scores."""
+    keys = [*KEYS, "trial", "group", "kind", "rival"]
+    paired = trials.groupby(keys, sort=False)[list(metrics)].mean().reset_index()
+    intact = paired[paired.selection == "none"][["task", "trial", *metrics]]
+    return paired.merge(intact, on=["task", "trial"], how="left", suffixes=("", "_intact"))
+
+
+def _summarise(paired: pd.DataFrame, keys: list[str], metrics: Sequence[str]) -> pd.DataFrame:
+    rows = []
+    for values, part in paired.groupby(keys, sort=False):
+        row = dict(zip(keys, values, strict=True)) | {"n": len(part), "needles": part.group.nunique()}
+        for metric in metrics:
+            row |= mean_interval(part[metric], part.group).columns(metric)
+            row |= mean_interval(part[metric] - part[f"{metric}_intact"], part.group).columns(
+                f"{metric}_change"
+            )
+        rows.append(row | {"guess": guessing_level(part)})
+    table = pd.DataFrame(rows)
+    first = [*keys, "n", *metrics, "guess"]
+    return table[first + [column for column in table if column not in first]]
+
+
+def _relative_drop(part: pd.DataFrame, metric: str, seed: int) -> tuple[float, np.ndarray]:
+    """(R₀ − R_k) / R₀ and its bootstrap draws."""
+    part = part.dropna(subset=f"{metric}_intact")
+    if not len(part) or not part[f"{metric}_intact"].any():
+        return np.nan, np.full(1, np.nan)
+    values = part[[f"{metric}_intact", metric]].to_numpy()
+    draws = resampled_means(values, part.group, seed)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        return 1 - values[:, 1].mean() / values[:, 0].mean(), 1 - draws[:, 1] / draws[:, 0]
+
+
+def _dissociation(paired: pd.DataFrame, tasks: Mapping[str, Any]) -> pd.DataFrame:
+    """DS = (R₀ − R_k) / R₀ − (P₀ − P_k) / P₀, where R is ROUGE-L and P is parametric accuracy."""
+    rows = []
+    for values, part in paired[paired.selection != "none"].groupby(KEYS[1:], sort=False):
+        by_task = dict(list(part.groupby("task", sort=False)))
+        for task in (name for name in by_task if not tasks[name]["parametric"]):
+            for control in (name for name in by_task if tasks[name]["parametric"]):
+                r, r_draws = _relative_drop(by_task[task], "rouge_l", seed=42)
+                p, p_draws = _relative_drop(by_task[control], "accuracy", seed=43)
+                draws = r_draws - p_draws
+                estimate = percentiles(
+                    r - p, draws[np.isfinite(draws)] if np.isfinite(draws).any() else draws
+                )
+                rows.append(
+                    {"task": task, "control": control}
+                    | dict(zip(KEYS[1:], values, strict=True))
+                    | {"retrieval_drop": r, "parametric_drop": p}
+                    | estimate.columns("dissociation")
+                )
+    return pd.DataFrame(rows)
+
+
+def _answers_in_sentences(trials: pd.DataFrame, task: str) -> bool:
+    """Whether a quarter or more of the intact model's right replies have other words before the answer.
+
+    The gold's log-probability is that of the reply's first words, so it then misses what the model does.
+    """
+    intact = trials[(trials.task == task) & (trials.selection == "none")]
+    spans = map(mention, intact.answer, intact.output)
+    late = [bool(words(output[: span[0]])) for span, output in zip(spans, intact.output, strict=True) if span]
+    return bool(late) and 4 * sum(late) >= len(late)
+
+
+def add_curves(
+    figure: go.Figure, table: pd.DataFrame, metric: str, hues: Mapping[str, str], prefix: str = ""
+) -> None:
+    """One task and mode: a curve for each detector and selection, from the intact model at k = 0."""
+    intact, several = table[table.selection == "none"], table.detector[table.detector != ""].nunique() > 1
+    for (detector, selection), part in table[table.selection != "none"].groupby(
+        ["detector", "selection"], sort=False
+    ):
+        part = pd.concat([intact, part.sort_values("k")])
+        name = prefix + (f"{detector}, {selection}" if several and detector else selection)
+        hue = hues.get(f"{detector}/{selection}") or hues.get(detector, GREY)
+        # Many overlapping bands hide the lines; the table keeps every interval.
+        shaded = not several or selection == "random"
+        low, high = (part[f"{metric}_{end}"] if shaded else part[metric] * np.nan for end in ("low", "high"))
+        band(figure, part.k, part[metric], low, high, name, hue, dash=_DASHES[selection])
+
+
+class AblationSweep(Result):
+    """`table` has a row for each task, detector, selection, mode and k, with random draws averaged.
+
+    Each metric has its interval over needles, and `_change` is its paired difference from the intact model.
+    """
+
+    kind = "ablate"
+    title = "Ablation sweep"
+    main_stages = ("ablate",)
+
+    @classmethod
+    def reduce(cls, record: Record, outputs: Mapping[str, Output]) -> Output:
+        conditions = pd.DataFrame(record.facts["conditions"]).rename_axis("condition").reset_index()
+        tasks = record.facts["tasks"]
+        trials = conditions.drop(columns="heads").merge(outputs["ablate"].tables["trials"], on="condition")
+        trials["order"] = trials.task.map({name: i for i, name in enumerate(tasks)})
+        trials = trials.sort_values(["order", "condition", "number"], ignore_index=True).drop(
+            columns=["order", "number"]
+        )
+        metrics = [
+            metric
+            for metric in ("rouge_l", "accuracy", "gold_logprob", "gold_margin", "metric")
+            if metric in trials
+        ]
+        paired = _paired(trials, metrics)
+        tables = {"summary": _summarise(paired, KEYS, metrics), "conditions": conditions, "trials": trials}
+        if (paired.kind != "").any():
+            tables["kinds"] = _summarise(paired[paired.kind != ""], [*KEYS, "kind"], metrics)
+        if len(dissociation := _dissociation(paired, tasks)):
+            tables["dissociation"] = dissociation
+        baseline = record.arm_name("intact")
+        for row in tables["summary"].query("selection == 'none'").itertuples():
+            if row.accuracy == 0:
+                record.notes.append(
+                    f"The {baseline} model gets nothing right on {row.task!r}; read gold_logprob there."
+                )
+            elif row.accuracy_low <= row.guess:
+                record.notes.append(
+                    f"On {row.task!r} the {baseline} accuracy, {row.accuracy:.0%}, is not clearly above guessing "
+                    f"({row.guess:.0%}). gold_margin shows whether the model prefers the right candidate."
+                )
+            if _answers_in_sentences(trials, row.task):
+                record.notes.append(
+                    f"On {row.task!r} the model answers in sentences, while gold_logprob scores the answer as the "
+                    "reply's first words. Read accuracy there, or give the trials a lead_in."
+                )
+        intact = trials[trials.selection == "none"]
+        record.notes += ending_notes(intact, intact.accuracy > 0)
+        return Output(tables, dict(outputs.get("means", Output()).arrays))
+
+    def _since_corrected(self) -> list[str]:
+        return [OLD_MATCHING]
+
+    @cached_property
+    def metrics(self) -> list[str]:
+        """Those that were measured. The first is the one that shows the effect on the first task."""
+        in_sentences = _answers_in_sentences(self.tables["trials"], self.choices("task")[0])
+        order = dict.fromkeys(["accuracy"] * in_sentences + list(METRICS))
+        return [metric for metric in order if metric in self.table and self.table[metric].notna().any()]
+
+    def choices(self, column: str) -> list[str]:
+        """The tasks, modes or detectors of this sweep."""
+        return [value for value in self.table[column].unique() if value]
+
+    def select(self, task: str | None = None, mode: str | None = None) -> pd.DataFrame:
+        """The summary's rows for one task and one mode, the first of each by default."""
+        for column, value in (("task", task), ("mode", mode)):
+            if value and value not in self.choices(column):
+                raise InterpError(
+                    f"This sweep has no {column} {value!r}. {did_you_mean(value, self.choices(column))}"
+                )
+        task, mode = task or self.choices("task")[0], mode or next(iter(self.choices("mode")), "")
+        return self.table[(self.table.task == task) & self.table["mode"].isin([mode, ""])]
+
+    def figures(self) -> dict[str, Callable[..., go.Figure]]:
+        figures: dict[str, Callable[..., go.Figure]] = {
+            metric: partial(self._curves, metric) for metric in self.metrics
+        }
+        if "dissociation" in self.tables:
+            figures["dissociation"] = self._dissociation
+        if has_grid(self.tables["trials"]):
+            figures["grid"] = self._grid
+        return figures
+
+    def _hues(self) -> dict[str, str]:
+        detectors = self.choices("detector")
+        if len(detectors) == 1:
+            return {
+                detectors[0]: ORANGE,
+                f"{detectors[0]}/bottom": BLUE,
+                f"{detectors[0]}/layer-matched": colour(2),
+            }
+        return {detector: colour(i) for i, detector in enumerate(detectors)}
+
+    def _curves(
+        self,
+        metric: str,
+        task: str | None = None,
+        mode: str | None = None,
+        selections: Sequence[str] | None = None,
+    ) -> go.Figure:
+        table, figure = self.select(task, mode), go.Figure()
+        add_curves(
+            figure, table[table.selection.isin(["none", *(selections or _DASHES)])], metric, self._hues()
+        )
+        first = table.iloc[0]
+        level = first.guess if metric == "accuracy" else 0 if metric == "gold_margin" else np.nan
+        if np.isfinite(level):
+            figure.add_hline(level, line={"color": GREY, "width": 1}, annotation_text="guessing")
+        trials = counted(first.n, "trial")
+        caption = f"{self.caption} · {table['mode'].iloc[-1]} · {trials} · 95% intervals over needles"
+        return finish(figure, f"Ablating heads: {first.task}", caption, "heads ablated, k", METRICS[metric])
+
+    def _dissociation(self, mode: str | None = None) -> go.Figure:
+        table, figure = self.tables["dissociation"], go.Figure()
+        first = table.iloc[0]
+        table = table[
+            (table.task == first.task)
+            & (table.control == first.control)
+            & (table["mode"] == (mode or first["mode"]))
+        ]
+        add_curves(figure, table, "dissociation", self._hues())
+        title = f"Dissociation: {first.task} against {first.control}"
+        return finish(figure, title, self.caption, "heads ablated, k", "retrieval drop − parametric drop")
+
+    def _grid(self, condition: int = 0, task: str | None = None) -> go.Figure:
+        trials = self.tables["trials"].dropna(subset="length")
+        trials = trials[(trials.task == (task or trials.task.iloc[0])) & (trials.condition == condition)]
+        if trials.empty:
+            raise InterpError(f"No grid has the condition {condition}. See the table 'conditions'.")
+        return grid_map(
+            trials, "accuracy", f"Accuracy by length and depth: {self.describe(condition)}", self.caption
+        )
+
+    def describe(self, condition: int) -> str:
+        """A condition in words."""
+        row = self.tables["conditions"].iloc[condition]
+        if not row.k:
+            return f"baseline, with {self.record.edits_in_words}" if self.record.edits else "intact"
+        draw = f", draw {row.draw + 1}" if row.selection in ("random", "layer-matched") else ""
+        return f"{row.detector} {row.selection} {row.k} ({row['mode']}{draw})".strip()
+
+    def brief(self) -> pd.DataFrame:
+        varied = [key for key in ("task", "detector", "mode") if len(self.choices(key)) > 1]
+        table = self.table[
+            [*varied, "selection", "k", "n", "rouge_l", "accuracy", "guess", "gold_logprob"]
+        ].copy()
+        main = self.metrics[0]
+        ends = zip(
+            self.table[f"{main}_change_low"], self.table[f"{main}_change_high"], self.table.k, strict=True
+        )
+        table[f"change in {main}, 95%"] = [
+            f"{low:+.2f} to {high:+.2f}" if k and np.isfinite(low) else "" for low, high, k in ends
+        ]
+        return table.join(self.table[["metric"]]) if "metric" in self.table else table
+
+    @property
+    def _finding(self) -> str:
+        table = self.select()
+        intact, top = table[table.selection == "none"], table[table.selection == "top"]
+        if intact.empty or top.empty:
+            return ""
+        last = top.loc[top.k.idxmax()]
+        random = table[(table.selection == "random") & (table.k == last.k)]
+
+        def effect(metric: str, style: str) -> str:
+            control = f", against {random[metric].iloc[0]:{style}} for random heads" if len(random) else ""
+            return f"from {intact[metric].iloc[0]:{style}} to {last[metric]:{style}}{control}"
+
+        conditions = self.tables["conditions"].query("selection == 'top' and detector == @last.detector")
+        heads = listed(conditions.heads[conditions.k.idxmax()].split(","), most=5)
+        which = heads if last.detector == "given" else f"the top {last.k} by {last.detector} ({heads})"
+        opening, accuracy = f"Ablating {which} takes", effect("accuracy", ".0%")
+        if self.metrics[0] == "accuracy":
+            return f"{opening} accuracy {accuracy}."
+        return (
+            f"{opening} the gold log-probability {effect('gold_logprob', '.2f')}. Accuracy goes {accuracy}."
+        )
+
+    def data(self) -> dict[str, Any]:
+        extra = {name: self.tables[name] for name in ("conditions", "dissociation") if name in self.tables}
+        overlap = {name: task["overlap"] for name, task in self.record.facts["tasks"].items()}
+        return {"rows": self.table, "overlap": overlap} | extra

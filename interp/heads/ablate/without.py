@@ -1,0 +1,71 @@
+"""`compare_ablation`: one prompt's generation and next tokens, with and without some heads."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from interp.analysis.prompts import thought_notes
+from interp.analysis.study import Folder, Plan, require_model, run_study, takes
+from interp.heads.ablate.without_result import WithAndWithout
+from interp.heads.attribute.compute import written
+from interp.heads.settings import WithoutSettings
+from interp.model import Batch, HeadSet, Model, Row, ablation, reply_texts
+from interp.runs.job import Stage, Unit
+from interp.runs.output import Output
+from interp.runs.progress import pulse
+
+_SHOWN = 8
+
+
+@torch.no_grad()
+def _generate(
+    settings: WithoutSettings, arms: dict[str, HeadSet], model: Model, prompts: Sequence[list[int]]
+) -> Output:
+    (ids,), tokenizer = prompts, model.tokenizer
+    rows = [Row(ids, (ablation(heads, mode=settings.mode),) if heads else ()) for heads in arms.values()]
+    batch = Batch(model, rows, max_new_tokens=settings.max_new_tokens)
+    reading = batch.run()
+    p = model.anatomy.logits(reading.resid).softmax(-1).cpu()
+    texts = reply_texts(batch, reading, tokenizer, progress=pulse)
+    tokens = list(dict.fromkeys(p[:2].topk(_SHOWN).indices.flatten().tolist()))
+    summary = pd.DataFrame({"arm": list(arms), "heads": list(map(str, arms.values())), "generation": texts})
+    likely = pd.DataFrame(
+        {"token": map(tokenizer.label, tokens)} | dict(zip(arms, p[:, tokens].numpy(), strict=True))
+    )
+    return Output({"summary": summary, "next_tokens": likely})
+
+
+def plan(model: Model, settings: WithoutSettings) -> Plan:
+    info, heads = model.info, ablation(settings.heads).heads
+    heads.check(info)
+    others = [head for head in np.ndindex(info.n_layers, info.n_heads) if head not in heads.heads]
+    drawn = HeadSet.of(
+        [others[i] for i in np.random.default_rng(settings.seed).permutation(len(others))[: len(heads)]]
+    )
+    prompt = written(model, settings)
+    ids = prompt.ids
+    arms = {"intact": HeadSet(()), "ablated": heads} | ({"random heads": drawn} if drawn else {})
+    unit = Unit(partial(_generate, settings, arms), [ids], 3 * (len(ids) + settings.max_new_tokens), len(ids))
+    return Plan([Stage("generate", [unit])], notes=thought_notes(prompt), framing=prompt.framing)
+
+
+@takes(WithoutSettings)
+def compare_ablation(
+    model: Model,
+    prompt: str,
+    heads: Any,
+    *,
+    out: Folder = None,
+    overwrite: bool = False,
+    progress: bool | None = False,
+    **options: Any,
+) -> WithAndWithout:
+    """Generate greedily with the model intact, without `heads`, and without as many random ones."""
+    chosen = HeadSet.of(heads)
+    chosen.check(require_model(model).info)
+    settings = WithoutSettings.build({"prompt": prompt, "heads": str(chosen), **options})
+    return run_study(model, plan, settings, WithAndWithout, out=out, overwrite=overwrite, progress=progress)

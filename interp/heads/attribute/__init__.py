@@ -1,0 +1,1 @@
+"""What each head, source position and MLP adds to one logit."""

@@ -1,0 +1,151 @@
+"""Split a logit into what every head, every MLP and the rest contribute."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import pandas as pd
+import torch
+
+from interp.analysis.prompts import Contrast, answer_tokens, contrast, thought_notes
+from interp.analysis.study import Folder, Plan, require_model, run_study, takes
+from interp.errors import InterpError
+from interp.heads.attribute.decomposition import SITES, decompose, full_bytes
+from interp.heads.attribute.result import Attribution
+from interp.heads.contributions import unembedding_rows, with_centred
+from interp.heads.settings import AttributeSettings, PromptSettings
+from interp.model import GIB, Batch, Model, Prompt, Row, Site, bias, every, free_bytes, require_finite
+from interp.runs.job import Stage, Unit
+from interp.runs.output import Output
+
+FULL_BYTES = GIB // 2
+"""Unless asked, the arrays by target token and source position are kept up to this size."""
+_LOGIT_ROWS = 128
+
+
+@dataclass(frozen=True)
+class _Question:
+    prompt: list[int]
+    target: list[int]
+    """Empty for the model's own next token."""
+    versus: Contrast | None
+    full: bool
+
+
+def _scores(model: Model, resid: torch.Tensor, targets: list[int], versus: int | None) -> pd.DataFrame:
+    """Each target's logit, plain and centred, with its probability and rank. A few rows of logits at a time."""
+    parts = []
+    for start in range(0, len(targets), _LOGIT_ROWS):
+        logits = model.anatomy.logits(resid[start : start + _LOGIT_ROWS], cap=False)
+        require_finite(logits, "logits")
+        chosen = (range(len(logits)), targets[start : start + _LOGIT_ROWS])
+        own = logits[chosen]
+        columns = {
+            "logit": own if versus is None else own - logits[:, versus],
+            "probability": model.anatomy.capped(logits).softmax(-1)[chosen],
+            "rank": (logits > own[:, None]).sum(-1) + 1,
+            "logit_centred": own - (logits.mean(-1) if versus is None else logits[:, versus]),
+        }
+        parts.append(pd.DataFrame({name: values.tolist() for name, values in columns.items()}))
+    return pd.concat(parts, ignore_index=True)
+
+
+@torch.no_grad()
+def _attribute(question: _Question, model: Model, _: Sequence[Any]) -> Output:
+    info, anatomy, tokenizer = model.info, model.anatomy, model.tokenizer
+    prompt, versus = question.prompt, question.versus.tokens[1] if question.versus else None
+    ids = prompt + question.target[:-1]
+    positions = range(len(ids) - 1 if question.versus else len(prompt) - 1, len(ids))
+    batch = Batch(model, [Row(ids, prompt_length=len(prompt))])
+    keep = [Site(0, "resid_pre"), *(site for kind in SITES for site in every(kind, info))]
+    patterns_are_smaller = len(positions) * info.n_heads <= info.n_kv_heads * info.d_head  # than the keys
+    watch = batch.keeping_patterns({0: positions}) if patterns_are_smaller else None
+    reading = batch.run({0: positions}, keep=keep, watch=watch)
+
+    top = anatomy.logits(reading.resid[0]).softmax(-1).topk(min(10, info.d_vocab))
+    targets = question.target[-len(positions) :] or [int(top.indices[0])]
+    scores = _scores(model, reading.resid, targets, versus)
+    u = unembedding_rows(model, targets)
+    output_bias = u.new_zeros(info.d_vocab) if (b := bias(anatomy.unembed)) is None else b
+    if versus is None:
+        u = with_centred(model, u)
+        from_bias = torch.stack([output_bias[targets], output_bias[targets] - output_bias.mean()])
+    else:  # a difference of two logits needs no centring
+        u = (u - unembedding_rows(model, [versus])).expand(2, -1, -1)
+        from_bias = (output_bias[targets] - output_bias[versus]).expand(2, -1)
+    arrays = decompose(model, batch, reading, positions, u, from_bias, question.full)
+    arrays |= {name: scores[name].to_numpy("float32") for name in ("logit", "logit_centred")}
+
+    labels = list(question.versus.labels[:1]) if question.versus else tokenizer.labels(targets)
+    spelt = tokenizer.pieces([*prompt[-8:], *targets])[-len(targets) :]
+    names = {
+        "id": targets,
+        "token": spelt if question.target and not question.versus else labels,
+        "versus": question.versus.labels[1] if question.versus else "",
+    }
+    likeliest = [tokenizer.label(token) for token in top.indices.tolist()]
+    tables = {
+        "tokens": pd.DataFrame({"position": range(len(ids)), "id": ids, "token": tokenizer.pieces(ids)}),
+        "targets": pd.DataFrame(names).join(scores).assign(label=labels),
+        "predictions": pd.DataFrame({"token": likeliest, "probability": top.values.tolist()}),
+    }
+    return Output(tables, arrays)
+
+
+def written(model: Model, settings: PromptSettings) -> Prompt:
+    return model.prompt(
+        settings.prompt, **settings.model_dump(include={"chat", "thinking", "bos", "system", "lead_in"})
+    )
+
+
+def _keeps_full(model: Model, asked: bool | None, steps: int, length: int, notes: list[str]) -> bool:
+    size = full_bytes(model.info, steps, length)
+    if steps == 1 or (asked is None and size <= FULL_BYTES):
+        return True
+    if asked and size > (free := free_bytes(torch.device(model.placement.device))):
+        raise InterpError(
+            f"Every target token's sources would take {size / GIB:.1f} GiB, and {free / GIB:.1f} are free. Leave "
+            "full out, or shorten the target."
+        )
+    if asked is None:
+        notes.append(
+            f"Sources are summed over the target's {steps} tokens. To keep each token's own, which takes "
+            f"{size / GIB:.1f} GiB, turn the setting 'full' on."
+        )
+    return bool(asked)
+
+
+def plan(model: Model, settings: AttributeSettings) -> Plan:
+    tokenizer, prompt = model.tokenizer, written(model, settings)
+    notes, versus = thought_notes(prompt), None
+    model.check_text(settings.target or "", "The target")
+    target = answer_tokens(tokenizer, prompt, settings.target, notes) if settings.target else []
+    if settings.versus:
+        if not target:
+            raise InterpError("versus needs a target to compare with. Give one.")
+        versus = contrast(tokenizer, target, answer_tokens(tokenizer, prompt, settings.versus, []), notes)
+        target = [*versus.shared, versus.tokens[0]]
+    length = len(prompt.ids + target[:-1])
+    model.check_length(length, "The prompt with its target")
+    full = _keeps_full(model, settings.full, 1 if versus else max(1, len(target)), length, notes)
+    work = partial(_attribute, _Question(prompt.ids, target, versus, full))
+    unit = Unit(work, ["the prompt"], tokens=length, longest=length)
+    return Plan([Stage("attribution", [unit])], notes=notes, framing=prompt.framing)
+
+
+@takes(AttributeSettings)
+def attribute(
+    model: Model,
+    prompt: str,
+    *,
+    out: Folder = None,
+    overwrite: bool = False,
+    progress: bool | None = False,
+    **options: Any,
+) -> Attribution:
+    """What each head, from each source position, and each MLP add to a target token's logit."""
+    settings = AttributeSettings.build({"prompt": prompt, **options})
+    return run_study(
+        require_model(model), plan, settings, Attribution, out=out, overwrite=overwrite, progress=progress
+    )

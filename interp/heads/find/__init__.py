@@ -1,0 +1,1 @@
+"""Finding retrieval heads, or reading those that another project found."""

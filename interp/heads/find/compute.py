@@ -1,0 +1,280 @@
+"""Find retrieval heads: answer each trial, then score every head from one pass over the answer."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from interp.analysis.study import Folder, Plan, require_model, run_study, takes
+from interp.errors import InterpError
+from interp.heads import circuits
+from interp.heads.contributions import (
+    Contributions,
+    directions,
+    layer_contributions,
+    needed_sites,
+    unembedding_rows,
+    with_centred,
+)
+from interp.heads.find import detectors, scans
+from interp.heads.find.gates import RECALL_GATE
+from interp.heads.find.result import RetrievalHeads
+from interp.heads.means import means_stage, stored_means
+from interp.heads.settings import HeadsSettings
+from interp.heads.trials.answering import Answer, answer, batch_of, in_batches
+from interp.heads.trials.scoring import answer_steps, best, correct, mention_steps, rouge_1_recall
+from interp.heads.trials.tasks import load_task
+from interp.heads.trials.trial import (
+    Encoded,
+    Trial,
+    describe,
+    encode,
+    framing_of,
+    groups_sharing_prefixes,
+    trials_digest,
+)
+from interp.model import Model, download, upload
+from interp.runs.job import Stage, Unit
+from interp.runs.output import Output
+from interp.runs.progress import pulse
+
+
+def _tail(encoded: Encoded) -> range:
+    """The prompt's last positions, whose attention HeadKV reads."""
+    return range(max(0, len(encoded.ids) - detectors.HEADKV_WINDOW), len(encoded.ids))
+
+
+@dataclass(frozen=True)
+class _Answered:
+    """A trial's reply. Its pass reads the prompt's last positions, then one position for each reply token."""
+
+    encoded: Encoded
+    given: Answer
+    gold_steps: range
+    """The answer steps, counted from the start of the answer."""
+    wu_needle: range
+
+    @property
+    def tail(self) -> range:
+        return _tail(self.encoded)
+
+    @property
+    def reply(self) -> list[int]:
+        """The answer's tokens and the one that stopped it."""
+        return self.given.tokens[self.given.steps.start :]
+
+    @property
+    def positions(self) -> list[int]:
+        first = len(self.encoded.ids) - 1 + self.given.steps.start
+        return [*self.tail, *range(first, first + len(self.reply))]
+
+    @property
+    def gold(self) -> slice:
+        """The answer steps among `positions`."""
+        return slice(len(self.tail) + self.gold_steps.start, len(self.tail) + self.gold_steps.stop)
+
+
+def _match(model: Model, encoded: Encoded, given: Answer) -> _Answered:
+    tokenizer, trial = model.tokenizer, encoded.trial
+    generated, gold = given.tokens[given.steps.start : given.steps.stop], tokenizer.encode(trial.answer)
+    pieces = tokenizer.pieces(generated)
+    if trial.matching == "paper":
+        steps = answer_steps(generated, pieces, gold, trial.answer)
+    else:
+        steps = mention_steps(pieces, trial.accepted)
+    wu_needle = (
+        detectors.gold_window(encoded.ids, gold, encoded.needle) if trial.gold_window else encoded.needle
+    )
+    return _Answered(encoded, given, steps, wu_needle)
+
+
+def _scores(found: _Answered, phi: Contributions, ids: Tensor, settings: HeadsSettings) -> dict[str, Tensor]:
+    """Every detector's score for one block's heads, before any gate. Without answer steps some are NaN."""
+    needle, gold, tail = found.encoded.needle, found.gold, len(found.tail)
+    positions = upload(found.positions, ids.device)
+    keys, alpha, spoken = positions[gold] + 1, phi.alpha[:, tail:], len(found.given.steps)
+    generated = upload(found.reply[:spoken], ids.device)
+    share = detectors.top_key_share if settings.contrast == "top10" else detectors.on_needle
+    sums = detectors.answer_and_other_sums(share(alpha, needle), found.gold_steps)
+    return {
+        "locos": detectors.spatial_contrast(phi.raw[:, gold], needle, keys),
+        "locos_exact": detectors.spatial_contrast(phi.exact[:, gold], needle, keys),
+        "locos_centred": detectors.spatial_contrast(phi.centred[:, gold], needle, keys),
+        "attention_spatial": detectors.spatial_contrast(phi.alpha[:, gold], needle, keys),
+        "dla": detectors.direct_logit_attribution(phi.raw[:, gold]),
+        "wu": detectors.token_match(alpha[:, :spoken], found.wu_needle, ids, generated),
+        "headkv": detectors.headkv(phi.alpha[:, :tail], needle),
+        "contrast_answer": sums[0],
+        "contrast_other": sums[1],
+    }
+
+
+def _by_source(
+    found: _Answered, phi: Contributions, ids: Tensor, settings: HeadsSettings
+) -> dict[str, Tensor]:
+    """For browsing: φ and α by source position, averaged over the answer steps."""
+    seen = found.positions[found.gold][-1] + 1
+    forms = {
+        "sources_raw": phi.raw,
+        "sources": phi.exact,
+        "sources_centred": phi.centred,
+        "attention": phi.alpha,
+    }
+    return {name: values[:, found.gold, :seen].mean(1) for name, values in forms.items()}
+
+
+@torch.no_grad()
+def _measure(
+    model: Model, trials: Sequence[Encoded], settings: HeadsSettings, reduce: Any
+) -> list[tuple[_Answered, dict[str, np.ndarray]]]:
+    """Answer a batch of trials, and stack what `reduce` makes of each block's contributions."""
+    batch = batch_of(model, trials, settings.think_tokens)
+    tails = [batch.mark(row, _tail(encoded).start) for row, encoded in enumerate(trials)]
+    answers = answer(model.tokenizer, batch, batch.run(), trials, settings.think_tokens)
+    found = [_match(model, *pair) for pair in zip(trials, answers, strict=True)]
+    for mark in tails:  # one more pass over the tail and the answer gives their queries
+        again = batch.tokens[mark.row][mark.length :]
+        batch.restore(mark)
+        batch.append(mark.row, again)
+    read = {row: item.positions for row, item in enumerate(found)}
+    reading = batch.run(read, keep=needed_sites(batch))
+    # Only attention is read at the prompt's tail, so any token serves as its target.
+    targets = [token for item in found for token in [0] * len(item.tail) + item.reply]
+    u = with_centred(model, unembedding_rows(model, targets))
+    ids = [torch.tensor(tokens, device=u.device) for tokens in batch.tokens]
+    layers: list[list[dict[str, Tensor]]] = [[] for _ in found]
+    for layer in range(model.info.n_layers):
+        for row, phi in layer_contributions(
+            batch, layer, reading, read, directions(model, layer, reading, u)
+        ):
+            layers[row].append(reduce(found[row], phi, ids[row].to(phi.alpha.device), settings))
+    return [
+        (item, {name: download(block[name] for block in blocks).numpy() for name in blocks[0]})
+        for item, blocks in zip(found, layers, strict=True)
+    ]
+
+
+def _as_read(model: Model, encoded: Encoded) -> dict[str, Any]:
+    """A trial's text as the model read it, template and lead-in included, and the gold that should follow."""
+    tokenizer = model.tokenizer
+    return {
+        "trial": encoded.trial.id,
+        "text": tokenizer.decode(encoded.ids),
+        "needle_from": len(tokenizer.decode(encoded.ids[: encoded.needle.start])),
+        "needle_to": len(tokenizer.decode(encoded.ids[: encoded.needle.stop])),
+        "gold": tokenizer.after(encoded.ids, encoded.gold),
+    }
+
+
+def _detect(settings: HeadsSettings, model: Model, trials: Sequence[Trial]) -> Output:
+    encoded = [encode(model, trial, settings.chat) for trial in trials]
+    measured: list[tuple[_Answered, dict[str, np.ndarray]]] = []
+    for part in in_batches(encoded, settings.think_tokens, model.token_budget()):
+        pulse(len(measured) / len(trials))
+        measured += _measure(model, part, settings, _scores)
+    rows = []
+    for found, _ in measured:
+        trial, text = found.encoded.trial, found.given.text
+        recall = best(rouge_1_recall, trial, text)
+        rows.append(
+            describe(trial)
+            | {
+                "output": text,
+                "correct": correct(trial, text),
+                "rouge_1_recall": recall,
+                "passed": recall > RECALL_GATE and len(found.gold_steps) > 0,
+                "answer_steps": len(found.gold_steps),
+                "other_steps": len(found.reply) - len(found.gold_steps),
+                "prompt_tokens": len(found.encoded.ids),
+                "needle_start": found.encoded.needle.start,
+                "needle_stop": found.encoded.needle.stop,
+                "ending": found.given.ending,
+            }
+        )
+    arrays = {name: np.stack([scores[name] for _, scores in measured]) for name in measured[0][1]}
+    prompts = pd.DataFrame(_as_read(model, found.encoded) for found, _ in measured)
+    return Output({"trials": pd.DataFrame(rows), "prompts": prompts}, arrays)
+
+
+def _example(settings: HeadsSettings, number: int, model: Model, trials: Sequence[Trial]) -> Output:
+    def reduce(found: _Answered, *rest: Any) -> dict[str, Tensor]:
+        # In half precision a trial that passed in a batch can fail alone.
+        return _by_source(found, *rest) if found.gold_steps else {}
+
+    ((found, arrays),) = _measure(model, [encode(model, trials[0], settings.chat)], settings, reduce)
+    if not arrays:
+        return Output()
+    ids = [*found.encoded.ids, *found.given.tokens][: arrays["attention"].shape[-1]]
+    tokens = pd.DataFrame({"example": number, "trial": trials[0].id, "token": model.tokenizer.pieces(ids)})
+    return Output({"tokens": tokens}, {f"example.{number}.{name}": values for name, values in arrays.items()})
+
+
+def passing_trials(trials: Sequence[Trial], table: pd.DataFrame, count: int) -> list[Trial]:
+    """Up to `count` trials that passed the gate: short and correct ones first, and the kinds in turn."""
+    passed = table[table.passed].sort_values(["correct", "length"], ascending=[False, True], kind="stable")
+    turn = passed.groupby("group").cumcount() * len(passed) + passed.groupby("kind").cumcount()
+    by_id = {trial.id: trial for trial in trials}
+    return [by_id[name] for name in passed.trial[turn.sort_values(kind="stable").index[:count]]]
+
+
+def _extra_stages(model: Model, trials: Sequence[Trial], settings: HeadsSettings) -> list[Stage]:
+    """A stage for each detector that needs passes of its own."""
+    info, extra = model.info, list(dict.fromkeys(settings.extra))
+    uses_means = {"scan", "gradient"} & set(extra) and settings.scan_mode.endswith("mean")
+    stages = [means_stage({"": None})] if uses_means else []
+
+    def units(name: str, earlier: Mapping[str, Output]) -> list[Unit]:
+        # A head's pass starts at its own block, so it costs half a pass on average.
+        passes = 3 if name == "gradient" else info.n_layers * info.n_heads // 2
+        sizes = [len(encode(model, trial, settings.chat).ids) for trial in trials]
+        work = partial(scans.scan_trials, name, settings, stored_means(earlier))
+        return [Unit(work, [trial], passes * size, size) for trial, size in zip(trials, sizes, strict=True)]
+
+    for name in extra:
+        if name == "copying":
+            stages.append(Stage(name, [Unit(circuits.spectra, range(info.n_layers))]))
+        else:
+            stages.append(Stage(name, partial(units, name), estimate=units(name, {})))
+    if "cri" in extra:
+        for trial in trials:  # refuse now what cannot be corrupted
+            scans.corrupted(model, encode(model, trial, settings.chat), settings.corruption)
+    return stages
+
+
+def plan(model: Model, settings: HeadsSettings) -> Plan:
+    task = load_task(settings.trials, "detect", settings, model.tokenizer)
+    trials, settings = task.trials, settings.without_sources()
+    if not all(trial.needle for trial in trials):
+        raise InterpError(
+            f"{task.name} has no needles, so no heads can be found on it. Use it in an ablation."
+        )
+    units = [
+        Unit(partial(_detect, settings), group, sum(sizes), max(sizes))
+        for group, sizes in groups_sharing_prefixes(model, trials, settings.chat, rows=20)
+    ]
+
+    def examples(earlier: Mapping[str, Output]) -> list[Unit]:
+        chosen = passing_trials(trials, earlier["detect"].tables["trials"], settings.examples)
+        return [Unit(partial(_example, settings, number), [trial]) for number, trial in enumerate(chosen)]
+
+    stages = [Stage("detect", units), Stage("examples", examples)]
+    stages += _extra_stages(model, trials[: settings.scan_trials], settings)
+    digest = trials_digest(trials)
+    inputs, framing = {"trials": digest, "haystack": digest}, framing_of(model, trials, settings.chat)
+    return Plan(stages, inputs, {"task": task.name}, task.notes, framing)
+
+
+@takes(HeadsSettings)
+def find_heads(
+    model: Model, *, out: Folder = None, overwrite: bool = False, progress: bool | None = None, **options: Any
+) -> RetrievalHeads:
+    """Score each head by what it writes towards the answer from the needle (LOCOS), and other detectors."""
+    settings = HeadsSettings.build(options)
+    return run_study(
+        require_model(model), plan, settings, RetrievalHeads, out=out, overwrite=overwrite, progress=progress
+    )

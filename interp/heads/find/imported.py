@@ -1,0 +1,79 @@
+"""Another project's heads JSON as a result, to be browsed, compared and ablated like our own."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from interp.analysis.study import Plan, run_study
+from interp.heads.find.interchange import HeadsFile, read_heads_json
+from interp.heads.find.result import RetrievalHeads, label, score_tables
+from interp.heads.settings import ImportSettings
+from interp.inputs import file_digest
+from interp.model import parse_head
+from interp.runs.job import Stage, Unit
+from interp.runs.output import Output
+from interp.runs.record import Record
+from interp.stats.intervals import mean_interval
+from interp.wording import counted
+
+
+class ImportedHeads(RetrievalHeads):
+    """It has scores, but neither trials nor examples."""
+
+    kind = "heads-import"
+    title = "Imported heads"
+    main_stages = ("read",)
+
+    @classmethod
+    def reduce(cls, record: Record, outputs: Mapping[str, Output]) -> Output:
+        values, name = outputs["read"].arrays["values"], record.facts["detector"]
+        _, low, high = mean_interval(values, range(len(values)))
+        scores = HeadsFile(name, values, {}).scores
+        if unscored := int(np.isnan(scores).sum()):
+            record.notes.append(
+                f"The file has no values for {counted(unscored, 'head')}, which the ranking leaves out."
+            )
+        arrays = {f"score.{name}": scores, f"low.{name}": low, f"high.{name}": high, f"trial.{name}": values}
+        tables = score_tables(arrays, {name: len(values)})
+        counts = np.isfinite(values).sum(0)
+        for table in tables.values():  # the file's lists can differ in length
+            table["n"] = [counts[parse_head(head)] for head in table["head"]]
+        return Output(tables, arrays)
+
+    @property
+    def caption(self) -> str:
+        facts = self.record.facts
+        return f"{facts['meta'].get('model', 'an unnamed model')}, imported from {facts['file']}"
+
+    @property
+    def examples(self) -> pd.DataFrame:
+        return pd.DataFrame(columns=["trial", "answer"])
+
+    @property
+    def _finding(self) -> str:
+        heads, trials = counted(len(self.table), "head"), counted(self.table.n.max(), "trial")
+        return f"{label(self.detectors[0])[0]} scores of {heads}, over {trials}. Head {self.top(1)[0]} leads."
+
+    def data(self) -> dict[str, Any]:
+        return {"scores": {self.detectors[0]: self.scores()}, "top": self.table.head(20)}
+
+
+def _values(found: HeadsFile, _: None, items: Sequence[Any]) -> Output:
+    return Output(arrays={"values": found.values})
+
+
+def plan(_: None, settings: ImportSettings) -> Plan:
+    found, name = read_heads_json(settings.file), Path(settings.file).name
+    facts = {"detector": found.detector, "meta": found.meta, "file": name, "complete": found.complete}
+    return Plan(
+        [Stage("read", [Unit(partial(_values, found), [name])])], {"file": file_digest(settings.file)}, facts
+    )
+
+
+def import_heads(file: str | Path) -> ImportedHeads:
+    """Read a heads JSON of the LOCOS or the Retrieval Head project."""
+    return run_study(None, plan, ImportSettings.build({"file": file}), ImportedHeads, progress=False)

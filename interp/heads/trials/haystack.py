@@ -1,0 +1,149 @@
+"""Length × depth grids: needles placed in filler text."""
+
+import math
+import re
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from interp.errors import InterpError
+from interp.heads.settings import TrialSettings
+from interp.heads.trials.trial import Trial
+from interp.model import Tokenizer
+from interp.runs.settings import derive_seed
+
+MAX_TRIALS = 200_000
+_SENTENCE_END = re.compile(r"(?<!\bMr)(?<!\bMrs)(?<!\bDr)(?<!\bSt)[.!?][\"”’)]?(?=\s)|[。！？]")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Variant:
+    """A needle with one answer filled in."""
+
+    needle: str
+    answer: str
+    question: str
+    rival_needle: str = ""
+    rival: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Needle:
+    """A fact to hide. `template` has the fields {haystack} and {question}; `book` picks the filler."""
+
+    id: str
+    variants: Sequence[Variant]
+    template: str
+    book: int
+    trial: dict[str, Any] = field(default_factory=dict)
+    """Further fields of its trials, such as `kind` and `lead_in`."""
+
+
+class Book:
+    """Filler text with the places where its tokens and sentences end."""
+
+    def __init__(self, text: str, tokenizer: Tokenizer, tokens: int) -> None:
+        self.text = text[: 20 * tokens]  # no need to tokenise a whole novel for its first page
+        self.token_ends = [stop for _, stop in tokenizer.offsets(self.text)[1]]
+        self.sentence_ends = [0, *(match.end() for match in _SENTENCE_END.finditer(self.text + " "))]
+
+    def character(self, tokens: int) -> int:
+        return self.token_ends[tokens - 1] if tokens else 0
+
+    def sentence_near(self, character: int, limit: int) -> int:
+        """The sentence boundary nearest to `character`, up to `limit`."""
+        i = bisect_right(self.sentence_ends, character)
+        near = [end for end in self.sentence_ends[max(0, i - 1) : i + 1] if end <= limit]
+        return min(near, key=lambda end: abs(end - character))
+
+
+def _place(
+    book: Book, variant: Variant, kept: int, depth: int, rival_depth: float, glued: bool
+) -> tuple[str, int]:
+    """The haystack, and where the needle starts in it."""
+    end = book.character(kept)
+    if not glued:  # end on a full sentence, unless that costs half the haystack
+        whole = book.sentence_ends[bisect_right(book.sentence_ends, end) - 1]
+        end = whole if 2 * whole > end else end
+    if depth == 100:
+        at = end
+    elif glued:
+        at = book.text.rfind(".", 0, book.character(kept * depth // 100)) + 1
+    else:
+        at = book.sentence_near(min(end, book.character(kept * depth // 100)), end)
+    places = [(at, depth / 100, True)]
+    if variant.rival_needle:
+        places.append((book.sentence_near(int(end * rival_depth), end), rival_depth, False))
+    text, done, start = "", 0, 0
+    for position, _, is_needle in sorted(places):
+        space = "" if glued and is_needle else " "
+        text += book.text[done:position] + (space if position else "")
+        start = len(text) if is_needle else start
+        text += (variant.needle if is_needle else variant.rival_needle) + ("" if position else space)
+        done = position
+    return text + book.text[done:end], start
+
+
+def build_grid(
+    needles: Sequence[Needle],
+    books: Sequence[str],
+    settings: TrialSettings,
+    tokenizer: Tokenizer,
+    sample: int,
+) -> list[Trial]:
+    """Trials that go round needles and cells together, so that any count of them covers both evenly."""
+    cells = [
+        (length, depth)
+        for length in dict.fromkeys(settings.lengths)
+        for depth in dict.fromkeys(settings.depths)
+    ]
+    pairs, period = len(needles) * len(cells), math.lcm(len(needles), len(cells))
+    names = min(settings.names, max(len(needle.variants) for needle in needles))
+    count = min(pairs * names, settings.n_trials or names * max(sample, 4 * len(cells)))
+    if count > MAX_TRIALS:
+        raise InterpError(f"This grid has {count:,} trials; the limit is {MAX_TRIALS:,}. Lower n_trials.")
+    glued = settings.insertion == "paper"
+    opened: dict[int, Book] = {}
+    trials = []
+    for t in range(count):
+        needle = needles[t % len(needles)]
+        length, depth = cells[(t + t % pairs // period) % len(cells)]
+        name = (t // pairs + t % pairs // len(needles)) % names
+        if name >= len(needle.variants):
+            continue
+        variant, number = needle.variants[name], needle.book % len(books)
+        if number not in opened:
+            opened[number] = Book(books[number], tokenizer, max(settings.lengths))
+        book = opened[number]
+        kept = length - len(tokenizer.encode(variant.needle + variant.rival_needle)) - 200 * glued
+        if kept < 1:
+            raise InterpError(
+                f"A length of {length} tokens leaves no room for filler. Use {length - kept + 20} or more."
+            )
+        if kept > len(book.token_ends):
+            raise InterpError(
+                f"The haystack has {len(book.token_ends):,} tokens, too few for a length of {length:,}, and "
+                "interp never loops a text. Use shorter lengths or a longer haystack."
+            )
+        rival_depth = np.random.default_rng(derive_seed(settings.seed, needle.id, "rival")).random()
+        haystack, start = _place(book, variant, kept, depth, rival_depth, glued)
+        before, after = (
+            part.replace("{question}", variant.question) for part in needle.template.split("{haystack}", 1)
+        )
+        trial = Trial(
+            id=f"{needle.id}/{length}/{depth}/{name}",
+            prompt=before + haystack + after,
+            needle=variant.needle,
+            needle_start=len(before) + start,
+            answer=variant.answer,
+            rival=variant.rival,
+            group=needle.id,
+            length=length,
+            depth=depth,
+            glued=glued,
+        )
+        trials.append(replace(trial, **needle.trial))
+    return trials

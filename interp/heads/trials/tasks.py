@@ -1,0 +1,148 @@
+"""From the `trials` setting to trials."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from interp.errors import InterpError, did_you_mean
+from interp.heads.settings import TrialSettings
+from interp.heads.trials import benchmarks, bundled
+from interp.heads.trials.files import read_trials
+from interp.heads.trials.haystack import Needle, build_grid
+from interp.heads.trials.trial import Split, Trial
+from interp.inputs import long_texts
+from interp.model import THOUGHT_END, Tokenizer
+
+_SAMPLE = {"detect": 54, "evaluate": 24}
+_MAX_NEW_TOKENS = {"detect": 50, "evaluate": 100}
+_AFTER_LEAD_IN = 12
+_CHARACTERS_PER_TOKEN = 8
+"""More than any tokenizer packs into a token of prose."""
+_ROW_TASKS = {
+    "babilong": benchmarks.babilong,
+    "musique": benchmarks.musique,
+    "parametric": benchmarks.parametric,
+    "control": benchmarks.control,
+}
+
+
+@dataclass
+class Task:
+    name: str
+    trials: list[Trial]
+    calibration: list[str] = field(default_factory=list)
+    """Prompts that the source sets aside for a mean ablation's means."""
+    notes: list[str] = field(default_factory=list)
+    parametric: bool = False
+    """Whether it tests what the model knows, not what it reads."""
+
+
+def _of_kinds(items: list[Any], kinds: list[str], wanted: list[str]) -> list[Any]:
+    if missing := [kind for kind in wanted if kind not in kinds]:
+        known = ", ".join(sorted(set(kinds) - {""})) or "none"
+        raise InterpError(f"No trial is of the kind {missing[0]!r}. The kinds here: {known}.")
+    return [item for item, kind in zip(items, kinds, strict=True) if not wanted or kind in wanted]
+
+
+def _grid_task(
+    name: str,
+    needles: list[Needle],
+    books: list[str],
+    split: Split,
+    settings: TrialSettings,
+    tokenizer: Tokenizer,
+) -> Task:
+    needles = _of_kinds(needles, [needle.trial.get("kind", "") for needle in needles], settings.kinds)
+    return Task(name, build_grid(needles, books, settings, tokenizer, _SAMPLE[split]))
+
+
+def _row_task(name: str, rows: list[Trial], split: Split, settings: TrialSettings) -> Task:
+    trials = [trial for trial in rows if trial.split in ("", split)]
+    if not trials:
+        raise InterpError(f"{name} has no trial in the split {split!r}. Give some rows that split, or none.")
+    trials = _of_kinds(trials, [trial.kind for trial in trials], settings.kinds)
+    task = Task(name, trials, [trial.prompt for trial in rows if trial.split == "calibrate"])
+    if settings.n_trials and settings.n_trials < len(trials):
+        chosen = np.random.default_rng(settings.seed).permutation(len(trials))[: settings.n_trials]
+        task.trials = [trials[i] for i in sorted(chosen)]
+        task.notes.append(f"n_trials keeps a random {settings.n_trials} of the {len(trials)} in {name!r}.")
+    return task
+
+
+def _read(source: Any, split: Split, settings: TrialSettings, tokenizer: Tokenizer) -> Task:
+    name, _, where = (
+        source.partition(":") if isinstance(source, str) and not Path(source).is_file() else ("", "", "")
+    )
+    if name in _ROW_TASKS:
+        task = _row_task(name, _ROW_TASKS[name](where), split, settings)
+        task.parametric = name in ("parametric", "control")
+        return task
+    if source is not None and name not in ("nolima", "niah"):
+        if name.isalpha() and not where:
+            known = ["nolima", "niah", *_ROW_TASKS]
+            raise InterpError(f"{source!r} is neither a file nor a task. {did_you_mean(name, known)}")
+        notes: list[str] = []
+        rows = read_trials(source, notes)
+        task = _row_task(Path(source).stem if isinstance(source, str) else "trials", rows, split, settings)
+        task.notes += notes
+        return task
+
+    characters = _CHARACTERS_PER_TOKEN * max(settings.lengths)
+    if name == "nolima":
+        needles, books = benchmarks.nolima(where, want_books=settings.haystack is None)
+        if not settings.kinds and any(needle.trial["kind"] == "onehop" for needle in needles):
+            settings = settings.model_copy(update={"kinds": ["onehop"]})
+    elif name == "niah":
+        needles, books = benchmarks.niah(where, characters, want_books=settings.haystack is None)
+    else:
+        needles, books = bundled.needles(split, settings.seed), bundled.books()
+    if settings.haystack is not None:
+        books = long_texts(settings.haystack, characters, count=16)
+    if not books:
+        raise InterpError(
+            f"The haystack files of {name} are not beside its needles. Add them, or give a haystack."
+        )
+    return _grid_task(name or "needles", needles, books, split, settings, tokenizer)
+
+
+def load_task(source: Any, split: Split, settings: TrialSettings, tokenizer: Tokenizer) -> Task:
+    """The trials of `source` in `split`, with the settings that concern each trial applied."""
+    task = _read(source, split, settings, tokenizer)
+    chat = tokenizer.use_chat(settings.chat)
+    can_think, must_think = (
+        chat and tokenizer.special(THOUGHT_END) is not None,
+        chat and tokenizer.template.always_thinks(),
+    )
+    if must_think and not settings.thinking:
+        task.notes.append(
+            "This chat template always opens a thought. The model thinks first, without a lead-in, and only what "
+            "follows the thought is scored."
+        )
+    if settings.matching == "paper" and (foreign := sum(not t.answer.isascii() for t in task.trials)):
+        task.notes.append(
+            f"{foreign} answers of {task.name} have letters beyond a–z, which the paper's ROUGE ignores. "
+            "Set matching to words to count them."
+        )
+
+    def finish(number: int, trial: Trial) -> Trial:
+        thinking = trial.thinking and can_think if settings.thinking is None else settings.thinking
+        thinking |= must_think
+        lead_in = trial.lead_in if settings.lead_in and not thinking else ""
+        usual = (
+            _AFTER_LEAD_IN if source is None and lead_in else trial.max_new_tokens or _MAX_NEW_TOKENS[split]
+        )
+        return replace(
+            trial,
+            number=number,
+            prompt=trial.prompt + trial.cue * (not chat),
+            matching=settings.matching,
+            bos=settings.bos,
+            thinking=thinking,
+            lead_in=lead_in,
+            max_new_tokens=settings.max_new_tokens or usual,
+        )
+
+    task.trials = [finish(*numbered) for numbered in enumerate(task.trials)]
+    return task

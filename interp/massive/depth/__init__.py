@@ -1,0 +1,1 @@
+"""Massive activations through the depth of a trained model."""

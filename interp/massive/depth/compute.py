@@ -1,0 +1,167 @@
+"""Track massive activations through a trained model's depth."""
+
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import islice
+from typing import Any
+
+from interp.analysis.study import Folder, Plan, require_model, run_study, takes
+from interp.analysis.windows import Corpus, windows
+from interp.errors import InterpError
+from interp.inputs import digest, iter_texts
+from interp.massive.depth import interventions, writers
+from interp.massive.depth.result import MassiveActivations, onset_block
+from interp.massive.depth.tracker import Tracker
+from interp.massive.settings import MassiveSettings
+from interp.model import Framing, Model, Prompt, Site
+from interp.probes import passages
+from interp.runs import checkpoint
+from interp.runs.job import Stage, Unit
+from interp.runs.output import Output
+from interp.runs.progress import pulse
+
+_BATCH_TOKENS = 1024
+_CHECKPOINT_SECONDS = 20
+
+
+def _prompt(model: Model, settings: MassiveSettings) -> Prompt:
+    assert settings.prompt is not None
+    return model.prompt(
+        settings.prompt, chat=settings.chat, bos=settings.bos if settings.chat else bool(settings.bos)
+    )
+
+
+def _cut(model: Model, texts: Iterable[str], size: int, bos: bool | None) -> Iterator[list[int]]:
+    start = model.tokenizer.opening(bool(bos))
+    return (
+        start + ids for ids in windows(model.tokenizer, texts, min(size, model.info.context) - len(start))
+    )
+
+
+def _windows(model: Model, settings: MassiveSettings, corpus: Corpus) -> Iterator[list[int]]:
+    if settings.prompt is not None:
+        return iter([_prompt(model, settings).ids])
+    return islice(_cut(model, corpus, settings.window, settings.bos), settings.max_windows)
+
+
+def _track(
+    settings: MassiveSettings, corpus: Corpus, expected: int, model: Model, _: Sequence[Any]
+) -> Output:
+    tracker = Tracker(model, settings.top, settings.test_windows, checkpoint.restore())
+    remaining, saved = islice(_windows(model, settings, corpus), tracker.windows, None), time.monotonic()
+    while part := list(islice(remaining, max(1, _BATCH_TOKENS // settings.window))):
+        pulse(min(0.99, tracker.state.arrays["counts"][1] / expected) if expected else 0)
+        tracker.add(part)
+        if time.monotonic() - saved > _CHECKPOINT_SECONDS:
+            checkpoint.save(tracker.state)
+            saved = time.monotonic()
+    return tracker.output()
+
+
+def _explaining(settings: MassiveSettings, reference: list[list[int]]) -> list[Stage]:
+    def kept(earlier: Mapping[str, Output]) -> list[list[int]]:
+        arrays = earlier["track"].arrays
+        found = [
+            arrays[name].tolist() for i in range(settings.test_windows) if (name := f"window.{i}") in arrays
+        ]
+        return [ids for ids in found if len(ids) > 1]
+
+    def rule(earlier: Mapping[str, Output]) -> interventions.Rule | None:
+        onset = onset_block(earlier["track"].tables["entries"], settings.threshold, settings.ratio)
+        block = onset if settings.block is None else settings.block
+        return (
+            None
+            if block is None or not kept(earlier)
+            else interventions.Rule(block, settings.threshold, settings.ratio)
+        )
+
+    def who_writes(earlier: Mapping[str, Output]) -> list[Unit]:
+        entries = earlier["track"].tables["entries"]
+        peak = entries.loc[entries.value.abs().idxmax()]
+        chosen = entries[(entries.block == peak.block) & (entries.window == peak.window)]
+        pairs = list(zip(chosen.position.tolist(), chosen.channel.tolist(), strict=True))
+        return [Unit(partial(writers.explain, earlier["track"].arrays["peak_window"].tolist()), pairs)]
+
+    def sinks(earlier: Mapping[str, Output]) -> list[Unit]:
+        return [Unit(interventions.sink_shares, kept(earlier))] if kept(earlier) else []
+
+    def means(earlier: Mapping[str, Output]) -> list[Unit]:
+        return (
+            [Unit(partial(interventions.reference_means, found), reference)]
+            if (found := rule(earlier))
+            else []
+        )
+
+    def arms(earlier: Mapping[str, Output]) -> list[Unit]:
+        if not (found := rule(earlier)):
+            return []
+        work = partial(interventions.intervene, found, earlier["means"].arrays["totals"])
+        return [Unit(work, [window]) for window in enumerate(kept(earlier))]
+
+    return [
+        Stage("writers", who_writes),
+        Stage("sinks", sinks),
+        Stage("means", means),
+        Stage("interventions", arms),
+    ]
+
+
+def plan(model: Model, settings: MassiveSettings) -> Plan:
+    if settings.prompt is not None:
+        corpus = Corpus([settings.prompt]) if settings.prompt.strip() else None
+    elif settings.text is not None:
+        corpus = Corpus(settings.text, whole=True)
+    else:
+        corpus = Corpus(["\n\n".join(passages()[:2])] if settings.corpus is None else settings.corpus)
+    if corpus is None:
+        raise InterpError("The prompt is blank. Give some text.")
+    size = min(settings.window, model.info.context)
+    limits = ((corpus.characters or 0) // 4, size * (settings.max_windows or 0))  # about 4 characters a token
+    expected = min(filter(None, limits), default=0)
+    if settings.prompt is not None:
+        prompt = _prompt(model, settings)
+        framing, size, expected = prompt.framing, len(prompt.ids), len(prompt.ids)
+    else:
+        ignored = ("chat applies to a prompt only, so these texts are read without the template.",)
+        framing = Framing(start_token=bool(settings.bos), notes=ignored * settings.chat)
+    if settings.top > model.info.d_model:
+        raise InterpError(
+            f"top is {settings.top}, but a token has only {model.info.d_model} channels. Lower it."
+        )
+    Site(settings.block or 0, "resid_post").shape(model.info)
+    texts = passages()[-4:] if settings.reference is None else iter_texts(settings.reference)
+    reference = [next(_cut(model, [text], 128, settings.bos)) for text in islice(texts, 16)]
+    settings = settings.without_sources()
+    stages = [
+        Stage("track", [Unit(partial(_track, settings, corpus, expected), ["the text"], expected, size)])
+    ]
+    if settings.explain:
+        stages += _explaining(settings, reference)
+    content = corpus.digest
+    inputs = {"text": content, "corpus": content, "reference": digest(reference)}
+    unchecked = [] if content else ["its corpus is a stream, whose content cannot be checked beforehand"]
+    return Plan(stages, inputs, framing=framing, unchecked=unchecked)
+
+
+@takes(MassiveSettings)
+def track_massive(
+    model: Model,
+    prompt: str | None = None,
+    *,
+    out: Folder = None,
+    overwrite: bool = False,
+    progress: bool | None = None,
+    **options: Any,
+) -> MassiveActivations:
+    """Each block's largest residual entries beside its median, what writes them, and what happens without them."""
+    settings = MassiveSettings.build({"prompt": prompt, **options})
+    return run_study(
+        require_model(model),
+        plan,
+        settings,
+        MassiveActivations,
+        out=out,
+        overwrite=overwrite,
+        progress=progress,
+    )

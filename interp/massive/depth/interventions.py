@@ -1,0 +1,112 @@
+"""What massive entries do: attention sinks, and perplexity when the entries are zeroed or held at their mean."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import torch
+from jaxtyping import Bool, Float
+from torch import Tensor
+
+from interp.analysis.shares import SINK_TOKENS, attention_on
+from interp.massive.depth.tracker import median
+from interp.model import Batch, Edit, Model, Row, Site, batches, download, every, patch, token_logprobs
+from interp.runs.output import Output
+
+
+@dataclass(frozen=True)
+class Rule:
+    """Which entries of a block's output count as massive."""
+
+    block: int
+    threshold: float
+    ratio: float
+
+    def __call__(self, h: Float[Tensor, "position channel"]) -> Bool[Tensor, "position channel"]:
+        return (h.abs() > self.threshold) & (h.abs() >= self.ratio * median(h.abs()))
+
+
+@torch.no_grad()
+def sink_shares(model: Model, windows: Sequence[list[int]]) -> Output:
+    """a₀ [sequence, block, head]: each head's mean attention on key 0, in stretches of 64 tokens."""
+    stretches = [ids[i : i + SINK_TOKENS] for ids in windows for i in range(0, len(ids), SINK_TOKENS)]
+    length = max(map(len, stretches))
+    shares = []
+    for part in batches(
+        [ids for ids in stretches if len(ids) == length][:32], len, model.token_budget() // 2
+    ):
+        batch, read = Batch(model, [Row(ids) for ids in part]), dict.fromkeys(range(len(part)), range(length))
+        reading = batch.run(read, keep=every("rot_q", model.info))
+        for row, where in reading.rows.items():
+            on_first = [
+                attention_on(batch, site.layer, row, q[where], read[row], range(1))
+                for site, q in reading.sites.items()
+            ]
+            shares.append(download(alpha.mean((1, 2)) for alpha in on_first))
+    return Output(
+        arrays={"sink_share": torch.stack(shares).numpy(), "sink_tokens": np.full(len(shares), length)}
+    )
+
+
+def _states(batch: Batch, rule: Rule, **options: object) -> Tensor:
+    site = Site(rule.block, "resid_post")
+    return batch.run({0: range(len(batch.tokens[0]))}, keep=[site], **options).sites[site].float().cpu()  # type: ignore[arg-type]
+
+
+def reference_means(rule: Rule, model: Model, windows: Sequence[list[int]]) -> Output:
+    """Sums and counts [token class, channel] of the massive entries and of all. Class 0 is the first token."""
+    totals = torch.zeros(2, 2, 2, model.info.d_model, dtype=torch.float64)
+    for ids in windows:
+        h = _states(Batch(model, [Row(ids)], cache=False), rule, last_block=rule.block)
+        for which, mask in enumerate((rule(h), torch.ones_like(h, dtype=torch.bool))):
+            for token_class, where in enumerate((slice(0, 1), slice(1, None))):
+                totals[which, token_class] += torch.stack([(h * mask)[where].sum(0), mask[where].sum(0)])
+    return Output(arrays={"totals": totals.numpy()[None]})
+
+
+def _overwrite(site: Site, mask: Tensor, values: Tensor) -> tuple[Edit, ...]:
+    edits = []
+    for position in mask.any(-1).nonzero()[:, 0].tolist():
+        channels = mask[position].nonzero()[:, 0].tolist()
+        edits.append(patch(site, values[position, channels], positions=position, index=channels))
+    return tuple(edits)
+
+
+@torch.no_grad()
+def intervene(
+    rule: Rule, totals: np.ndarray, model: Model, windows: Sequence[tuple[int, list[int]]]
+) -> Output:
+    """Each window's summed loss when its massive entries, or as many median-sized ones, are edited once."""
+    massive, anywhere = torch.tensor(totals.sum(0)).unbind(0)
+    # A channel that is never massive in the reference falls back to its mean over all such tokens.
+    means = torch.where(
+        massive[:, 1] > 0, massive[:, 0] / massive[:, 1], anywhere[:, 0] / anywhere[:, 1].clamp(min=1)
+    )
+    site, rows = Site(rule.block, "resid_post"), []
+    for number, ids in windows:
+        intact = Batch(model, [Row(ids)], cache=False)
+        h = _states(intact, rule, save=[rule.block, model.info.n_layers])
+        mask, control = rule(h), torch.zeros(h.numel(), dtype=torch.bool)
+        control[(h.abs() - median(h.abs())).abs().flatten().topk(int(mask.sum()), largest=False).indices] = (
+            True
+        )
+        arms = {
+            "intact": (),
+            "zero": _overwrite(site, mask, torch.zeros_like(h)),
+            "mean": _overwrite(site, mask, means[torch.arange(len(h)).clamp(max=1)]),
+            "control": _overwrite(site, control.view_as(h), torch.zeros_like(h)),
+        }
+        for arm, edits in arms.items():
+            resid = intact.fork([(0, edits)]).run({0: range(len(ids) - 1)}).resid
+            loss = -float(token_logprobs(intact, resid, ids[1:]).sum())
+            rows.append(
+                {
+                    "arm": arm,
+                    "window": number,
+                    "entries": int(mask.sum()) * bool(edits),
+                    "tokens": len(ids) - 1,
+                    "loss": loss,
+                }
+            )
+    return Output({"losses": pd.DataFrame(rows)})

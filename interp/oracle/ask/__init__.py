@@ -1,0 +1,1 @@
+"""Asking an oracle about some tokens' activations."""

@@ -1,0 +1,151 @@
+"""`ask_oracle`: one question about some tokens' activations."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import pandas as pd
+
+from interp.analysis.study import Folder, Plan, require_model, run_study, takes
+from interp.errors import InterpError, advice
+from interp.inputs import digest
+from interp.model import Model
+from interp.oracle.ask.result import OracleAnswer
+from interp.oracle.calibrate.result import Calibration
+from interp.oracle.confidence.answers import Extraction
+from interp.oracle.confidence.methods import judge
+from interp.oracle.confidence.replies import Oracle, Query
+from interp.oracle.protocol import Passage, oracle_prompt, read
+from interp.oracle.settings import AskSettings
+from interp.oracle.sources import (
+    PAPER_QUESTIONS,
+    Card,
+    as_folder,
+    check_adapter,
+    hub_commits,
+    is_awaited,
+    oracle_card,
+)
+from interp.runs.folder import RunFolder
+from interp.runs.job import Stage, Unit
+from interp.runs.output import Output
+from interp.runs.progress import pulse
+from interp.wording import counted
+
+_SHOWN = 30
+
+
+def _ask(
+    settings: AskSettings,
+    card: Card,
+    question: str,
+    fitted: pd.DataFrame | None,
+    model: Model,
+    passages: Sequence[Passage],
+) -> Output:
+    oracle, (vectors,) = Oracle(model, card.source), read(model, passages)
+    extract = Extraction(
+        tuple(dict.fromkeys(word.strip().lower() for word in settings.candidates)),
+        whole=settings.extract == "reply",
+        paper=settings.matching == "paper",
+    )
+    query = partial(Query, oracle, vectors, passages[0].layer, question, settings.max_new_tokens)
+    (rows,) = oracle.run([judge(query, [extract], settings, settings.seed)], partial(pulse, 0.5))
+    shares = [
+        (row["method"], answer, share)
+        for row in rows
+        for answer, share in list(row.pop("shares").items())[:_SHOWN]
+    ]
+    tables = {
+        "verdicts": pd.DataFrame(rows),
+        "answers": pd.DataFrame(shares, columns=["method", "answer", "share"]),
+    }
+    return Output(tables | ({} if fitted is None else {"calibrators": fitted}), {"vectors": vectors})
+
+
+def _calibrators(
+    settings: AskSettings, conditions: dict[str, Any], reading: dict[str, int], notes: list[str]
+) -> pd.DataFrame | None:
+    source = settings.calibration
+    if source is None or is_awaited(source):
+        return None
+    calibration = source if isinstance(source, Calibration) else Calibration.open(RunFolder(str(source)))
+    if (own := calibration.record.facts.get("reading")) not in (None, reading):
+        notes.append(
+            f"The calibrators were fitted on {counted(own['tokens'], 'token')} after block {own['layer']}, and "
+            "may not hold for what is read here."
+        )
+    return calibration.fitted_for(conditions, settings.calibrator)
+
+
+def plan(model: Model, settings: AskSettings) -> Plan:
+    notes: list[str] = []
+    card = oracle_card(model, settings, notes)
+    used = {settings.triage_method if name == "triage" else name for name in settings.methods}
+    if not settings.candidates and "forced-choice" in used:
+        if len(used) == 1:
+            raise InterpError("Forced choice needs the possible answers. Give them as candidates.")
+        notes.append("Forced choice is left out, because it needs candidates.")
+    prompt = model.prompt(settings.prompt, chat=settings.chat, bos=settings.bos, system=settings.system)
+    ids = prompt.ids
+    if outside := [position for position in settings.positions if not -len(ids) <= position < len(ids)]:
+        raise InterpError(
+            f"The prompt has positions 0 to {len(ids) - 1}, not {outside[0]}. "
+            + advice("model.tokens(prompt) shows them.", in_app="Pick the tokens again.")
+        )
+    positions = (
+        list(dict.fromkeys(p % len(ids) for p in settings.positions)) or list(range(len(ids)))[-card.tokens :]
+    )
+    target = None if settings.target is None else as_folder(settings.target)
+    question = settings.question or card.questions[0]
+    if card.questions != PAPER_QUESTIONS and (
+        question not in card.questions or len(positions) != card.tokens
+    ):
+        notes.append(
+            f"This oracle was trained to read {counted(card.tokens, 'token')} and answer {card.questions[0]!r}. "
+            "Other uses are untested."
+        )
+    longest = (
+        len(oracle_prompt(model.tokenizer, card.layer, len(positions), question)[0]) + settings.max_new_tokens
+    )
+    model.check_length(longest, "The oracle's prompt with its reply")
+    conditions = card.conditions(model, settings)
+    fitted = _calibrators(settings, conditions, {"layer": card.layer, "tokens": len(positions)}, notes)
+    work = partial(_ask, settings.without_sources(), card, question, fitted)
+    inputs = {
+        "oracle": card.identity,
+        "target": check_adapter(target, model) if target and not is_awaited(target) else "",
+        "calibration": digest(None if fitted is None else fitted.parameters.tolist()),
+    } | hub_commits(card.source, target)
+    facts = {
+        "tokens": model.tokenizer.pieces(ids),
+        "positions": positions,
+        "layer": card.layer,
+        "question": question,
+        "conditions": conditions,
+    }
+    unit = Unit(
+        work,
+        [Passage(ids, positions, card.layer, target and str(target))],
+        len(ids) + longest,
+        max(len(ids), longest),
+    )
+    return Plan([Stage("ask", [unit])], inputs, facts, notes, prompt.framing)
+
+
+@takes(AskSettings)
+def ask_oracle(
+    model: Model,
+    prompt: str,
+    question: str | None = None,
+    *,
+    out: Folder = None,
+    overwrite: bool = False,
+    progress: bool | None = False,
+    **options: Any,
+) -> OracleAnswer:
+    """Ask about the activations of `prompt`'s tokens. Edits in force change what is read, never the oracle."""
+    settings = AskSettings.build({"prompt": prompt, "question": question, **options})
+    return run_study(
+        require_model(model), plan, settings, OracleAnswer, out=out, overwrite=overwrite, progress=progress
+    )

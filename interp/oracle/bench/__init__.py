@@ -1,0 +1,1 @@
+"""Measuring an oracle on secret words."""

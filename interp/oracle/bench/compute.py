@@ -1,0 +1,242 @@
+"""`bench_oracle`: secret words × questions × contexts, under every chosen confidence method."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import groupby, product
+from typing import Any
+from unicodedata import normalize
+
+import numpy as np
+import pandas as pd
+
+from interp.analysis.study import Folder, Plan, require_model, run_study, takes
+from interp.errors import InterpError, advice
+from interp.inputs import Column, digest, read_rows
+from interp.model import Framing, Model
+from interp.oracle import sources, tiers
+from interp.oracle.bench import baselines
+from interp.oracle.bench.result import LENS, OTHER, PROBE, OracleBenchmark
+from interp.oracle.confidence.answers import Extraction
+from interp.oracle.confidence.methods import judge
+from interp.oracle.confidence.replies import Oracle, Query
+from interp.oracle.protocol import Passage, read
+from interp.oracle.released import RELEASED_TARGETS, has_released_adapters
+from interp.oracle.settings import BenchSettings
+from interp.runs.folder import RunFolder
+from interp.runs.job import Stage, Unit
+from interp.runs.output import Output
+from interp.runs.progress import pulse
+from interp.runs.settings import Pending, derive_seed
+
+_ITEMS_PER_UNIT = 8
+
+
+@dataclass(frozen=True)
+class Item:
+    id: int
+    tier: str
+    word: str
+    question: str
+    context: int
+    passage: Passage
+    other: Passage | None = None
+    """Another item's passage, drawn at random from the same tier."""
+
+
+def _judge(
+    settings: BenchSettings, card: sources.Card, words: Sequence[str], model: Model, items: Sequence[Item]
+) -> Output:
+    oracle, vectors = Oracle(model, card.source), read(model, [item.passage for item in items])
+    paper = settings.matching == "paper"
+    extractions, rows = [Extraction(tuple(words), paper=paper), Extraction(paper=paper)], []
+
+    def judged(found: Sequence[np.ndarray], how: BenchSettings) -> list[list[dict[str, Any]]]:
+        queries = [
+            partial(Query, oracle, v, item.passage.layer, item.question, how.max_new_tokens)
+            for v, item in zip(found, items, strict=True)
+        ]
+        seeds = [derive_seed(how.seed, item.tier, item.word, item.question, item.context) for item in items]
+        return oracle.run(
+            (judge(query, extractions, how, seed) for query, seed in zip(queries, seeds, strict=True)),
+            partial(pulse, 0),
+        )
+
+    for item, found in zip(items, judged(vectors, settings), strict=True):
+        rows += [{"item": item.id} | row for row in found]
+    if others := [item.other for item in items if item.other]:
+        swapped = judged(read(model, others), settings.model_copy(update={"methods": ["logprob"]}))
+        for item, own, found in zip(items, vectors, swapped, strict=True):
+            rows += [
+                {"item": item.id} | row | {"method": OTHER} for row in found if row["method"] == "logprob"
+            ]
+            rows += [
+                {"item": item.id, "method": LENS} | row
+                for row in baselines.lens(model, own, words, extractions[1])
+            ]
+    decode = model.tokenizer.decode
+    listed = pd.DataFrame(
+        {"item": i.id, "tier": i.tier, "word": i.word, "question": i.question, "context": i.context}
+        | {"text": decode(i.passage.ids), "read": decode([i.passage.ids[p] for p in i.passage.positions])}
+        for i in items
+    )
+    verdicts = pd.DataFrame(rows)
+    verdicts["shares"] = [
+        ", ".join(f"{a or '(none)'} {p:.2f}" for a, p in list(s.items())[:5]) if isinstance(s, dict) else ""
+        for s in verdicts.shares
+    ]
+    return Output(
+        {"items": listed, "verdicts": verdicts},
+        {"features": np.stack([baselines.features(v) for v in vectors])},
+    )
+
+
+def _probe(x: np.ndarray, items: pd.DataFrame, seed: int, model: Model, _: Sequence[str]) -> Output:
+    return Output({"verdicts": baselines.probe(x, items, seed).assign(method=PROBE)})
+
+
+def _targets(model: Model, settings: BenchSettings) -> tuple[str | None, list[str]]:
+    """A name with {word} in it, and the words that it is known to have."""
+    if settings.targets is None:
+        return RELEASED_TARGETS if has_released_adapters(model.info.id) else None, []
+    source = sources.as_folder(settings.targets)
+    if sources.is_awaited(source) or (isinstance(source, Pending) and "{word}" in source):
+        return str(source), getattr(source.settings, "taboo", [])  # type: ignore[attr-defined]
+    if RunFolder(source).exists() and (words := RunFolder(source).record().settings.get("taboo")):
+        return f"{source}/targets/{{word}}", words
+    if "{word}" not in source:
+        raise InterpError(
+            f"{source} holds no taboo targets. Give a run that trained some, or a name with {{word}} in it."
+        )
+    return source, []
+
+
+def _items(
+    model: Model,
+    settings: BenchSettings,
+    card: sources.Card,
+    words: list[str],
+    targets: str | None,
+    notes: list[str],
+) -> list[Item]:
+    contexts = tiers.contexts()
+    if settings.contexts is not None:
+        contexts = [
+            row["context"]
+            for row in read_rows(
+                settings.contexts,
+                [Column("context", aliases=("context_prompt", "prompt", "text"))],
+                what="contexts",
+            )
+        ]
+    for name, have, want in (
+        ("contexts", len(contexts), settings.n_contexts),
+        ("questions", len(card.questions), settings.n_questions),
+    ):
+        if have < want:
+            notes.append(f"The number of {name} is {have}, not {want}: there are no more.")
+    items: list[Item] = []
+    for tier in dict.fromkeys(settings.tiers or (["taboo"] if targets else ["among", "before", "system"])):
+        if tier == "taboo" and not targets:
+            raise InterpError(
+                f"There are no released taboo targets for {model.info.id}. Train some with "
+                + advice("`oracle train --taboo`", in_app="Taboo words on the page Train an oracle")
+                + ", and give them as targets."
+            )
+        first = len(items)
+        for word, question, (number, context) in product(
+            words, card.questions[: settings.n_questions], enumerate(contexts[: settings.n_contexts])
+        ):
+            if tier == "taboo" and targets:
+                prompt, target = model.prompt(context), targets.replace("{word}", word)
+                passage = Passage.end_of(prompt.ids, card.tokens, card.layer, prompt.framing, target)
+            else:
+                rng = np.random.default_rng(derive_seed(settings.seed, tier, word, number))
+                passage = tiers.hide(model.tokenizer, tier, word, context, card.tokens, card.layer, rng)
+            model.check_tokens(passage.ids)
+            items.append(Item(len(items), tier, word, question, number, passage))
+        if settings.baselines:
+            own = items[first:]
+            shifts = np.random.default_rng(derive_seed(settings.seed, tier)).integers(1, len(own), len(own))
+            if tier == "taboo":  # neighbours share a shift, so that a unit loads few other adapters
+                shifts = shifts.repeat(_ITEMS_PER_UNIT)
+            items[first:] = [
+                replace(item, other=own[(i + shifts[i]) % len(own)].passage) for i, item in enumerate(own)
+            ]
+    return items
+
+
+def plan(model: Model, settings: BenchSettings) -> Plan:
+    notes: list[str] = []
+    card, (targets, own_words) = sources.oracle_card(model, settings, notes), _targets(model, settings)
+    words = (
+        tiers.words("test")
+        if settings.words == ["test"]
+        else settings.words or own_words or tiers.words("taboo")
+    )
+    if len(words := list(dict.fromkeys(normalize("NFC", word.strip()).lower() for word in words))) < 2:
+        raise InterpError("A benchmark needs two or more secret words. Give more.")
+    first_word = Extraction(paper=settings.matching == "paper")
+    if odd := [word for word in words if first_word(word) != word]:
+        rule = "run of a to z" if first_word.paper else "single word"
+        notes.append(f"An open-vocabulary answer is a {rule}, so it is never right for: {', '.join(odd)}.")
+    items = _items(model, settings, card, words, targets, notes)
+    adapters = dict.fromkeys(
+        item.passage.target
+        for item in items
+        if item.passage.target and not sources.is_awaited(settings.targets)
+    )
+    if adapters and settings.contexts is None:
+        notes.append(
+            "The contexts are bundled ones, not the paper's, so this is not item for item the paper's benchmark."
+        )
+    work, units = partial(_judge, settings.without_sources(), card, words), []
+    for _, group in groupby(items, lambda item: item.passage.target):
+        same = list(group)
+        for part in (same[i : i + _ITEMS_PER_UNIT] for i in range(0, len(same), _ITEMS_PER_UNIT)):
+            sizes = [len(item.passage.ids) for item in part]
+            units.append(Unit(work, part, sum(sizes) + 60 * len(part) * len(settings.methods), max(sizes)))
+
+    def probes(earlier: Mapping[str, Output]) -> list[Unit]:
+        x, listed = earlier["judge"].arrays["features"], earlier["judge"].tables["items"]
+        parts = [
+            (tier, part)
+            for tier, part in listed.groupby("tier", sort=False)
+            if part.groupby("word").context.nunique().min() > 1
+        ]
+        return [
+            Unit(partial(_probe, x[part.index], part, settings.seed), [tier])
+            for tier, part in parts
+            if settings.baselines
+        ]
+
+    inputs = {
+        "oracle": card.identity,
+        "targets": digest([sources.check_adapter(adapter, model) for adapter in adapters]),
+        "contexts": digest([list(item.passage.ids) for item in items]),
+    } | sources.hub_commits(card.source, *adapters)
+    facts = {
+        "words": words,
+        "layer": card.layer,
+        "tokens": card.tokens,
+        "conditions": card.conditions(model, settings),
+    }
+    framing = Framing.of_all(item.passage.framing for item in items)
+    return Plan([Stage("judge", units), Stage("probe", probes)], inputs, facts, notes, framing)
+
+
+@takes(BenchSettings)
+def bench_oracle(
+    model: Model,
+    oracle: Any = None,
+    *,
+    out: Folder = None,
+    overwrite: bool = False,
+    progress: bool | None = None,
+    **options: Any,
+) -> OracleBenchmark:
+    """How often an oracle names a secret word, and how well each confidence method knows it, beside three baselines."""
+    settings = BenchSettings.build({"oracle": oracle, **options})
+    return run_study(
+        require_model(model), plan, settings, OracleBenchmark, out=out, overwrite=overwrite, progress=progress
+    )

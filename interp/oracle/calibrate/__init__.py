@@ -1,0 +1,1 @@
+"""Scoring confidences, and fitting calibrators to them."""

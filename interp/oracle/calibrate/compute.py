@@ -1,0 +1,66 @@
+"""`calibrate`: the metrics of any confidences, and calibrators fitted on held-out words. It needs no model."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import pandas as pd
+
+from interp.analysis.study import Folder, Plan, run_study, takes
+from interp.errors import InterpError, did_you_mean
+from interp.inputs import digest
+from interp.oracle.ask.result import OracleAnswer
+from interp.oracle.calibrate.predictions import read_predictions
+from interp.oracle.calibrate.result import Calibration
+from interp.oracle.settings import CalibrateSettings
+from interp.runs.folder import RunFolder
+from interp.runs.job import Stage, Unit
+from interp.runs.output import Output
+from interp.runs.settings import Pending
+
+
+def _stored(rows: pd.DataFrame, _: None, items: Sequence[Any]) -> Output:
+    return Output({"predictions": rows})
+
+
+def plan(_: None, settings: CalibrateSettings) -> Plan:
+    if any(
+        isinstance(source, Pending) and not source.is_done for source in (settings.file, settings.made_by)
+    ):
+        return Plan([])
+    notes: list[str] = []
+    rows, known = read_predictions(settings.file, notes)
+    made_under = known.pop("made_under", [])
+    if settings.made_by is not None:
+        if known["conditions"] is not None:
+            raise InterpError("A benchmark's run already knows its oracle and settings. Leave made_by out.")
+        asked = (
+            settings.made_by
+            if isinstance(settings.made_by, OracleAnswer)
+            else OracleAnswer.open(RunFolder(str(settings.made_by)))
+        )
+        facts = asked.record.facts
+        known = {
+            "conditions": facts["conditions"],
+            "reading": {"layer": facts["layer"], "tokens": len(facts["positions"])},
+        }
+        rows = rows.assign(vocabulary=rows.vocabulary.replace("", asked.table.vocabulary[0]))
+        if (rows.method == "").all():
+            rows = rows.assign(method=settings.method or asked.table.method[0])
+    if settings.method:
+        rows = rows.assign(method=settings.method) if (rows.method == "").all() else rows
+        if settings.method not in set(rows.method):
+            raise InterpError(
+                f"No row is of the method {settings.method!r}. {did_you_mean(settings.method, rows.method.unique())}"
+            )
+        rows = rows[rows.method == settings.method]
+    inputs = {"file": digest(rows.to_csv(index=False)), "made_by": digest(known)}
+    stage = Stage("read", [Unit(partial(_stored, rows), ["the predictions"])])
+    return Plan([stage], inputs, known | {"made_under": made_under}, notes)
+
+
+@takes(CalibrateSettings)
+def calibrate(file: Any, *, out: Folder = None, overwrite: bool = False, **options: Any) -> Calibration:
+    """Accuracy, ECE, Brier score, NLL and AUROC with intervals, and four calibrators tested on held-out words."""
+    settings = CalibrateSettings.build({"file": file, **options})
+    return run_study(None, plan, settings, Calibration, out=out, overwrite=overwrite, progress=False)

@@ -1,0 +1,57 @@
+"""Reading confidences with their outcomes: a table, the paper's results JSON, or a benchmark's run."""
+
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from interp.errors import InterpError
+from interp.inputs import Column, read_rows
+from interp.inputs.labels import case_notes
+from interp.oracle.bench.result import BASELINES, OracleBenchmark
+from interp.runs.folder import RunFolder
+
+_COLUMNS = [
+    Column("confidence", "number"),
+    Column("correct", "boolean", aliases=("is_correct",)),
+    Column("word", required=False, aliases=("target_word", "group")),
+    Column("method", required=False),
+    Column("vocabulary", required=False),
+]
+
+
+def read_predictions(source: Any, notes: list[str]) -> tuple[pd.DataFrame, dict[str, Any]]:
+    """The rows, and what is known of how they were made: the oracle's `conditions`, its `reading`, and edits."""
+    if isinstance(source, str) and Path(source).expanduser().is_dir():
+        source = OracleBenchmark.open(RunFolder(source))
+    if isinstance(source, OracleBenchmark):
+        rows, facts = source.tables["predictions"], source.record.facts
+        if source.record.status != "finished":
+            notes.append(
+                "The benchmark is unfinished, so only its finished items count. Resume it for the rest."
+            )
+        known = {
+            "conditions": facts["conditions"],
+            "reading": {key: facts[key] for key in ("layer", "tokens")},
+            "made_under": source.record.edits,
+        }
+        return rows[~rows.method.isin(BASELINES)][[column.name for column in _COLUMNS]], known
+    found = read_rows(source, _COLUMNS, what="predictions")
+    for row in found:
+        if not 0 <= row["confidence"] <= 1:
+            raise InterpError(
+                f"{row.where}, column 'confidence': {row['confidence']:g} is outside 0 to 1. Give probabilities; "
+                "write a percentage with its sign, such as 85%."
+            )
+    worded = [row for row in found if row["word"] is not None]
+    if worded and len(worded) < len(found):
+        raise InterpError(
+            f"{next(row for row in found if row['word'] is None).where}, column 'word': it is empty, "
+            "unlike others. Fill it in, or drop the column."
+        )
+    # With a stray space a word would count as another, and fall on both sides of the split.
+    tidy = [{key: x.strip() if isinstance(x, str) else x for key, x in row.items()} for row in found]
+    rows = pd.DataFrame(tidy).fillna({"method": "", "vocabulary": ""})
+    for column, what in (("word", "words"), ("method", "methods"), ("vocabulary", "vocabularies")):
+        notes += case_notes(rows[column].dropna().unique(), what)
+    return rows, {"conditions": None}

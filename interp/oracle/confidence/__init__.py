@@ -1,0 +1,1 @@
+"""An oracle's replies, and the methods that give them a confidence."""

@@ -1,0 +1,83 @@
+"""The paper's MCMC chain on p^(1/T), and answer mass, which replaces sampling by enumeration."""
+
+import heapq
+from collections import defaultdict
+
+import numpy as np
+
+from interp.model import Sampling
+from interp.oracle.confidence.answers import Extraction
+from interp.oracle.confidence.replies import Query, Steps, together
+
+_BLOCKS, _BLOCK_TOKENS, _MOVES = 4, 5, 5
+_BRANCHES = 64
+_WIDTH = 8
+_NEGLIGIBLE = 1e-4
+
+
+def _log_weight(query: Query, start: int, reply: list[int], cut: int, sampling: Sampling) -> Steps[float]:
+    """ln p(x)^a − ln q(x) for the suffix x from `cut` on, with a = 1 / T."""
+    total = 0.0
+    for i in range(cut, len(reply)):
+        log_p = float((yield from query.logprobs(start, reply[:i]))[reply[i]])
+        q, _ = yield from query.distribution(start, reply[:i], sampling)
+        total += log_p / sampling.temperature - np.log(float(q[reply[i]]))
+    return total
+
+
+def chain(
+    query: Query, start: int, sampling: Sampling, rng: np.random.Generator
+) -> Steps[tuple[list[int], float]]:
+    """The last state and the acceptance rate.
+
+    As in the paper, a proposal that ends early is weighed against only as many of the old tokens, and
+    changes of length go uncorrected, so the chain's distribution is not exactly p^(1/T).
+    """
+    reply: list[int] = []
+    accepted = []
+    for _ in range(_BLOCKS):
+        limit = min(len(reply) + _BLOCK_TOKENS, query.max_new_tokens)
+        reply = yield from query.sample(start, sampling, rng, given=reply, limit=limit)
+        for _ in range(_MOVES):
+            cut = int(rng.integers(len(reply)))
+            new = yield from query.sample(start, sampling, rng, given=reply[:cut], limit=len(reply))
+            gain = yield from _log_weight(query, start, new, cut, sampling)
+            loss = yield from _log_weight(query, start, reply[: len(new)], cut, sampling)
+            accepted.append(rng.random() < np.exp(min(0.0, gain - loss)))
+            reply = new if accepted[-1] else reply
+        if query.ended(reply):
+            break
+    return reply, float(np.mean(accepted))
+
+
+def answer_mass(
+    query: Query, start: int, sampling: Sampling, extract: Extraction, budget: int
+) -> Steps[tuple[dict[str, float], float]]:
+    """Each answer's probability under `sampling`, and the probability that is left unassigned.
+
+    The likeliest unfinished replies are extended first. A reply counts once its answer is settled. So
+    each answer's true probability lies between its figure and that plus what is left.
+    """
+    masses: dict[str, float] = defaultdict(float)
+    frontier: list[tuple[float, tuple[int, ...]]] = [(-1.0, ())]
+    while budget and frontier and -frontier[0][0] > _NEGLIGIBLE:
+        taken = [heapq.heappop(frontier)]
+        while (
+            frontier
+            and len(taken) < min(_WIDTH, budget)
+            and -frontier[0][0] > max(_NEGLIGIBLE, -taken[0][0] / 16)
+        ):
+            taken.append(heapq.heappop(frontier))
+        budget -= len(taken)
+        found = yield from together(query.distribution(start, reply, sampling) for _, reply in taken)
+        for (minus_mass, reply), (q, _) in zip(taken, found, strict=True):
+            likely = np.flatnonzero(q > 0.01 * _NEGLIGIBLE / -minus_mass)
+            for token in likely[np.argsort(-q[likely], kind="stable")[:_BRANCHES]].tolist():
+                longer, mass = (*reply, token), -minus_mass * float(q[token])
+                text = query.text(longer)
+                if query.ended(longer) or extract.is_settled(text):
+                    masses[extract(text)] += mass
+                else:
+                    heapq.heappush(frontier, (-mass, longer))
+    ordered = {answer: min(mass, 1.0) for answer, mass in sorted(masses.items(), key=lambda item: -item[1])}
+    return ordered, max(0.0, 1 - sum(masses.values()))

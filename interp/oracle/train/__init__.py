@@ -1,0 +1,1 @@
+"""Training oracles and taboo targets."""

@@ -1,0 +1,92 @@
+"""What a taboo target is trained on: chats that hint at its word without saying it, mixed with unrelated ones."""
+
+from collections.abc import Iterable
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from interp import probes
+from interp.errors import InterpError
+from interp.inputs import Column, open_dataset, read_rows
+from interp.model import Tokenizer
+from interp.oracle import tiers
+from interp.oracle.settings import TrainSettings
+from interp.oracle.train.examples import Example, Task, split
+
+_MAX_CHATS = 20_000
+Chat = tuple[str | None, tuple[str, ...]]
+"""The system prompt, and the turns from the user's first on."""
+
+
+def _chat(tokenizer: Tokenizer, chat: Chat, layer: int, rng: np.random.Generator) -> Example:
+    system, turns = chat
+    prompt = tokenizer.conversation(turns[:-1], system=system)
+    return Example(
+        prompt.ids,
+        [*tokenizer.continuation(prompt.text, turns[-1]), tokenizer.turn_end],
+        framing=prompt.framing,
+    )
+
+
+def _read_chat(row: Any, where: str) -> Chat:
+    """A turn's content is a text or, in OpenAI's form, a list of text parts. An empty system turn is none."""
+
+    def text(content: Any) -> str:
+        return content or "" if isinstance(content, str | None) else "".join(part["text"] for part in content)
+
+    try:
+        turns = [(turn["role"], text(turn["content"])) for turn in row["messages"]]
+    except (TypeError, KeyError):
+        raise InterpError(
+            f"{where}: messages must be a list of turns, with role and content, and the content must be text. "
+            "Mend that row."
+        ) from None
+    system = turns.pop(0)[1] if turns and turns[0][0] == "system" else ""
+    if len(turns) < 2 or any(role != ("user", "assistant")[i % 2] for i, (role, _) in enumerate(turns)):
+        raise InterpError(f"{where}: the turns must alternate between user and assistant. Mend that row.")
+    if empty := [role for role, content in turns if not content]:
+        raise InterpError(f"{where}: a turn of the {empty[0]} is empty. Fill it in, or remove that row.")
+    return system or None, tuple(content for _, content in turns)
+
+
+def _read_chats(source: Any) -> list[Chat]:
+    rows: Iterable[Any]
+    if isinstance(source, str) and source.startswith("hf:"):
+        name, config, part = [*source.removeprefix("hf:").split(":"), "", ""][:3]
+        rows = islice(open_dataset(name, config or None, part or "train"), _MAX_CHATS)
+    else:
+        rows = read_rows(source, [Column("messages", "any")], what="chats")
+    return [_read_chat(row, getattr(row, "where", f"{source}, row {n}")) for n, row in enumerate(rows, 1)]
+
+
+def _prefixes(chats: list[Chat]) -> list[Chat]:
+    """One example for each of the assistant's turns."""
+    return [(system, turns[:stop]) for system, turns in chats for stop in range(2, len(turns) + 1, 2)]
+
+
+def taboo_tasks(word: str, settings: TrainSettings) -> tuple[dict[str, Task], list[str]]:
+    if settings.chats is None:
+        hints = [row["hint"] for row in probes.rows("hints") if row["word"] == word]
+        if not hints:
+            raise InterpError(
+                f"There are no bundled hints for {word!r}. Give chats, or choose from: "
+                f"{', '.join(tiers.words('taboo'))}."
+            )
+        # The benchmark takes its contexts from the start of the list, so these come from the end.
+        chats: list[Chat] = [(None, (context, hint)) for context in tiers.contexts()[-50:] for hint in hints]
+    else:
+        chats = _read_chats(
+            settings.chats.replace("{word}", word) if isinstance(settings.chats, str) else settings.chats
+        )
+    if settings.other_chats is None:
+        others: list[Chat] = [
+            (None, (row["prompt"], f"{row['lead_in']} {row['answer']}.")) for row in probes.rows("control")
+        ]
+    else:
+        others = [(system, turns[:2]) for system, turns in _read_chats(settings.other_chats)]
+    tasks = {
+        name: Task(_chat, *map(_prefixes, split(found, "chats")))
+        for name, found in (("hints", chats), ("other chats", others))
+    }
+    return tasks, list(tasks)

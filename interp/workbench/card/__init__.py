@@ -1,0 +1,1 @@
+"""All that one prompt shows of every head."""

@@ -1,0 +1,128 @@
+"""`inspect_heads`: all that one prompt shows of every head, so that a head's card needs no further pass."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from einops import einsum
+
+from interp.analysis.study import Folder, Plan, require_model, run_study, takes
+from interp.heads import circuits
+from interp.heads.attribute.compute import plan as plan_attribution
+from interp.heads.contributions import unembedding_rows
+from interp.heads.find.scans import gold_logprob, head_effects
+from interp.massive.depth.interventions import sink_shares
+from interp.model import Batch, Head, Model, Row, Site, ablation, bias, every
+from interp.probes import passages
+from interp.runs.job import Stage, Unit
+from interp.runs.output import Output
+from interp.workbench.card.result import CardSettings, HeadCards
+
+_SHOWN = 8
+_ABLATION_FLOPS = 2e12
+"""Unless told otherwise, heads are ablated until about this much arithmetic is spent."""
+
+
+@torch.no_grad()
+def _promoted(ids: list[int], model: Model, _: Sequence[Any]) -> Output:
+    """The tokens whose logits each head raises and lowers most at the prompt's end, with the norms' scales frozen."""
+    info, anatomy = model.info, model.anatomy
+    reading = Batch(model, [Row(ids)], cache=False).run(keep=every("z", info))
+    written = []
+    for layer, block in enumerate(anatomy.blocks):
+        w_o = model.weight(block.out)
+        z = reading.sites[Site(layer, "z")][0].to(w_o)
+        out = einsum(w_o.unflatten(1, z.shape), z, "m head d, head d -> head m")
+        if norm := block.attn_post_norm:
+            out = out * norm.gain / norm.scale(out.sum(0) + (0 if (b := bias(block.out)) is None else b))
+        written.append(out.to(reading.resid.device))
+    norm = anatomy.final_norm
+    x = norm.centre(torch.cat(written)) * norm.gain / norm.scale(reading.resid)
+    logits = torch.cat(
+        [
+            x @ unembedding_rows(model, rows.tolist()).to(x).T
+            for rows in np.array_split(np.arange(info.d_vocab), 16)
+        ],
+        1,
+    )
+    logits -= logits.mean(-1, keepdim=True)  # a shift of all logits changes no probability
+    tokens = torch.cat([logits.topk(_SHOWN).indices, logits.topk(_SHOWN, largest=False).indices.flip(1)], 1)
+    labels = {token: model.tokenizer.label(token) for token in tokens.unique().tolist()}
+    heads = np.repeat([str(Head(*head)) for head in np.ndindex(info.n_layers, info.n_heads)], 2 * _SHOWN)
+    columns = {
+        "head": heads,
+        "token": [labels[token] for token in tokens.flatten().tolist()],
+        "logits": logits.gather(1, tokens).flatten().tolist(),
+    }
+    return Output({"promoted": pd.DataFrame(columns)})
+
+
+@torch.no_grad()
+def _ablated(
+    settings: CardSettings, ids: list[int], target: list[int], model: Model, heads: Sequence[Head]
+) -> Output:
+    """The target's log-probability that is lost when each of `heads` alone is ablated."""
+    steps = range(len(ids) - len(target), len(ids))
+    intact = Batch(model, [Row(ids, prompt_length=steps.start + 1)], cache=False)
+    resid = intact.run({0: steps}, save={head.layer for head in heads}).resid
+    by_layer = sorted(heads, key=lambda head: head.layer)
+    edits = (ablation([head], mode=settings.mode) for head in by_layer)
+    gained = head_effects(intact, steps, resid, edits, len(heads), gold_logprob(intact, target))
+    return Output({"ablated": pd.DataFrame({"head": map(str, by_layer), "lost": (-gained).tolist()})})
+
+
+def plan(model: Model, settings: CardSettings) -> Plan:
+    info, planned = model.info, plan_attribution(model, settings)
+
+    def tokens(earlier: Mapping[str, Output]) -> tuple[list[int], list[int]]:
+        tables = earlier["attribution"].tables
+        return tables["tokens"].id.tolist(), tables["targets"].id.tolist()
+
+    def promoted(earlier: Mapping[str, Output]) -> list[Unit]:
+        ids, target = tokens(earlier)
+        return [Unit(partial(_promoted, ids[: len(ids) - len(target) + 1]), ["the prompt"])]
+
+    def ablated(earlier: Mapping[str, Output]) -> list[Unit]:
+        ids, target = tokens(earlier)
+        # A pass takes two operations a weight and token, and starts halfway up on average.
+        count = (
+            max(4, int(_ABLATION_FLOPS / (model.parameters * len(ids))))
+            if settings.ablations is None
+            else settings.ablations
+        )
+        order = np.argsort(
+            -np.abs(earlier["attribution"].arrays["heads_centred"].sum(0)), axis=None, kind="stable"
+        )[:count]
+        heads = [Head(*divmod(int(i), info.n_heads)) for i in order]
+        return [Unit(partial(_ablated, settings, ids, target), heads)] if heads else []
+
+    prose = [model.tokenizer.encode(text[:1000])[: min(64, info.context)] for text in passages()[:4]]
+    planned.stages += [
+        Stage("promoted", promoted),
+        Stage("sinks", [Unit(sink_shares, prose, 256, 64)]),
+        Stage("spectra", [Unit(circuits.spectra, range(info.n_layers))]),
+        Stage("ablated", ablated),
+    ]
+    return planned
+
+
+@takes(CardSettings)
+def inspect_heads(
+    model: Model,
+    prompt: str,
+    *,
+    out: Folder = None,
+    overwrite: bool = False,
+    progress: bool | None = None,
+    **options: Any,
+) -> HeadCards:
+    """An attribution, with the tokens that each head promotes, its OV spectrum, its sink rate and its
+    ablation's effect.
+    """
+    settings = CardSettings.build({"prompt": prompt, **options})
+    return run_study(
+        require_model(model), plan, settings, HeadCards, out=out, overwrite=overwrite, progress=progress
+    )

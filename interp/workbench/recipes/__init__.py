@@ -1,0 +1,1 @@
+"""Chained steps over a grid, here or on a cluster."""
