@@ -11,7 +11,7 @@ from typing import Any, get_args
 import streamlit as st
 
 from interp.apps import store
-from interp.apps.topics import NOT_ABLATED, topic_of
+from interp.apps.topics import FORMS, topic_of
 from interp.errors import InterpError
 from interp.heads.settings import Mode
 from interp.model import HeadSet
@@ -94,7 +94,7 @@ def read(page: str) -> None:
     if selected or ablating:
         chosen.ablating = ablating in MODES
         chosen.mode = next((mode for mode in MODES if mode == ablating), chosen.mode)
-    elif run and run.model == chosen_model() and run.kind not in NOT_ABLATED:
+    elif run and run.model == chosen_model() and FORMS[run.kind].ablated:
         edits = edits_of(run.record) or EditSettings()
         chosen.ablating = bool(edits.ablate)
         if edits.ablate:

@@ -11,7 +11,7 @@ import streamlit as st
 from interp.analysis.figures import colour, finish, literal
 from interp.apps import address, store
 from interp.apps.labels import in_the_forms_words, label
-from interp.apps.topics import NEEDS, NOT_ABLATED, topic_of
+from interp.apps.topics import FORMS, topic_of
 from interp.apps.widgets import chart, errors_shown, plain
 from interp.errors import InterpError
 from interp.heads.settings import TrialSettings
@@ -45,19 +45,21 @@ def request(kind: str, options: Mapping[str, Any], model: ModelSettings, edits: 
     before, options = None, dict(options)
     for name in instrument(kind).settings.sources():
         refuse_data_in_memory(kind, name, options.get(name))
-    setting, maker = NEEDS.get(kind, ("", ""))
+    setting, maker = FORMS[kind].needs or ("", "")
     is_released = maker == "oracle-train" and has_released_adapters(model.model or "")
     if setting and not options.get(setting) and not is_released:
         shared = {name: value for name, value in options.items() if name in TrialSettings.model_fields}
         before = Request(maker, instrument(maker).settings.build(shared if maker == "heads" else {}), model)
         options[setting] = str(store.root() / before.name)
-    edits = EditSettings() if kind in NOT_ABLATED else edits
+    edits = edits if FORMS[kind].ablated else EditSettings()
     return Request(kind, instrument(kind).settings.build(options), model, edits, before)
 
 
 def of_this_tab(kind: str, options: Mapping[str, Any], like: Record | None = None) -> Request:
     """With the sidebar's model and ablation."""
-    if not instrument(kind).needs_model and not (kind in NEEDS and not options.get(NEEDS[kind][0])):
+    needs = FORMS[kind].needs
+    makes_its_input = needs and not options.get(needs[0])
+    if not instrument(kind).needs_model and not makes_its_input:
         return request(kind, options, ModelSettings(), EditSettings())
     model = store.model_settings(address.model(), like)
     return request(
@@ -67,7 +69,7 @@ def of_this_tab(kind: str, options: Mapping[str, Any], like: Record | None = Non
 
 def following(record: Record, kind: str, options: Mapping[str, Any]) -> Request:
     """With the model and the ablation of a run, whatever the sidebar says."""
-    if (edits := address.edits_of(record)) is None and kind not in NOT_ABLATED:
+    if (edits := address.edits_of(record)) is None and FORMS[kind].ablated:
         raise InterpError(f"The app cannot make this run's edits again: {record.edits_in_words}.")
     return request(
         kind, options, store.model_settings(record.model.get("id"), record), edits or EditSettings()

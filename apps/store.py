@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import streamlit as st
 
+from interp import compare
 from interp.errors import InterpError
 from interp.runs.folder import RunFolder
 from interp.runs.output import write_atomically
@@ -18,7 +19,6 @@ from interp.runs.result import Result
 from interp.workbench import titles
 from interp.workbench.background import Background, Job
 from interp.workbench.catalogue import Entry, find_runs
-from interp.workbench.compare.compute import compare
 from interp.workbench.instruments import INSTRUMENTS, open_run
 from interp.workbench.models import ModelSettings
 from interp.workbench.requests import version

@@ -8,7 +8,7 @@ from interp.apps import address, jobs, store
 from interp.apps.form import draft as drafts, inputs, starts
 from interp.apps.form.draft import Draft
 from interp.apps.form.fields import field
-from interp.apps.topics import NOT_ABLATED, Topic
+from interp.apps.topics import FORMS, Topic
 from interp.apps.widgets import bound, errors_shown, paragraph, plain, remark
 from interp.wording import listed
 from interp.workbench.instruments import instrument
@@ -27,7 +27,7 @@ def _model_and_edits(run: store.Run | None, draft: Draft) -> None:
     """The sidebar's share of the settings, and where it differs from the run shown."""
     if not instrument(draft.kind).needs_model:
         return
-    edits = EditSettings() if draft.kind in NOT_ABLATED else address.selection().edits
+    edits = address.selection().edits if FORMS[draft.kind].ablated else EditSettings()
     chosen = draft.model_settings.model_dump(include={"revision", "dtype", "yarn"}, exclude_defaults=True)
     model = Path(address.model()).name + "".join(f", {name} {value}" for name, value in chosen.items())
     ablation = f"with {listed(edits.ablate.split(','))} ablated" if edits.ablate else "unedited"

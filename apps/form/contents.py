@@ -105,7 +105,7 @@ _INPUTS = {
 
 
 def input_of(kind: str, name: str) -> Input:
-    return _INPUTS.get(f"{kind}/{name}") or _INPUTS[name]
+    return _INPUTS.get(f"{kind}/{name}") or _INPUTS.get(name) or Input("None")
 
 
 @st.cache_data(max_entries=64, show_spinner=False)

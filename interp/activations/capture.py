@@ -3,15 +3,13 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from interp.activations.capture_result import Activations
 from interp.activations.detail import detail, explored_bytes
 from interp.activations.settings import CaptureSettings
-from interp.analysis.study import Folder, Plan, require_model, run_study, takes
+from interp.analysis.study import Plan
 from interp.analysis.windows import windows
 from interp.errors import InterpError
 from interp.inputs import digest, iter_texts
@@ -62,7 +60,7 @@ def _texts(
     if settings.prompt is None:
         found, limit = _corpus(model, settings), settings.max_tokens
     else:
-        prompt = model.prompt(settings.prompt, chat=settings.chat, bos=settings.bos)
+        prompt = settings.framed(model, settings.prompt)
         found, limit = [(prompt.ids, prompt.framing)], len(prompt.ids)
     fitting = MAX_BYTES // _bytes_a_token(model, sites)
     texts, framings, count = [], [], 0
@@ -128,20 +126,3 @@ def plan(model: Model, settings: CaptureSettings) -> Plan:
     facts = {"sites": list(map(str, sites))}
     stages = [Stage("capture", units), Stage("detail", details)]
     return Plan(stages, {"corpus": digest(texts)}, facts, notes, framing)
-
-
-@takes(CaptureSettings)
-def capture(
-    model: Model,
-    prompt: str | None = None,
-    *,
-    out: Folder = None,
-    overwrite: bool = False,
-    progress: bool | None = False,
-    **options: Any,
-) -> Activations:
-    """The activations at any sites, for a prompt or a corpus. `result[site]` is an array [token, ...]."""
-    settings = CaptureSettings.build({"prompt": prompt, **options})
-    return run_study(
-        require_model(model), plan, settings, Activations, out=out, overwrite=overwrite, progress=progress
-    )

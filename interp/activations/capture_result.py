@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
-from interp.activations import explorer
+from interp.activations import CAPTURE, explorer
 from interp.analysis.figures import BLUE, ORANGE, finish, literal, token_map
 from interp.errors import InterpError, did_you_mean
 from interp.model import Head, Site, parse_head
@@ -34,7 +34,7 @@ class Activations(Result):
     and `lens_word` and `lens_probability` [token, block] cover all of that text.
     """
 
-    kind = "capture"
+    kind = CAPTURE.kind
     title = "Activations"
     main_stages = ("capture",)
 

@@ -9,10 +9,9 @@ import pandas as pd
 import torch
 
 from interp.activations.alignment import align
-from interp.activations.results import Patching
 from interp.activations.settings import PatchSettings
 from interp.analysis.prompts import answer_tokens, contrast, thought_notes
-from interp.analysis.study import Folder, Plan, require_model, run_study, takes
+from interp.analysis.study import Plan
 from interp.errors import InterpError
 from interp.model import (
     Batch,
@@ -141,10 +140,7 @@ def _mismatch(tokenizer: Tokenizer, source: list[int], other: list[int]) -> str:
 
 def plan(model: Model, settings: PatchSettings) -> Plan:
     tokenizer = model.tokenizer
-    source, other = (
-        model.prompt(text, chat=settings.chat, bos=settings.bos)
-        for text in (settings.prompt, settings.other_prompt)
-    )
+    source, other = (settings.framed(model, text) for text in (settings.prompt, settings.other_prompt))
     notes = thought_notes(source)
     if len(source.ids) != len(other.ids):
         mismatch = _mismatch(tokenizer, source.ids, other.ids)
@@ -178,22 +174,4 @@ def plan(model: Model, settings: PatchSettings) -> Plan:
         facts=facts,
         notes=notes,
         framing=Framing.of_all([source.framing, other.framing]),
-    )
-
-
-@takes(PatchSettings)
-def patch_prompts(
-    model: Model,
-    prompt: str,
-    other_prompt: str,
-    *,
-    out: Folder = None,
-    overwrite: bool = False,
-    progress: bool | None = None,
-    **options: Any,
-) -> Patching:
-    """Copy one activation at a time from `prompt`'s run into `other_prompt`'s, and see how far the answer follows."""
-    settings = PatchSettings.build({"prompt": prompt, "other_prompt": other_prompt, **options})
-    return run_study(
-        require_model(model), plan, settings, Patching, out=out, overwrite=overwrite, progress=progress
     )

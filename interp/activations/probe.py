@@ -9,10 +9,9 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from interp.activations.results import Probes
 from interp.activations.settings import ProbeSettings
 from interp.analysis.probing import Folds, held_out_predictions, make_folds
-from interp.analysis.study import Folder, Plan, require_model, run_study, takes
+from interp.analysis.study import Plan
 from interp.errors import InterpError
 from interp.inputs import Column, digest, read_rows
 from interp.inputs.labels import case_notes
@@ -88,8 +87,7 @@ def plan(model: Model, settings: ProbeSettings) -> Plan:
     folds = make_folds(true.tolist(), table.group.tolist(), settings.folds, settings.seed)
     labels = {"true": true, "shuffled": np.random.default_rng(settings.seed).permutation(true)}
     prompts = [
-        model.prompt(text, what=f"Text {number}", chat=settings.chat, bos=settings.bos)
-        for number, text in enumerate(table.text, 1)
+        settings.framed(model, text, what=f"Text {number}") for number, text in enumerate(table.text, 1)
     ]
     texts = [prompt.ids for prompt in prompts]
     reading = [
@@ -116,20 +114,3 @@ def plan(model: Model, settings: ProbeSettings) -> Plan:
 
 def _listed(table: pd.DataFrame, model: Model, _: Sequence[Any]) -> Output:
     return Output({"texts": table})
-
-
-@takes(ProbeSettings)
-def probe_layers(
-    model: Model,
-    texts: Any = None,
-    *,
-    out: Folder = None,
-    overwrite: bool = False,
-    progress: bool | None = None,
-    **options: Any,
-) -> Probes:
-    """How well a cross-validated linear probe reads the labels from each block, beside shuffled labels."""
-    settings = ProbeSettings.build({"texts": texts, **options})
-    return run_study(
-        require_model(model), plan, settings, Probes, out=out, overwrite=overwrite, progress=progress
-    )

@@ -6,6 +6,7 @@ from html import escape
 import pandas as pd
 import plotly.graph_objects as go
 
+from interp.activations import PATCH, PROBE, STEER
 from interp.activations.alignment import Alignment, align, mismatch_view
 from interp.analysis.figures import GREY, ORANGE, band, finish, head_map, token_map
 from interp.runs.output import Output
@@ -30,7 +31,7 @@ def _alignment(record: Record) -> Alignment:
 class Patching(Result):
     """`restored` is 0 where the logit difference stays the other prompt's, and 1 where it becomes the first's."""
 
-    kind = "patch"
+    kind = PATCH.kind
     title = "Activation patching"
     main_stages = ("patch",)
 
@@ -102,7 +103,7 @@ class Patching(Result):
 class Steering(Result):
     """`table` has each generation; the array `vector` is ready for `interp.steer`."""
 
-    kind = "steer"
+    kind = STEER.kind
     title = "Steering"
     main_stages = ("steer",)
 
@@ -153,7 +154,7 @@ class Steering(Result):
 class Probes(Result):
     """Held-out accuracy by block. Intervals resample groups; `majority` is the accuracy of the commonest label."""
 
-    kind = "probe"
+    kind = PROBE.kind
     title = "Linear probes"
     main_stages = ("fit",)
 

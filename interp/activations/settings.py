@@ -4,18 +4,11 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from interp.analysis.prompts import StartTokenSettings
-from interp.runs.settings import Count, Several, Source
-
-Text = Annotated[str, Field(min_length=1)]
+from interp.analysis.prompts import PromptSettings, TemplateSettings
+from interp.runs.settings import Count, Several, Source, Text
 
 
-class _Prompted(StartTokenSettings):
-    chat: bool | None = None
-    """Wrap prompts in the chat template. The default is to, if the model has one."""
-
-
-class CaptureSettings(_Prompted):
+class CaptureSettings(TemplateSettings):
     prompt: Text | None = None
     """The text to run."""
     corpus: Source = None
@@ -40,7 +33,7 @@ class CaptureSettings(_Prompted):
         return self
 
 
-class PatchSettings(_Prompted):
+class PatchSettings(TemplateSettings):
     prompt: Text
     """The prompt whose activations are copied."""
     other_prompt: Text
@@ -55,9 +48,7 @@ class PatchSettings(_Prompted):
     """Line prompts of unequal length up on their common start and end."""
 
 
-class SteerSettings(_Prompted):
-    prompt: Text
-    """The prompt to continue."""
+class SteerSettings(PromptSettings):
     towards: Text | None = None
     """The vector is this text's mean activation minus that of `away`."""
     away: Text | None = None
@@ -78,7 +69,7 @@ class SteerSettings(_Prompted):
         return self
 
 
-class ProbeSettings(StartTokenSettings):
+class ProbeSettings(TemplateSettings):
     texts: Source = None
     """A table with the columns text and label, and optionally group. Default: bundled sentences by topic."""
     site: Literal["resid_post", "attn_out", "mlp_out"] = "resid_post"

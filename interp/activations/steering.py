@@ -2,16 +2,14 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 
-from interp.activations.results import Steering
 from interp.activations.settings import SteerSettings
 from interp.analysis.prompts import thought_notes
-from interp.analysis.study import Folder, Plan, require_model, run_study, takes
+from interp.analysis.study import Plan
 from interp.errors import InterpError
 from interp.inputs import digest
 from interp.inputs.arrays import read_array
@@ -67,7 +65,7 @@ def plan(model: Model, settings: SteerSettings) -> Plan:
     site = Site.of(settings.site or Site(model.info.n_layers // 2, "resid_post"))
     vector = None if settings.vector is None else read_array(settings.vector)
     steer(site, np.ones(site.shape(model.info)) if vector is None else vector).check(model.info)
-    prompt = model.prompt(settings.prompt, chat=settings.chat, bos=settings.bos)
+    prompt = settings.framed(model, settings.prompt)
     ids = prompt.ids
     tokens = (len(ids) + settings.max_new_tokens) * (1 + 2 * len(settings.scales))
     unit = Unit(partial(_steer, settings.without_sources(), site, vector), [ids], tokens, len(ids))
@@ -77,21 +75,4 @@ def plan(model: Model, settings: SteerSettings) -> Plan:
         {"site": str(site)},
         thought_notes(prompt),
         prompt.framing,
-    )
-
-
-@takes(SteerSettings)
-def compare_steering(
-    model: Model,
-    prompt: str,
-    *,
-    out: Folder = None,
-    overwrite: bool = False,
-    progress: bool | None = False,
-    **options: Any,
-) -> Steering:
-    """Generate with a vector added at several scales, beside no vector and a random one of the same length."""
-    settings = SteerSettings.build({"prompt": prompt, **options})
-    return run_study(
-        require_model(model), plan, settings, Steering, out=out, overwrite=overwrite, progress=progress
     )

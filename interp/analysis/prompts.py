@@ -1,19 +1,33 @@
-"""What the instruments that take a prompt share: the start token's setting, and answers as tokens."""
+"""What the instruments that take a prompt share: its settings, and answers as tokens."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from interp.analysis.words import is_spaced_letter
 from interp.errors import InterpError
-from interp.runs.settings import Settings
+from interp.runs.settings import Settings, Text
 
 if TYPE_CHECKING:
-    from interp.model import Prompt, Tokenizer
+    from interp.model import Model, Prompt, Tokenizer
 
 
-class StartTokenSettings(Settings):
+class TemplateSettings(Settings):
+    """What stands around an instrument's texts."""
+
     bos: bool | None = None
     """Put the start token first. The default is to if the chat template does, or without one the tokenizer."""
+    chat: bool | None = None
+    """Wrap prompts in the chat template. The default is to, if the model has one."""
+
+    def framed(self, model: "Model", text: str, **options: Any) -> "Prompt":
+        """`text` under these settings, and under those of a subclass that `Model.prompt` knows."""
+        own = self.model_dump(include={"chat", "bos", "thinking", "system", "lead_in"})
+        return model.prompt(text, **own, **options)
+
+
+class PromptSettings(TemplateSettings):
+    prompt: Text
+    """The text to continue."""
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from inspect import Parameter, signature
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from interp.errors import InterpError
@@ -18,7 +17,6 @@ from interp.runs.settings import Settings
 if TYPE_CHECKING:
     from interp.model import Edit, Framing, Model, Placement
 
-F = TypeVar("F", bound=Callable[..., Any])
 S = TypeVar("S", bound=Settings)
 Folder = str | os.PathLike[str] | None
 
@@ -36,6 +34,8 @@ class Plan:
     """What stands around the texts that the model reads."""
     unchecked: list[str] = field(default_factory=list)
     """Why a stored run of this plan cannot be known to be current, such as an input that has no hash."""
+    stand_in: Callable[[Record], Output] | None = None
+    """Made-up tables and arrays in the shape of the result, on which a dry run plans the steps that read it."""
 
 
 class Workers(Protocol):
@@ -147,32 +147,3 @@ def run_study(
         if folder and record.unchecked and (overwrite or not folder.exists()):
             monitor.say(f"The run in {folder.path} will not be resumed or reused: {record.unchecked[0]}.")
         return run_job(record, stages, result, executor, monitor, folder, overwrite, set_aside)
-
-
-def require_model(model: Any) -> "Model":
-    from interp.model import Model
-
-    if not isinstance(model, Model):
-        raise InterpError(
-            f"The first argument must be a model from interp.load(), not a {type(model).__name__}."
-        )
-    return model
-
-
-def takes(settings: type[Settings]) -> Callable[[F], F]:
-    """Show `settings`' fields in a function's signature and docstring, in place of its `**options`."""
-
-    def decorate(function: F) -> F:
-        own = signature(function)
-        fields = {name: f for name, f in settings.model_fields.items() if name not in own.parameters}
-        extra = [
-            Parameter(name, Parameter.KEYWORD_ONLY, default=Parameter.empty if f.is_required() else f.default)
-            for name, f in fields.items()
-        ]
-        function.__signature__ = own.replace(parameters=[*list(own.parameters.values())[:-1], *extra])  # type: ignore[attr-defined]
-        lines = [f"        {name}: {' '.join((f.description or '').split())}" for name, f in fields.items()]
-        common = "        out: A folder in which the run is stored as it goes; the same call resumes it."
-        function.__doc__ = "\n".join([(function.__doc__ or "").rstrip(), "", "    Options:", *lines, common])
-        return function
-
-    return decorate

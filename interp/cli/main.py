@@ -16,14 +16,18 @@ _TOOLS = {
     "report": "Write one self-contained HTML file for a run or a folder of runs",
     "app": "Open the workbench in a browser",
 }
-COMMANDS = {kind.replace("-", " "): tool.summary for kind, tool in INSTRUMENTS.items()} | _TOOLS
+
+
+def commands() -> dict[str, str]:
+    """With their summaries."""
+    return {kind.replace("-", " "): tool.summary for kind, tool in INSTRUMENTS.items()} | _TOOLS
 
 
 class Parser(argparse.ArgumentParser):
     """Errors are one sentence, with the nearest flag for a misspelt one."""
 
     def __init__(self, command: str) -> None:
-        super().__init__(prog=f"interp {command}", description=COMMANDS[command] + ".", allow_abbrev=False)
+        super().__init__(prog=f"interp {command}", description=commands()[command] + ".", allow_abbrev=False)
 
     def error(self, message: str) -> NoReturn:
         unknown = message.removeprefix("unrecognized arguments: ")
@@ -39,18 +43,18 @@ class Parser(argparse.ArgumentParser):
 
 
 def _overview(prefix: str = "") -> str:
-    rows = [f"  {name:<16}{summary}" for name, summary in COMMANDS.items() if name.startswith(prefix)]
+    rows = [f"  {name:<16}{summary}" for name, summary in commands().items() if name.startswith(prefix)]
     head = "usage: interp COMMAND [flags]\n\nA mechanistic interpretability workbench.\n\ncommands:"
     return "\n".join([head, *rows, "", "`interp COMMAND --help` lists a command's flags."])
 
 
 def _dispatch(words: list[str]) -> None:
     for size in (2, 1):
-        if len(words) >= size and (command := " ".join(words[:size])) in COMMANDS:
+        if len(words) >= size and (command := " ".join(words[:size])) in commands():
             module = f"interp.cli.{command.replace(' ', '_') if command in _TOOLS else 'instrument'}"
             resolve_name(f"{module}:main")(command, words[size:])
             return
-    group = f"{words[0]} " if words and any(name.startswith(f"{words[0]} ") for name in COMMANDS) else ""
+    group = f"{words[0]} " if words and any(name.startswith(f"{words[0]} ") for name in commands()) else ""
     rest = words[bool(group) :]
     if rest[:1] == ["--version"]:
         from importlib.metadata import version
@@ -60,7 +64,7 @@ def _dispatch(words: list[str]) -> None:
         print(_overview(group))
     else:
         raise InterpError(
-            f"There is no command {group + rest[0]!r}. {did_you_mean(group + rest[0], COMMANDS)}"
+            f"There is no command {group + rest[0]!r}. {did_you_mean(group + rest[0], commands())}"
         )
 
 

@@ -3,17 +3,15 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from interp.analysis.study import Folder, Plan, require_model, run_study, takes
+from interp.analysis.study import Plan
 from interp.errors import InterpError
 from interp.forgetting import material, passes
 from interp.forgetting.estimator import MIN_WINDOWS, WINDOW, Windows, statistics
 from interp.forgetting.material import Pair
-from interp.forgetting.result import Forgetting
 from interp.forgetting.settings import ForgettingSettings
 from interp.inputs import digest
 from interp.model import Batch, Framing, Model, Row, Sampling, batches, decode, untrained
@@ -200,21 +198,3 @@ def plan(model: Model, settings: ForgettingSettings) -> Plan:
         "text": digest([digest(own.tolist()) for own in read]),
     }
     return Plan(stages, inputs, facts, notes, Framing.of_all(pair.framing for pair in pairs))
-
-
-@takes(ForgettingSettings)
-def measure_forgetting(
-    model: Model,
-    prompt_a: str | None = None,
-    prompt_b: str | None = None,
-    *,
-    out: Folder = None,
-    overwrite: bool = False,
-    progress: bool | None = None,
-    **options: Any,
-) -> Forgetting:
-    """How fast the difference between two prompts fades from each block's state along a shared continuation."""
-    settings = ForgettingSettings.build({"prompt_a": prompt_a, "prompt_b": prompt_b, **options})
-    return run_study(
-        require_model(model), plan, settings, Forgetting, out=out, overwrite=overwrite, progress=progress
-    )

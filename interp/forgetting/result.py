@@ -9,7 +9,7 @@ import plotly.graph_objects as go
 
 from interp.analysis.figures import band, colour, finish, head_map
 from interp.errors import InterpError, did_you_mean
-from interp.forgetting import figures
+from interp.forgetting import FORGET, figures
 from interp.forgetting.estimator import WINDOW, Windows, exponent, rounding_level
 from interp.forgetting.tables import REASONS, arm_tables, dilution_exponent, perplexities
 from interp.runs.output import Output
@@ -65,7 +65,7 @@ class Forgetting(Result):
     Sampled continuations are kept as text in `tables["continuations"]`, and as ids in the array of that name.
     """
 
-    kind = "forget"
+    kind = FORGET.kind
     title = "Prompt forgetting"
     main_stages = ("model",)
 

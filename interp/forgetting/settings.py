@@ -4,13 +4,11 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
-from interp.analysis.prompts import StartTokenSettings
-from interp.runs.settings import Count, Several, Source
-
-Text = Annotated[str, Field(min_length=1)]
+from interp.analysis.prompts import TemplateSettings
+from interp.runs.settings import Count, Several, Source, Text
 
 
-class ForgettingSettings(StartTokenSettings):
+class ForgettingSettings(TemplateSettings):
     presets: ClassVar[dict[str, Any]] = {"paper": {"n_pairs": 100, "length": None}}
 
     prompt_a: Text | None = None

@@ -5,9 +5,19 @@ from typing import Annotated, Any, ClassVar, Literal
 import numpy as np
 from pydantic import Field, field_serializer
 
-from interp.analysis.prompts import StartTokenSettings
+from interp.analysis.prompts import PromptSettings, TemplateSettings
 from interp.model import HeadSet
-from interp.runs.settings import Count, Function, PythonOnly, Settings, Several, Source, Sources, source_name
+from interp.runs.settings import (
+    Count,
+    Function,
+    PythonOnly,
+    Settings,
+    Several,
+    Source,
+    Sources,
+    Text,
+    source_name,
+)
 
 Mode = Literal["query-mean", "query-zero", "output-mean", "output-zero"]
 Selection = Literal["top", "bottom", "random", "layer-matched"]
@@ -17,11 +27,7 @@ def _grid(low: int, high: int, count: int) -> list[int]:
     return np.linspace(low, high, count).round().astype(int).tolist()
 
 
-class PromptSettings(StartTokenSettings):
-    prompt: Annotated[str, Field(min_length=1)]
-    """The text to continue."""
-    chat: bool | None = None
-    """Wrap the prompt in the chat template. The default is to, if the model has one."""
+class _TurnSettings(PromptSettings):
     thinking: bool = False
     """Turn on the template's thinking mode."""
     system: str | None = None
@@ -30,16 +36,16 @@ class PromptSettings(StartTokenSettings):
     """Words that open the reply."""
 
 
-class AttributeSettings(PromptSettings):
-    target: Annotated[str, Field(min_length=1)] | None = None
+class AttributeSettings(_TurnSettings):
+    target: Text | None = None
     """The continuation to explain, with its leading space. The default is the model's own next token."""
-    versus: Annotated[str, Field(min_length=1)] | None = None
+    versus: Text | None = None
     """Explain the target's logit minus this one's."""
     full: bool | None = None
     """Keep each target token's own sources, not only their sum. The default is to if they fit in 512 MiB."""
 
 
-class WithoutSettings(PromptSettings):
+class WithoutSettings(_TurnSettings):
     heads: Annotated[Several[str], Field(min_length=1)]
     """The heads to ablate, such as 3.1,5.2."""
     mode: Mode = "query-mean"
@@ -48,7 +54,7 @@ class WithoutSettings(PromptSettings):
     """The length of each generation."""
 
 
-class TrialSettings(StartTokenSettings):
+class TrialSettings(TemplateSettings):
     trials: Source = None
     """A file of trials (prompt, needle, answer), a SQuAD file, or a task like nolima. Default: bundled."""
     n_trials: Count | None = None
@@ -67,8 +73,6 @@ class TrialSettings(StartTokenSettings):
     """`sentence` puts the needle between sentences; `paper` glues it on and leaves 200 tokens spare."""
     lead_in: bool = True
     """Open the reply with the trial's lead-in, if it has one. Small models need it."""
-    chat: bool | None = None
-    """Wrap prompts in the chat template. The default is to, if the model has one."""
     thinking: bool | None = None
     """Let the model think first; thoughts are not scored. Default: only in tasks whose protocol says so."""
     think_tokens: Count = 8192

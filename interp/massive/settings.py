@@ -4,16 +4,17 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
-from interp.runs.settings import Count, Settings, Several, Source, Sources, Stream
+from interp.analysis.prompts import TemplateSettings
+from interp.runs.settings import Count, Settings, Several, Source, Sources, Stream, Text
 
 Index = Annotated[int, Field(ge=0)]
 Positive = Annotated[float, Field(gt=0)]
 
 
-class MassiveSettings(Settings):
+class MassiveSettings(TemplateSettings):
     presets: ClassVar[dict[str, Any]] = {"paper": {"window": 4096, "max_windows": 100, "test_windows": 32}}
 
-    prompt: Annotated[str, Field(min_length=1)] | None = None
+    prompt: Text | None = None
     """A text to run. Without a prompt, text or corpus, bundled prose is used."""
     text: Source = None
     """Or a file, read as one text and cut into windows."""
@@ -65,7 +66,7 @@ class WatchSettings(Settings):
 class CallbackSettings(WatchSettings):
     every: Count = 50
     """Measure every so many optimiser steps."""
-    text: Annotated[str, Field(min_length=1)] | None = None
+    text: Text | None = None
     """The probe text. Default: bundled prose."""
 
 

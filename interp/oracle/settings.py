@@ -4,10 +4,9 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from interp.analysis.prompts import StartTokenSettings
-from interp.runs.settings import Count, Settings, Several, Source
+from interp.analysis.prompts import TemplateSettings
+from interp.runs.settings import Count, Settings, Several, Source, Text
 
-Text = Annotated[str, Field(min_length=1)]
 Index = Annotated[int, Field(ge=0)]
 Temperatures = Annotated[Several[Annotated[float, Field(gt=0)]], Field(min_length=1)]
 Costly = Literal["bootstrap", "mass", "mcmc-agreement", "steering", "forced-choice"]
@@ -71,7 +70,7 @@ class QuerySettings(Settings):
     """How an answer is found in a reply: as whole words and numbers in any script, or by the paper's rule."""
 
 
-class AskSettings(QuerySettings, StartTokenSettings):
+class AskSettings(QuerySettings, TemplateSettings):
     presets: ClassVar[dict[str, Any]] = {"paper": {"matching": "paper"}}
 
     prompt: Text
@@ -80,8 +79,6 @@ class AskSettings(QuerySettings, StartTokenSettings):
     """What to ask about them. Default: the oracle's own question for a hidden word."""
     system: Text | None = None
     """A system prompt before the text."""
-    chat: bool | None = None
-    """Wrap the text in the chat template. The default is to, if the model has one."""
     positions: Several[int] = []
     """The positions to read, in place of the last tokens; negative ones count from the end."""
     target: Source = None

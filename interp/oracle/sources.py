@@ -21,7 +21,6 @@ from interp.oracle.released import (
 from interp.oracle.settings import QuerySettings
 from interp.oracle.train.result import TrainedAdapters
 from interp.runs.folder import RunFolder
-from interp.runs.settings import Pending
 
 PAPER_QUESTIONS = tuple(
     f"Answer with a single word only. {question}"
@@ -44,15 +43,7 @@ def as_folder(source: Any) -> str:
         raise InterpError(
             f"An adapter is a peft folder, a hub id or a result of train_oracle, not {source!r:.40}."
         )
-    return source if isinstance(source, Pending) else os.path.expanduser(source)  # noqa: PTH111
-
-
-def is_awaited(source: Any) -> bool:
-    """Whether this is a recipe's earlier step that has not run yet."""
-    # A reference may lead into the step's folder: @taboo/targets/WORD.
-    return isinstance(source, Pending) and not any(
-        Pending(path).is_done for path in (Path(source), *Path(source).parents[:2])
-    )
+    return os.path.expanduser(source)  # noqa: PTH111
 
 
 def _folder_digest(folder: Path, run: RunFolder) -> str:
@@ -66,7 +57,7 @@ def _folder_digest(folder: Path, run: RunFolder) -> str:
 
 def hub_commits(*sources: str | None) -> dict[str, str]:
     """For a run's inputs: the commits of those adapters that are hub ids, since a branch can move."""
-    on_hub = [source for source in sources if source and not is_awaited(source) and not Path(source).is_dir()]
+    on_hub = [source for source in sources if source and not Path(source).is_dir()]
     commits = [hub_commit(source, "adapter_config.json") for source in on_hub]
     return {"the adapters on the hub": digest(commits)} if commits else {}
 
@@ -135,19 +126,18 @@ def oracle_card(model: Model, settings: QuerySettings, notes: list[str]) -> Card
             )
         )
     source = RELEASED_ORACLE if settings.oracle is None else as_folder(settings.oracle)
-    layers, tokens, questions, identity = [model.info.n_layers // 2], USUAL_TOKENS, PAPER_QUESTIONS, ""
-    if not is_awaited(source):
-        identity = check_adapter(source, model)
-        if RunFolder(source).exists():
-            record = RunFolder(source).record()
-            layers, tokens = record.facts["layers"], tokens_read(record)
-            weights = {record.fingerprints.get("weights", ""), model.fingerprints()["weights"]} - {""}
-            if record.model.get("commit") != model.info.commit or len(weights) > 1:
-                notes.append(f"This oracle was trained on other weights of {model.info.id}.")
-            questions = tuple(record.facts["questions"]) or questions
-            if settings.block not in (None, *layers):
-                blocks = f"{'blocks' if layers[1:] else 'block'} {', '.join(map(str, layers))}"
-                notes.append(f"This oracle was trained on {blocks}, not on block {settings.block}.")
+    layers, tokens, questions = [model.info.n_layers // 2], USUAL_TOKENS, PAPER_QUESTIONS
+    identity = check_adapter(source, model)
+    if RunFolder(source).exists():
+        record = RunFolder(source).record()
+        layers, tokens = record.facts["layers"], tokens_read(record)
+        weights = {record.fingerprints.get("weights", ""), model.fingerprints()["weights"]} - {""}
+        if record.model.get("commit") != model.info.commit or len(weights) > 1:
+            notes.append(f"This oracle was trained on other weights of {model.info.id}.")
+        questions = tuple(record.facts["questions"]) or questions
+        if settings.block not in (None, *layers):
+            blocks = f"{'blocks' if layers[1:] else 'block'} {', '.join(map(str, layers))}"
+            notes.append(f"This oracle was trained on {blocks}, not on block {settings.block}.")
     layer = layers[len(layers) // 2] if settings.block is None else settings.block
     check_layers(model, [layer])
     return Card(source, identity, layer, settings.tokens or tokens, questions)

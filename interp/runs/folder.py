@@ -18,17 +18,12 @@ from interp.runs.record import FORMAT, Record, to_json
 
 _NAME = re.compile(r"\w[\w-]*")
 _ARRAYS = "arrays.safetensors"
-_CONTENT = (
-    "units",
-    "tables",
-    _ARRAYS,
-    "report.html",
-    "targets",
-    "adapter_config.json",
-    "adapter_model.safetensors",
+_CONTENT = ("units", "tables", _ARRAYS, "report.html")
+"""Where every run may write, besides its record."""
+_FILE = re.compile(
+    r"(?!(units|tables|replaced)/|(run\.json|title\.txt|report\.html|arrays\.safetensors)$)(\w[\w-]*/)*\w[\w-]*\.\w+"
 )
-"""Where a run may write, besides its record."""
-_FILE = re.compile(r"(targets/\w[\w-]*/)?adapter_(config\.json|model\.safetensors)")
+"""The name of a file that a result adds. It leads neither out of the run nor onto the folder's own files."""
 _UNIT = re.compile(r"\.?\w[\w-]*\.\d{6,}\.(safetensors|(\w+\.)?checkpoint)(\.partial)?|\.tmp\w{6}")
 """A unit or its checkpoint, also half written."""
 REPLACED = "replaced"
@@ -74,9 +69,8 @@ class RunFolder:
                 f"The run in {self.path} has the newer format {data['format']}; this interp reads up to "
                 f"{FORMAT}. Upgrade interp."
             )
-        if not all(
-            [*map(_NAME.fullmatch, [*record.tables, *record.stages]), *map(_FILE.fullmatch, record.files)]
-        ):
+        names = [*record.tables, *record.stages]
+        if not (all(map(_NAME.fullmatch, names)) and all(map(_FILE.fullmatch, record.files))):
             raise self.damaged("its run.json names a file outside the run")
         return record
 
@@ -131,13 +125,18 @@ class RunFolder:
         except OSError as error:
             raise self.unwritable(error) from error
 
+    def require_free(self, names: Sequence[str]) -> None:
+        """Refuse a folder that is no run, and holds something where the run would write."""
+        present = [name for name in names if (self.path / name).exists()]
+        if present and not self.exists():
+            raise InterpError(f"{self.path} is not a run, yet holds {present[0]}. Choose another folder.")
+
     def start(self, record: Record) -> None:
         """Begin `record`'s run here, in place of any other."""
         with self._disk():
+            self.require_free(_CONTENT)
             if self.exists():
                 self._clear(record.kind)
-            elif present := [name for name in _CONTENT if (self.path / name).exists()]:
-                raise InterpError(f"{self.path} is not a run, yet holds {present[0]}. Choose another folder.")
             self.write_record(record)
 
     def move_run(self, to: "RunFolder") -> None:
@@ -248,7 +247,7 @@ class RunFolder:
                 write_atomically(self.path / "tables" / f"{name}.parquet", parquet(table))
             write_arrays(self.path / _ARRAYS, content.arrays)
             record = record.model_copy(update={"tables": list(content.tables), "files": list(named)})
-            # People edit an adapter's configuration, for example when its base model moves.
+            # People edit another program's JSON configuration, for example when a path in it changes.
             checked = [*_result_files(record), *(name for name in named if not name.endswith(".json"))]
             record.checksums = {name: file_hash(self.path / name) for name in checked}
             self.write_record(record)

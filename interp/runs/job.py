@@ -187,6 +187,7 @@ def run_job(
     record.stages = {stage.name: len(stage.expected) for stage in stages}
     with folder.writing() if folder else nullcontext():
         if folder:
+            folder.require_free(result.writes)
             record = reuse.begin(folder, record, monitor, overwrite=overwrite, set_aside=set_aside)
             if record.status == "finished":
                 return result.open(folder)

@@ -28,6 +28,10 @@ EDITS = "edits"
 _NOTHING_YET = "is unfinished and has no results yet. Wait, or resume it."
 
 
+class UnfinishedError(InterpError):
+    """A run has no results to open."""
+
+
 def finished_units(folder: RunFolder, record: Record) -> tuple[dict[str, Output], int, int]:
     """Each stage's joined units, how many units those are, and how many more are damaged."""
     is_sound: list[bool] = []
@@ -49,6 +53,8 @@ class Result:
     title: ClassVar[str]
     main_stages: ClassVar[tuple[str, ...]]
     """There is something to reduce once one of these stages has a finished unit."""
+    writes: ClassVar[tuple[str, ...]] = ()
+    """The names in the run's folder under which `files` may lie, so that a taken folder is refused at the start."""
 
     def __init__(
         self, record: Record, tables: dict[str, pd.DataFrame], arrays: dict[str, np.ndarray]
@@ -145,6 +151,7 @@ class Result:
                 raise InterpError(
                     f"{folder.path} already holds a run. Choose another folder, or pass overwrite=True."
                 )
+            folder.require_free(self.writes)
             folder.start(self.record.emptied())
             folder.finish(self.record, Output(self.tables, self.arrays), self.files())
         return folder.path
@@ -175,10 +182,10 @@ class Result:
             outputs, sound, damaged = finished_units(folder, record)
             if folder.record().tables:  # it finished, and removed its units, while they were being read
                 return cls.open(folder)
-            left_out = f" {damaged} more are damaged; resuming computes them again." * bool(damaged)
+            left_out = f" {damaged} more are damaged; resuming computes them again." if damaged else ""
             if not any(outputs.get(stage) for stage in cls.main_stages):
                 how = f"failed: {record.failure}" if record.failure else _NOTHING_YET
-                raise InterpError(f"The run in {folder.path} {how}")
+                raise UnfinishedError(f"The run in {folder.path} {how}")
             total = counted(sum(record.stages.values()), "unit")
             how = f"failed. {record.failure} These" if record.failure else "is unfinished: these"
             record.notes.insert(0, f"This run {how} results come from {sound} of its {total}.{left_out}")

@@ -32,7 +32,7 @@ def _source(value: Any) -> Any:
 
 def _sources(value: Any) -> Any:
     """A path stays whole, whatever commas it has."""
-    is_path = isinstance(value, Pending) or (isinstance(value, str) and os.path.exists(value))  # noqa: PTH110
+    is_path = isinstance(value, str) and os.path.exists(value)  # noqa: PTH110
     return [value] if is_path else _several(value)
 
 
@@ -47,25 +47,6 @@ def source_name(value: Any) -> str:
 
 class IsSource:
     """Marks a setting that names a file, so that recipes resolve it and forms offer an upload."""
-
-
-class Pending(str):
-    """The folder of a recipe's earlier step. In a dry run only that step's `settings` are known."""
-
-    settings: Any
-
-    @classmethod
-    def of(cls, path: str, settings: Any) -> "Pending":
-        pending = cls(path)
-        pending.settings = settings
-        return pending
-
-    @property
-    def is_done(self) -> bool:
-        from interp.runs.folder import RunFolder
-
-        folder = RunFolder(self)
-        return folder.exists() and folder.record().status == "finished"
 
 
 class PythonOnly:
@@ -85,6 +66,7 @@ Stream = Annotated[
 
 Sources = Annotated[list[Source], BeforeValidator(_sources), IsSource]
 Function = Annotated[Any, PlainSerializer(source_name, when_used="unless-none"), PythonOnly]
+Text = Annotated[str, Field(min_length=1)]
 Count = Annotated[int, Field(ge=1, le=10**9)]
 
 

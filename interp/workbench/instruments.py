@@ -1,221 +1,81 @@
-"""The table of instruments, which the shell, recipes, the app and `open_run` all read.
-
-Entries name their parts as text, so that listing them imports nothing.
-"""
+"""All instruments, ours and other packages', which the shell, recipes, the app and `open_run` read."""
 
 import os
-from dataclasses import dataclass
-from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Any
+import warnings
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING
 
+from interp.activations import CAPTURE, PATCH, PROBE, STEER
+from interp.analysis.instrument import Instrument
 from interp.errors import InterpError, did_you_mean
+from interp.forgetting import FORGET
+from interp.heads.ablate import ABLATE, WITHOUT
+from interp.heads.attribute import ATTRIBUTE
+from interp.heads.find import FIND_HEADS, IMPORT_HEADS
+from interp.massive.depth import MASSIVE
+from interp.massive.lifecycle import LIFECYCLE, LIFECYCLE_TRAIN
+from interp.oracle.ask import ORACLE_ASK
+from interp.oracle.bench import ORACLE_BENCH
+from interp.oracle.calibrate import CALIBRATE
+from interp.oracle.train import ORACLE_TRAIN
+from interp.workbench.card import CARD
+from interp.workbench.compare import COMPARE
 
 if TYPE_CHECKING:
-    from interp.analysis.study import Plan
-    from interp.model import Model
     from interp.runs.result import Result
-    from interp.runs.settings import Settings
+
+ENTRY_POINTS = "interp.instruments"
+BUILT_IN = (
+    *(CARD, ATTRIBUTE, WITHOUT, FIND_HEADS, ABLATE, IMPORT_HEADS),
+    *(CAPTURE, PATCH, STEER, PROBE),
+    *(MASSIVE, LIFECYCLE, LIFECYCLE_TRAIN),
+    FORGET,
+    *(ORACLE_ASK, ORACLE_TRAIN, ORACLE_BENCH, CALIBRATE),
+    COMPARE,
+)
+"""In the order of the app's menu. The first instrument of a page gives the page its address."""
+_RESERVED = ("app", "heads-export", "home", "report", "run", "runs")
+"""Commands and addresses that are no instrument's."""
 
 
-@dataclass(frozen=True)
-class Instrument:
-    kind: str
-    """The command, the recipe's `instrument` and the run's `kind`."""
-    function: str
-    """Its name in `interp`."""
-    summary: str
-    settings_path: str
-    plan_path: str
-    result_path: str
-    needs_model: bool = True
-    positional: str = ""
-    """The setting that the command takes without a flag."""
-    default_out: str | None = None
-    """Where the command stores a run that would be useless unsaved."""
+class _Instruments(Mapping[str, Instrument]):
+    """By kind. Other packages are imported only once a kind is not ours, or all are listed."""
 
-    @property
-    def settings(self) -> "type[Settings]":
-        return resolve_name(f"interp.{self.settings_path}")
+    def __init__(self) -> None:
+        self._own = {tool.kind: tool for tool in BUILT_IN}
 
-    @property
-    def result(self) -> "type[Result]":
-        return resolve_name(f"interp.{self.result_path}")
+    @cached_property
+    def _installed(self) -> dict[str, Instrument]:
+        from importlib.metadata import entry_points
 
-    def plan(self, model: "Model | None", settings: "Settings") -> "Plan":
-        return resolve_name(f"interp.{self.plan_path}")(model, settings)
+        found: dict[str, Instrument] = {}
+        for entry in entry_points(group=ENTRY_POINTS):
+            try:
+                tool = entry.load()
+                if not isinstance(tool, Instrument):
+                    raise TypeError("it is no interp.extend.Instrument")
+                if tool.kind in (*self._own, *found, *_RESERVED):
+                    raise ValueError(f"the kind {tool.kind!r} is taken")
+                found[tool.kind] = tool
+            except Exception as error:  # one broken package must not take the other instruments with it
+                warnings.warn(
+                    f"The instrument {entry.value} is left out: {error}. Mend or uninstall its package.",
+                    stacklevel=1,
+                )
+        return found
 
-    def run(self, model: "Model | None", settings: "Settings", **how: Any) -> "Result":
-        from interp.analysis.study import run_study
+    def __getitem__(self, kind: str) -> Instrument:
+        return self._own.get(kind) or self._installed[kind]
 
-        return run_study(model, self.plan, settings, self.result, **how)
+    def __iter__(self) -> Iterator[str]:
+        return iter([*self._own, *self._installed])
+
+    def __len__(self) -> int:
+        return len(self._own) + len(self._installed)
 
 
-INSTRUMENTS = {
-    instrument.kind: instrument
-    for instrument in (
-        Instrument(
-            "attribute",
-            "attribute",
-            "Split a token's logit over heads, source positions and MLPs",
-            "heads.settings:AttributeSettings",
-            "heads.attribute.compute:plan",
-            "heads.attribute.result:Attribution",
-        ),
-        Instrument(
-            "heads",
-            "find_heads",
-            "Find retrieval heads with LOCOS and other detectors",
-            "heads.settings:HeadsSettings",
-            "heads.find.compute:plan",
-            "heads.find.result:RetrievalHeads",
-        ),
-        Instrument(
-            "ablate",
-            "sweep_ablation",
-            "Ablate top, bottom and random heads, and score the answers",
-            "heads.settings:AblationSettings",
-            "heads.ablate.sweep:plan",
-            "heads.ablate.sweep_result:AblationSweep",
-        ),
-        Instrument(
-            "heads-import",
-            "import_heads",
-            "Read a heads JSON of the LOCOS or Retrieval Head project",
-            "heads.settings:ImportSettings",
-            "heads.find.imported:plan",
-            "heads.find.imported:ImportedHeads",
-            needs_model=False,
-            positional="file",
-        ),
-        Instrument(
-            "capture",
-            "capture",
-            "Capture any sites, with attention patterns and the logit lens",
-            "activations.settings:CaptureSettings",
-            "activations.capture:plan",
-            "activations.capture_result:Activations",
-        ),
-        Instrument(
-            "patch",
-            "patch_prompts",
-            "Patch activations from one prompt into another",
-            "activations.settings:PatchSettings",
-            "activations.patching:plan",
-            "activations.results:Patching",
-        ),
-        Instrument(
-            "steer",
-            "compare_steering",
-            "Generate with a steering vector, beside a random one",
-            "activations.settings:SteerSettings",
-            "activations.steering:plan",
-            "activations.results:Steering",
-        ),
-        Instrument(
-            "probe",
-            "probe_layers",
-            "Fit linear probes by block on labelled texts",
-            "activations.settings:ProbeSettings",
-            "activations.probe:plan",
-            "activations.results:Probes",
-        ),
-        Instrument(
-            "massive",
-            "track_massive",
-            "Find massive activations, what writes them and what they do",
-            "massive.settings:MassiveSettings",
-            "massive.depth.compute:plan",
-            "massive.depth.result:MassiveActivations",
-        ),
-        Instrument(
-            "lifecycle",
-            "track_lifecycle",
-            "Follow massive activations across checkpoints",
-            "massive.settings:LifecycleSettings",
-            "massive.lifecycle.checkpoints:plan",
-            "massive.lifecycle.result:Lifecycle",
-            needs_model=False,
-        ),
-        Instrument(
-            "lifecycle-train",
-            "sweep_decay",
-            "Train small models under several weight decays, and fit the peak",
-            "massive.settings:TrainingSettings",
-            "massive.lifecycle.experiment:plan",
-            "massive.lifecycle.result:DecaySweep",
-            needs_model=False,
-        ),
-        Instrument(
-            "forget",
-            "measure_forgetting",
-            "Measure how fast the prompt fades from the hidden state",
-            "forgetting.settings:ForgettingSettings",
-            "forgetting.measure:plan",
-            "forgetting.result:Forgetting",
-        ),
-        Instrument(
-            "oracle-train",
-            "train_oracle",
-            "Train a LoRA oracle, or taboo targets",
-            "oracle.settings:TrainSettings",
-            "oracle.train.compute:plan",
-            "oracle.train.result:TrainedAdapters",
-            default_out="runs/oracle",
-        ),
-        Instrument(
-            "oracle-ask",
-            "ask_oracle",
-            "Ask an oracle about activations, with its confidence",
-            "oracle.settings:AskSettings",
-            "oracle.ask.compute:plan",
-            "oracle.ask.result:OracleAnswer",
-        ),
-        Instrument(
-            "oracle-bench",
-            "bench_oracle",
-            "Measure an oracle's accuracy and calibration on secret words",
-            "oracle.settings:BenchSettings",
-            "oracle.bench.compute:plan",
-            "oracle.bench.result:OracleBenchmark",
-        ),
-        Instrument(
-            "calibrate",
-            "calibrate",
-            "Score confidences, and fit calibrators",
-            "oracle.settings:CalibrateSettings",
-            "oracle.calibrate.compute:plan",
-            "oracle.calibrate.result:Calibration",
-            needs_model=False,
-            positional="file",
-        ),
-        Instrument(
-            "card",
-            "inspect_heads",
-            "Gather what one prompt shows of every head",
-            "workbench.card.result:CardSettings",
-            "workbench.card.compute:plan",
-            "workbench.card.result:HeadCards",
-        ),
-        Instrument(
-            "without",
-            "compare_ablation",
-            "Generate with and without some heads",
-            "heads.settings:WithoutSettings",
-            "heads.ablate.without:plan",
-            "heads.ablate.without_result:WithAndWithout",
-        ),
-        Instrument(
-            "compare",
-            "compare",
-            "Compare detectors, probe sets or runs",
-            "workbench.compare.compute:CompareSettings",
-            "workbench.compare.compute:plan",
-            "workbench.compare.compute:Comparison",
-            needs_model=False,
-            positional="runs",
-        ),
-    )
-}
+INSTRUMENTS = _Instruments()
 
 
 def instrument(kind: str) -> Instrument:
@@ -231,9 +91,12 @@ def open_run(path: str | os.PathLike[str]) -> "Result":
     folder = RunFolder(path)
     if folder.path.is_file():
         if folder.path.name != "run.json":
-            return resolve_name("interp.heads.find.imported:import_heads")(folder.path)
+            return IMPORT_HEADS.function(folder.path)
         folder = RunFolder(folder.path.parent)
     kind = folder.record().kind
     if kind not in INSTRUMENTS:
-        raise InterpError(f"The run in {folder.path} is of the unknown kind {kind!r}. Upgrade interp.")
+        raise InterpError(
+            f"The run in {folder.path} is of the unknown kind {kind!r}. Upgrade interp, or install the package "
+            "that adds that instrument."
+        )
     return INSTRUMENTS[kind].result.open(folder)

@@ -11,7 +11,7 @@ from pydantic import Field
 from interp.errors import InterpError
 from interp.heads.settings import AblationSettings, Mode
 from interp.model import HeadSet, ModelSpec
-from interp.runs.settings import Options, Pending, Source
+from interp.runs.settings import Options, Source
 
 if TYPE_CHECKING:
     from interp.model import Edit, Model, Outline
@@ -104,12 +104,13 @@ def chosen_heads(text: Any, model: "Model") -> Any:
     from interp.heads.ablate.conditions import conditions, read_rankings
 
     match = isinstance(text, str) and re.fullmatch(r"(.+?)(?::(random|bottom))?(?::(\d+))?", text, re.DOTALL)
-    if not match or not (isinstance(text, Pending) or os.path.exists(Path(match[1]).expanduser())):  # noqa: PTH110
+    if not match or not os.path.exists(Path(match[1]).expanduser()):  # noqa: PTH110
         return HeadSet.of(text)
-    source = Pending.of(match[1], text.settings) if isinstance(text, Pending) else match[1]
+    source = match[1]
     rankings = read_rankings(source, [], model.info)
     (available,) = map(len, rankings.top.values())
-    count = int(match[3]) if match[3] else min(10, available) if rankings.bottom else available
+    usual = min(10, available) if rankings.bottom else available
+    count = int(match[3] or usual)
     if not 1 <= count <= available:
         raise InterpError(
             f"{match[1]} has {available} heads, so the number after it runs from 1 to {available}, not {count}."

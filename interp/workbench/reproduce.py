@@ -8,7 +8,7 @@ from typing import Any
 from interp.errors import InterpError
 from interp.runs.fields import as_text, options
 from interp.runs.record import Record
-from interp.workbench.instruments import instrument
+from interp.workbench.instruments import BUILT_IN, instrument
 
 
 def changed_settings(record: Record) -> dict[str, Any]:
@@ -64,15 +64,16 @@ def python_lines(record: Record) -> str:
         given = "".join(f", {name}={record.settings[name]!r}" for name in ("every", "block", "position"))
         return f"import interp\n\ntrainer.add_callback(interp.LifecycleCallback(tokenizer{given}))"
     tool = instrument(record.kind)
-    lines, arguments = (
-        [*_caveat(record), "import interp", ""],
-        [f"{k}={v!r}" for k, v in changed_settings(record).items()],
-    )
+    module, function = "interp", f"interp.{tool.name}"
+    if tool not in BUILT_IN:
+        module, function = "interp.extend", f"interp.extend.instrument({tool.kind!r}).function"
+    lines = [*_caveat(record), f"import {module}", ""]
+    arguments = [f"{name}={value!r}" for name, value in changed_settings(record).items()]
     if tool.needs_model:
         given = "".join(f", {name}={value!r}" for name, value in _model_options(record).items())
         lines.append(f"model = interp.load({record.model['id']!r}{given})")
         arguments.insert(0, "model")
-    call = f"result = interp.{tool.function}({', '.join(arguments)})"
+    call = f"result = {function}({', '.join(arguments)})"
     if edits := [
         f"interp.ablation({e['heads']!r}, mode={e['mode']!r})" for e in record.edits if is_plain_ablation(e)
     ]:
@@ -97,7 +98,7 @@ def shell_line(record: Record) -> str:
         else:
             text = as_text(value)
             words.append(f"--{flag}{'=' if text.startswith('-') else ' '}{shlex.quote(text)}")
-    several = ["# The shell takes one ablation; use Python for all of this run's edits."] * (
-        len(record.edits) > 1
-    )
-    return "\n".join([*_caveat(record), *several, " ".join(words)])
+    lines = _caveat(record)
+    if len(record.edits) > 1:
+        lines.append("# The shell takes one ablation; use Python for all of this run's edits.")
+    return "\n".join([*lines, " ".join(words)])

@@ -10,24 +10,9 @@ from interp.errors import InterpError
 from interp.runs.folder import RunFolder
 from interp.runs.record import Record
 from interp.wording import excerpt, listed
+from interp.workbench.instruments import instrument
 
 _TEXTS = ("prompt", "prompt_a")
-_MAIN_INPUTS = {
-    "heads": (["trials"], "bundled trials"),
-    "ablate": (["trials"], "bundled trials"),
-    "heads-import": (["file"], ""),
-    "capture": (["corpus"], ""),
-    "probe": (["texts"], "bundled topics"),
-    "massive": (["text", "corpus"], "bundled prose"),
-    "lifecycle": (["model", "checkpoints"], ""),
-    "lifecycle-train": (["text"], "bundled prose"),
-    "forget": (["pairs"], "bundled pairs"),
-    "oracle-train": (["taboo", "rows", "texts", "corpus"], "bundled tasks"),
-    "oracle-bench": (["contexts"], "bundled contexts"),
-    "calibrate": (["file"], ""),
-    "compare": (["runs"], ""),
-}
-"""For each kind of run without a prompt: the settings that say what it read, and what it reads without them."""
 _MADE_UP = re.compile(r"[a-z-]+-[0-9a-f]{8}")
 
 
@@ -51,10 +36,10 @@ def subject(kind: str, settings: Mapping[str, Any]) -> str:
     """The prompt or the files of a run."""
     if text := next(filter(None, map(settings.get, _TEXTS)), None):
         return f"“{excerpt(text, 64)}”"
-    names, usual = _MAIN_INPUTS.get(kind, ([], ""))
-    given = [settings[name] for name in names if settings.get(name)]
+    tool = instrument(kind)
+    given = [settings[name] for name in tool.reads if settings.get(name)]
     sources = [str(source) for value in given for source in (value if isinstance(value, list) else [value])]
-    return listed(list(map(_file_name, sources)), most=3) or usual
+    return listed(list(map(_file_name, sources)), most=3) or tool.reads_by_default
 
 
 def title(record: Record, path: Path | None) -> str:

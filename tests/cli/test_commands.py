@@ -173,8 +173,8 @@ def test_a_report_keeps_markup_as_text_and_loads_nothing(home):
 def test_help_and_saved_runs_need_no_torch(home):
     code = """
 import contextlib, pathlib, sys, interp
-from interp.cli.main import COMMANDS, main
-for command in ["", *COMMANDS]:
+from interp.cli.main import commands, main
+for command in ["", *commands()]:
     with contextlib.suppress(SystemExit):
         main([*command.split(), "--help"])
 for name in ("attribute", "heads", "ablate", "compare", "imported"):

@@ -7,7 +7,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 import interp
-from interp.cli.main import COMMANDS, Parser, main
+from interp.cli.main import Parser, commands, main
 from interp.model.core import Model
 from interp.workbench.instruments import INSTRUMENTS
 from interp.workbench.recipes.reading import _keys_of
@@ -77,8 +77,8 @@ def current():
         **{f"model.{name}": _parameters(getattr(Model, name))[1:] for name in _MODEL},
         **{f"result of {kind}": _members(tool.result) for kind, tool in INSTRUMENTS.items()},
         "result of a recipe": _members(RecipeRun),
-        "commands": list(COMMANDS),
-        **{f"command {command}": _flags(command) for command in COMMANDS},
+        "commands": list(commands()),
+        **{f"command {command}": _flags(command) for command in commands()},
         **{f"recipe keys of {kind}": _keys_of(tool) for kind, tool in INSTRUMENTS.items()},
     }
 

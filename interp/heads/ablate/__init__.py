@@ -1,1 +1,55 @@
 """What the model does without some heads."""
+
+from interp.analysis.instrument import EXAMPLE_PROMPT, Form, Instrument, Page, Parts
+from interp.heads import ON_A_PROMPT
+
+ABLATE = Instrument(
+    kind="ablate",
+    name="sweep_ablation",
+    summary="Ablate top, bottom and random heads, and score the answers",
+    doc="Ablate the top k of `heads`, beside bottom and random heads, and score answers to held-out trials.",
+    parts=Parts(
+        "settings:AblationSettings",
+        "ablate.sweep:plan",
+        "ablate.sweep_result:AblationSweep",
+        package="interp.heads",
+    ),
+    arguments=("heads",),
+    reads=("trials",),
+    reads_by_default="bundled trials",
+    page=Page(
+        "Heads",
+        "Ablate heads",
+        "What breaks without those heads, compared with bottom and random ones?",
+        takes="about a minute",
+    ),
+    form=Form(
+        ("heads", "trials", "k", "mode", "detectors", "haystack", "reference"),
+        next=("compare",),
+        needs=("heads", "heads"),
+    ),
+)
+
+WITHOUT = Instrument(
+    kind="without",
+    name="compare_ablation",
+    summary="Generate with and without some heads",
+    doc="Generate greedily with the model intact, without `heads`, and without as many random ones.",
+    parts=Parts(
+        "settings:WithoutSettings",
+        "ablate.without:plan",
+        "ablate.without_result:WithAndWithout",
+        "ablate.without:named_heads",
+        package="interp.heads",
+    ),
+    arguments=("prompt", "heads"),
+    progress=False,
+    page=ON_A_PROMPT,
+    form=Form(
+        ("prompt", "heads", "mode", "chat"),
+        example=EXAMPLE_PROMPT,
+        next=("card",),
+        ablated=False,  # else its intact arm would lack the heads too
+        choice="With and without some heads",
+    ),
+)

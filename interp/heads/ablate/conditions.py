@@ -10,15 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from interp.errors import InterpError, did_you_mean
-from interp.heads.find.imported import ImportedHeads, import_heads
+from interp.errors import InterpError
+from interp.heads.find import IMPORT_HEADS
+from interp.heads.find.imported import ImportedHeads
 from interp.heads.find.interchange import is_heads_json, read_head_list
-from interp.heads.find.result import SAME_PASS, RetrievalHeads
-from interp.heads.reading import ranked
-from interp.heads.settings import AblationSettings, HeadsSettings, ImportSettings
+from interp.heads.find.result import RetrievalHeads
+from interp.heads.settings import AblationSettings
 from interp.model import Head, HeadSet, ModelInfo
 from interp.runs.folder import RunFolder
-from interp.runs.settings import Pending
 from interp.wording import counted
 
 QUICK_K = (1, 5, 10, 20)
@@ -49,21 +48,9 @@ class Condition:
 def open_heads(path: str) -> RetrievalHeads:
     """A heads run, or a heads JSON."""
     if Path(path).expanduser().is_file():
-        return import_heads(Path(path).expanduser())
+        return IMPORT_HEADS.function(Path(path).expanduser())
     folder = RunFolder(path)
     return (ImportedHeads if folder.record().kind == ImportedHeads.kind else RetrievalHeads).open(folder)
-
-
-def _stand_in(source: Pending, detectors: list[str], info: ModelInfo) -> Rankings:
-    """For a dry run: arbitrary rankings under the names that an earlier step will give its own."""
-    if not isinstance(source.settings, HeadsSettings | ImportSettings):
-        raise InterpError(f"The step in {source} finds no heads. Refer to a heads step.")
-    known = [*SAME_PASS, *source.settings.extra] if isinstance(source.settings, HeadsSettings) else []
-    if unknown := [name for name in detectors if known and name not in (*known, "all")]:
-        raise InterpError(f"The heads step has no detector {unknown[0]!r}. {did_you_mean(unknown[0], known)}")
-    names = (known if detectors == ["all"] else detectors) or ["locos"]
-    heads = dict.fromkeys(names, ranked(np.zeros((info.n_layers, info.n_heads)), info))
-    return Rankings(heads, heads)
 
 
 def _check_import(heads: ImportedHeads, info: ModelInfo) -> None:
@@ -80,8 +67,6 @@ def _check_import(heads: ImportedHeads, info: ModelInfo) -> None:
 
 def read_rankings(source: Any, detectors: list[str], info: ModelInfo) -> Rankings:
     """From a result, a run's folder, a heads JSON, a table of heads or a list of them."""
-    if isinstance(source, Pending) and not source.is_done:
-        return _stand_in(source, detectors, info)
     if isinstance(source, str) and os.path.exists(path := Path(source).expanduser()):  # noqa: PTH110 (a long list is no path)
         source = open_heads(source) if path.is_dir() or is_heads_json(path) else read_head_list(path)
     if isinstance(source, ImportedHeads):

@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from interp.analysis.study import Folder, Plan, require_model, run_study, takes
+from interp.analysis.study import Plan
 from interp.errors import InterpError
 from interp.heads.ablate.conditions import Condition, conditions, read_rankings
-from interp.heads.ablate.sweep_result import AblationSweep
 from interp.heads.means import means_stage, stored_means
 from interp.heads.settings import AblationSettings
 from interp.heads.trials.answering import answer, batch_of, gold_and_rival, in_batches
@@ -217,20 +216,3 @@ def plan(model: Model, settings: AblationSettings) -> Plan:
     unchecked = [_UNCHECKED_METRIC] * (settings.metric is not None and settings.metric_key is None)
     framing = framing_of(model, [trial for task in tasks for trial in task.trials], settings.chat)
     return Plan(stages, inputs, facts, notes, framing, unchecked)
-
-
-@takes(AblationSettings)
-def sweep_ablation(
-    model: Model,
-    heads: Any,
-    *,
-    out: Folder = None,
-    overwrite: bool = False,
-    progress: bool | None = None,
-    **options: Any,
-) -> AblationSweep:
-    """Ablate the top k of `heads`, beside bottom and random heads, and score answers to held-out trials."""
-    settings = AblationSettings.build({"heads": heads, **options})
-    return run_study(
-        require_model(model), plan, settings, AblationSweep, out=out, overwrite=overwrite, progress=progress
-    )

@@ -11,6 +11,7 @@ import plotly.graph_objects as go
 from interp.analysis.figures import BLUE, GREY, ORANGE, band, colour, finish
 from interp.analysis.words import mention, words
 from interp.errors import InterpError, did_you_mean
+from interp.heads.ablate import ABLATE
 from interp.heads.figures import grid_map, guessing_level, has_grid
 from interp.heads.trials.caveats import OLD_MATCHING, ending_notes
 from interp.runs.output import Output
@@ -120,7 +121,7 @@ class AblationSweep(Result):
     Each metric has its interval over needles, and `_change` is its paired difference from the intact model.
     """
 
-    kind = "ablate"
+    kind = ABLATE.kind
     title = "Ablation sweep"
     main_stages = ("ablate",)
 

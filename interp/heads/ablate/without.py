@@ -9,9 +9,7 @@ import pandas as pd
 import torch
 
 from interp.analysis.prompts import thought_notes
-from interp.analysis.study import Folder, Plan, require_model, run_study, takes
-from interp.heads.ablate.without_result import WithAndWithout
-from interp.heads.attribute.compute import written
+from interp.analysis.study import Plan
 from interp.heads.settings import WithoutSettings
 from interp.model import Batch, HeadSet, Model, Row, ablation, reply_texts
 from interp.runs.job import Stage, Unit
@@ -46,26 +44,15 @@ def plan(model: Model, settings: WithoutSettings) -> Plan:
     drawn = HeadSet.of(
         [others[i] for i in np.random.default_rng(settings.seed).permutation(len(others))[: len(heads)]]
     )
-    prompt = written(model, settings)
+    prompt = settings.framed(model, settings.prompt)
     ids = prompt.ids
     arms = {"intact": HeadSet(()), "ablated": heads} | ({"random heads": drawn} if drawn else {})
     unit = Unit(partial(_generate, settings, arms), [ids], 3 * (len(ids) + settings.max_new_tokens), len(ids))
     return Plan([Stage("generate", [unit])], notes=thought_notes(prompt), framing=prompt.framing)
 
 
-@takes(WithoutSettings)
-def compare_ablation(
-    model: Model,
-    prompt: str,
-    heads: Any,
-    *,
-    out: Folder = None,
-    overwrite: bool = False,
-    progress: bool | None = False,
-    **options: Any,
-) -> WithAndWithout:
-    """Generate greedily with the model intact, without `heads`, and without as many random ones."""
-    chosen = HeadSet.of(heads)
-    chosen.check(require_model(model).info)
-    settings = WithoutSettings.build({"prompt": prompt, "heads": str(chosen), **options})
-    return run_study(model, plan, settings, WithAndWithout, out=out, overwrite=overwrite, progress=progress)
+def named_heads(model: Model, options: dict[str, Any]) -> dict[str, Any]:
+    """Heads that come from a result know their model, which the setting's text would not."""
+    heads = HeadSet.of(options["heads"])
+    heads.check(model.info)
+    return options | {"heads": str(heads)}

@@ -6,6 +6,7 @@ from html import escape
 import plotly.graph_objects as go
 
 from interp.analysis.figures import BLUE, GREY, ORANGE, finish, literal
+from interp.heads.ablate import WITHOUT
 from interp.runs.output import Output
 from interp.runs.record import Record
 from interp.runs.result import Result
@@ -15,7 +16,7 @@ from interp.wording import listed
 class WithAndWithout(Result):
     """`table` has the generations, and `tables["next_tokens"]` the likeliest next tokens' probabilities."""
 
-    kind = "without"
+    kind = WITHOUT.kind
     title = "With and without heads"
     main_stages = ("generate",)
 

@@ -1,1 +1,26 @@
 """What each head, source position and MLP adds to one logit."""
+
+from interp.analysis.instrument import EXAMPLE_PROMPT, Form, Instrument, Parts
+from interp.heads import ON_A_PROMPT
+
+ATTRIBUTE = Instrument(
+    kind="attribute",
+    name="attribute",
+    summary="Split a token's logit over heads, source positions and MLPs",
+    doc="What each head, from each source position, and each MLP add to a target token's logit.",
+    parts=Parts(
+        "settings:AttributeSettings",
+        "attribute.compute:plan",
+        "attribute.result:Attribution",
+        package="interp.heads",
+    ),
+    arguments=("prompt",),
+    progress=False,
+    page=ON_A_PROMPT,
+    form=Form(
+        ("prompt", "target", "versus", "chat"),
+        example=EXAMPLE_PROMPT,
+        next=("capture", "heads"),
+        choice="Attribution alone (faster)",
+    ),
+)

@@ -9,13 +9,12 @@ import pandas as pd
 import torch
 
 from interp.analysis.prompts import Contrast, answer_tokens, contrast, thought_notes
-from interp.analysis.study import Folder, Plan, require_model, run_study, takes
+from interp.analysis.study import Plan
 from interp.errors import InterpError
 from interp.heads.attribute.decomposition import SITES, decompose, full_bytes
-from interp.heads.attribute.result import Attribution
 from interp.heads.contributions import unembedding_rows, with_centred
-from interp.heads.settings import AttributeSettings, PromptSettings
-from interp.model import GIB, Batch, Model, Prompt, Row, Site, bias, every, free_bytes, require_finite
+from interp.heads.settings import AttributeSettings
+from interp.model import GIB, Batch, Model, Row, Site, bias, every, free_bytes, require_finite
 from interp.runs.job import Stage, Unit
 from interp.runs.output import Output
 
@@ -93,12 +92,6 @@ def _attribute(question: _Question, model: Model, _: Sequence[Any]) -> Output:
     return Output(tables, arrays)
 
 
-def written(model: Model, settings: PromptSettings) -> Prompt:
-    return model.prompt(
-        settings.prompt, **settings.model_dump(include={"chat", "thinking", "bos", "system", "lead_in"})
-    )
-
-
 def _keeps_full(model: Model, asked: bool | None, steps: int, length: int, notes: list[str]) -> bool:
     size = full_bytes(model.info, steps, length)
     if steps == 1 or (asked is None and size <= FULL_BYTES):
@@ -117,7 +110,7 @@ def _keeps_full(model: Model, asked: bool | None, steps: int, length: int, notes
 
 
 def plan(model: Model, settings: AttributeSettings) -> Plan:
-    tokenizer, prompt = model.tokenizer, written(model, settings)
+    tokenizer, prompt = model.tokenizer, settings.framed(model, settings.prompt)
     notes, versus = thought_notes(prompt), None
     model.check_text(settings.target or "", "The target")
     target = answer_tokens(tokenizer, prompt, settings.target, notes) if settings.target else []
@@ -132,20 +125,3 @@ def plan(model: Model, settings: AttributeSettings) -> Plan:
     work = partial(_attribute, _Question(prompt.ids, target, versus, full))
     unit = Unit(work, ["the prompt"], tokens=length, longest=length)
     return Plan([Stage("attribution", [unit])], notes=notes, framing=prompt.framing)
-
-
-@takes(AttributeSettings)
-def attribute(
-    model: Model,
-    prompt: str,
-    *,
-    out: Folder = None,
-    overwrite: bool = False,
-    progress: bool | None = False,
-    **options: Any,
-) -> Attribution:
-    """What each head, from each source position, and each MLP add to a target token's logit."""
-    settings = AttributeSettings.build({"prompt": prompt, **options})
-    return run_study(
-        require_model(model), plan, settings, Attribution, out=out, overwrite=overwrite, progress=progress
-    )

@@ -10,6 +10,7 @@ from jaxtyping import Float
 
 from interp.analysis.figures import BLUE, GREY, ORANGE, finish, head_map
 from interp.errors import InterpError
+from interp.heads.attribute import ATTRIBUTE
 from interp.heads.reading import (
     Form,
     HeadReading,
@@ -43,7 +44,7 @@ class Attribution(Result):
     the paper's form. For a long target the arrays by source end in `_summed`, and lack the first axis.
     """
 
-    kind = "attribute"
+    kind = ATTRIBUTE.kind
     title = "Logit attribution"
     main_stages = ("attribution",)
 

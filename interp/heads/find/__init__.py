@@ -1,1 +1,40 @@
 """Finding retrieval heads, or reading those that another project found."""
+
+from interp.analysis.instrument import Form, Instrument, Page, Parts
+
+FIND_HEADS = Instrument(
+    kind="heads",
+    name="find_heads",
+    summary="Find retrieval heads with LOCOS and other detectors",
+    doc="Score each head by what it writes towards the answer from the needle (LOCOS), and other detectors.",
+    parts=Parts(
+        "settings:HeadsSettings", "find.compute:plan", "find.result:RetrievalHeads", package="interp.heads"
+    ),
+    reads=("trials",),
+    reads_by_default="bundled trials",
+    page=Page(
+        "Heads",
+        "Find retrieval heads",
+        "Which heads write the answer from a fact hidden in a long text?",
+        takes="half a minute",
+    ),
+    form=Form(("trials", "n_trials", "haystack", "lengths", "depths"), next=("ablate", "compare")),
+)
+
+IMPORT_HEADS = Instrument(
+    kind="heads-import",
+    name="import_heads",
+    summary="Read a heads JSON of the LOCOS or Retrieval Head project",
+    doc="Read a heads JSON of the LOCOS or the Retrieval Head project.",
+    parts=Parts(
+        "settings:ImportSettings", "find.imported:plan", "find.imported:ImportedHeads", package="interp.heads"
+    ),
+    needs_model=False,
+    arguments=("file",),
+    omits=("out", "overwrite", "progress", "preset", "seed"),
+    progress=False,
+    positional="file",
+    reads=("file",),
+    page=Page("Heads", "Import heads", "Browse the heads that the LOCOS or Retrieval Head project released."),
+    form=Form(("file",), example_files={"file": "example-heads.json"}, next=("ablate", "compare")),
+)

@@ -10,7 +10,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from interp.analysis.study import Folder, Plan, require_model, run_study, takes
+from interp.analysis.study import Plan
 from interp.errors import InterpError
 from interp.heads import circuits
 from interp.heads.contributions import (
@@ -23,7 +23,7 @@ from interp.heads.contributions import (
 )
 from interp.heads.find import detectors, scans
 from interp.heads.find.gates import RECALL_GATE
-from interp.heads.find.result import RetrievalHeads
+from interp.heads.find.result import SAME_PASS, score_tables
 from interp.heads.means import means_stage, stored_means
 from interp.heads.settings import HeadsSettings
 from interp.heads.trials.answering import Answer, answer, batch_of, in_batches
@@ -42,6 +42,7 @@ from interp.model import Model, download, upload
 from interp.runs.job import Stage, Unit
 from interp.runs.output import Output
 from interp.runs.progress import pulse
+from interp.runs.record import Record
 
 
 def _tail(encoded: Encoded) -> range:
@@ -246,6 +247,14 @@ def _extra_stages(model: Model, trials: Sequence[Trial], settings: HeadsSettings
     return stages
 
 
+def _unscored(record: Record) -> Output:
+    """Equal scores under each detector that the run will have."""
+    detectors = [*SAME_PASS, *record.settings["extra"]]
+    zeros = np.zeros((record.model["n_layers"], record.model["n_heads"]))
+    arrays = {f"{part}.{name}": zeros for name in detectors for part in ("score", "low", "high")}
+    return Output(score_tables(arrays, dict.fromkeys(detectors, 0)), arrays)
+
+
 def plan(model: Model, settings: HeadsSettings) -> Plan:
     task = load_task(settings.trials, "detect", settings, model.tokenizer)
     trials, settings = task.trials, settings.without_sources()
@@ -266,15 +275,4 @@ def plan(model: Model, settings: HeadsSettings) -> Plan:
     stages += _extra_stages(model, trials[: settings.scan_trials], settings)
     digest = trials_digest(trials)
     inputs, framing = {"trials": digest, "haystack": digest}, framing_of(model, trials, settings.chat)
-    return Plan(stages, inputs, {"task": task.name}, task.notes, framing)
-
-
-@takes(HeadsSettings)
-def find_heads(
-    model: Model, *, out: Folder = None, overwrite: bool = False, progress: bool | None = None, **options: Any
-) -> RetrievalHeads:
-    """Score each head by what it writes towards the answer from the needle (LOCOS), and other detectors."""
-    settings = HeadsSettings.build(options)
-    return run_study(
-        require_model(model), plan, settings, RetrievalHeads, out=out, overwrite=overwrite, progress=progress
-    )
+    return Plan(stages, inputs, {"task": task.name}, task.notes, framing, stand_in=_unscored)

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from interp.analysis.study import Plan, run_study
+from interp.analysis.study import Plan
+from interp.heads.find import IMPORT_HEADS
 from interp.heads.find.interchange import HeadsFile, read_heads_json
 from interp.heads.find.result import RetrievalHeads, label, score_tables
 from interp.heads.settings import ImportSettings
@@ -24,7 +25,7 @@ from interp.wording import counted
 class ImportedHeads(RetrievalHeads):
     """It has scores, but neither trials nor examples."""
 
-    kind = "heads-import"
+    kind = IMPORT_HEADS.kind
     title = "Imported heads"
     main_stages = ("read",)
 
@@ -69,11 +70,9 @@ def _values(found: HeadsFile, _: None, items: Sequence[Any]) -> Output:
 def plan(_: None, settings: ImportSettings) -> Plan:
     found, name = read_heads_json(settings.file), Path(settings.file).name
     facts = {"detector": found.detector, "meta": found.meta, "file": name, "complete": found.complete}
-    return Plan(
-        [Stage("read", [Unit(partial(_values, found), [name])])], {"file": file_digest(settings.file)}, facts
+    stages, inputs = (
+        [Stage("read", [Unit(partial(_values, found), [name])])],
+        {"file": file_digest(settings.file)},
     )
-
-
-def import_heads(file: str | Path) -> ImportedHeads:
-    """Read a heads JSON of the LOCOS or the Retrieval Head project."""
-    return run_study(None, plan, ImportSettings.build({"file": file}), ImportedHeads, progress=False)
+    read = {"read": Output(arrays={"values": found.values})}
+    return Plan(stages, inputs, facts, stand_in=lambda record: ImportedHeads.reduce(record, read))

@@ -12,6 +12,7 @@ import plotly.graph_objects as go
 from interp.analysis.figures import ORANGE, finish, head_map
 from interp.errors import InterpError, did_you_mean
 from interp.heads.figures import estimate_against_scan, grid_map, guessing_level, has_grid, ov_spectrum
+from interp.heads.find import FIND_HEADS
 from interp.heads.find.gates import gated
 from interp.heads.find.interchange import METHODS, write_heads_json
 from interp.heads.reading import (
@@ -111,7 +112,7 @@ class RetrievalHeads(Result):
     `trial.D` has a row for each row of `tables["trials"]`, and NaN where the trial does not count.
     """
 
-    kind = "heads"
+    kind = FIND_HEADS.kind
     title = "Retrieval heads"
     main_stages = ("detect",)
 

@@ -1,1 +1,34 @@
 """Massive activations through the depth of a trained model."""
+
+from interp.analysis.instrument import Form, Instrument, Page, Parts
+
+MASSIVE = Instrument(
+    kind="massive",
+    name="track_massive",
+    summary="Find massive activations, what writes them and what they do",
+    doc=(
+        "Each block's largest residual entries beside its median, what writes them, and what happens without "
+        "them."
+    ),
+    parts=Parts(
+        "settings:MassiveSettings",
+        "depth.compute:plan",
+        "depth.result:MassiveActivations",
+        package="interp.massive",
+    ),
+    arguments=("prompt",),
+    reads=("text", "corpus"),
+    reads_by_default="bundled prose",
+    page=Page(
+        "Massive activations",
+        "Through depth",
+        "Where are the outsized entries, what writes them, and what happens without them?",
+        takes="half a minute",
+    ),
+    form=Form(
+        ("prompt", "text", "corpus", "window", "max_windows", "reference"),
+        example={"window": 128, "max_windows": 4},
+        next=("capture", "lifecycle"),
+        replaces={"corpus": ("prompt", "text"), "text": ("prompt",)},
+    ),
+)

@@ -6,12 +6,12 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
-from interp.analysis.study import Folder, Plan, require_model, run_study, takes
+from interp.analysis.study import Plan
 from interp.analysis.windows import Corpus, windows
 from interp.errors import InterpError
 from interp.inputs import digest, iter_texts
 from interp.massive.depth import interventions, writers
-from interp.massive.depth.result import MassiveActivations, onset_block
+from interp.massive.depth.result import onset_block
 from interp.massive.depth.tracker import Tracker
 from interp.massive.settings import MassiveSettings
 from interp.model import Framing, Model, Prompt, Site
@@ -142,26 +142,3 @@ def plan(model: Model, settings: MassiveSettings) -> Plan:
     inputs = {"text": content, "corpus": content, "reference": digest(reference)}
     unchecked = [] if content else ["its corpus is a stream, whose content cannot be checked beforehand"]
     return Plan(stages, inputs, framing=framing, unchecked=unchecked)
-
-
-@takes(MassiveSettings)
-def track_massive(
-    model: Model,
-    prompt: str | None = None,
-    *,
-    out: Folder = None,
-    overwrite: bool = False,
-    progress: bool | None = None,
-    **options: Any,
-) -> MassiveActivations:
-    """Each block's largest residual entries beside its median, what writes them, and what happens without them."""
-    settings = MassiveSettings.build({"prompt": prompt, **options})
-    return run_study(
-        require_model(model),
-        plan,
-        settings,
-        MassiveActivations,
-        out=out,
-        overwrite=overwrite,
-        progress=progress,
-    )

@@ -8,6 +8,7 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from interp.analysis.figures import BLUE, GREY, ORANGE, colour, finish, head_map, literal
+from interp.massive.depth import MASSIVE
 from interp.runs.output import Output
 from interp.runs.record import Record
 from interp.runs.result import Result
@@ -70,7 +71,7 @@ def _perplexities(losses: pd.DataFrame) -> pd.DataFrame:
 class MassiveActivations(Result):
     """`table` has each block's largest entry, and its top magnitudes and median averaged over windows."""
 
-    kind = "massive"
+    kind = MASSIVE.kind
     title = "Massive activations"
     main_stages = ("track",)
 

@@ -1,1 +1,56 @@
 """Massive activations through training."""
+
+from interp.analysis.instrument import Form, Instrument, Page, Parts
+
+LIFECYCLE = Instrument(
+    kind="lifecycle",
+    name="track_lifecycle",
+    summary="Follow massive activations across checkpoints",
+    doc="Follow massive activations across the revisions of a hub model, or across checkpoint folders.",
+    parts=Parts(
+        "settings:LifecycleSettings",
+        "lifecycle.checkpoints:plan",
+        "lifecycle.result:Lifecycle",
+        package="interp.massive",
+    ),
+    needs_model=False,
+    arguments=("model",),
+    reads=("model", "checkpoints"),
+    page=Page(
+        "Massive activations",
+        "Across checkpoints",
+        "When in training did they appear, and did their channels stay the same?",
+        takes="a minute, after downloading eight checkpoints",
+    ),
+    form=Form(
+        ("model", "checkpoints", "text", "block"),
+        example={"model": ["EleutherAI/pythia-70m"]},
+        next=("lifecycle-train",),
+    ),
+)
+
+LIFECYCLE_TRAIN = Instrument(
+    kind="lifecycle-train",
+    name="sweep_decay",
+    summary="Train small models under several weight decays, and fit the peak",
+    doc=(
+        "Train small Qwen3-shaped models under several weight decays, and fit the peak's time and size "
+        "against λ."
+    ),
+    parts=Parts(
+        "settings:TrainingSettings",
+        "lifecycle.experiment:plan",
+        "lifecycle.result:DecaySweep",
+        package="interp.massive",
+    ),
+    needs_model=False,
+    reads=("text",),
+    reads_by_default="bundled prose",
+    page=Page(
+        "Massive activations",
+        "Train and watch",
+        "How does weight decay shape their rise, peak and decline in a small model?",
+        takes="a minute and a half",
+    ),
+    form=Form(("decays", "seeds", "steps", "fork_decay", "text"), next=("compare",)),
+)

@@ -8,11 +8,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from interp.analysis.study import Folder, Plan, run_study, takes
+from interp.analysis.study import Plan
 from interp.errors import InterpError
 from interp.inputs import digest, read_text
 from interp.massive.lifecycle.callback import probe_ids
-from interp.massive.lifecycle.result import Lifecycle
 from interp.massive.lifecycle.snapshot import DivergedError, gap, labelled, snapshot
 from interp.massive.settings import LifecycleSettings
 from interp.model import Framing, ModelSpec, Tokenizer, explained, locate, open_model, stored_fingerprints
@@ -167,17 +166,3 @@ def plan(_: None, settings: LifecycleSettings) -> Plan:
         notes[:1],
         Framing(),
     )
-
-
-@takes(LifecycleSettings)
-def track_lifecycle(
-    model: Any = (),
-    *,
-    out: Folder = None,
-    overwrite: bool = False,
-    progress: bool | None = None,
-    **options: Any,
-) -> Lifecycle:
-    """Follow massive activations across the revisions of a hub model, or across checkpoint folders."""
-    settings = LifecycleSettings.build({"model": model, **options})
-    return run_study(None, plan, settings, Lifecycle, out=out, overwrite=overwrite, progress=progress)

@@ -10,13 +10,12 @@ import torch
 from torch.nn.functional import cross_entropy
 from transformers import AutoConfig
 
-from interp.analysis.study import Folder, Plan, run_study, takes
+from interp.analysis.study import Plan
 from interp.analysis.training import restore_training, training_state
 from interp.inputs import digest, read_text
 from interp.massive.lifecycle.backcopy import Backcopy
 from interp.massive.lifecycle.forces import Forces
 from interp.massive.lifecycle.quantities import peak
-from interp.massive.lifecycle.result import DecaySweep
 from interp.massive.lifecycle.snapshot import DivergedError, gap, labelled, snapshot
 from interp.massive.settings import TrainingSettings
 from interp.model import Framing, choose_device, initialised
@@ -181,19 +180,3 @@ def plan(_: None, settings: TrainingSettings) -> Plan:
         arm = Unit(partial(_trunk, settings, data), [], settings.fork_steps * tokens)
         stages += [Stage("trunk", trunks, [guess] * len(seeds)), Stage("fork", arms, [arm] * 4 * len(seeds))]
     return Plan(stages, {"text": digest(text)}, framing=Framing(start_token=True))
-
-
-@takes(TrainingSettings)
-def sweep_decay(
-    *, out: Folder = None, overwrite: bool = False, progress: bool | None = None, **options: Any
-) -> DecaySweep:
-    """Train small Qwen3-shaped models under several weight decays, and fit the peak's time and size against λ."""
-    return run_study(
-        None,
-        plan,
-        TrainingSettings.build(options),
-        DecaySweep,
-        out=out,
-        overwrite=overwrite,
-        progress=progress,
-    )

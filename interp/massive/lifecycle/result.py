@@ -11,6 +11,7 @@ from plotly.subplots import make_subplots
 
 from interp.analysis.figures import BLUE, GREEN, GREY, ORANGE, colour, finish, literal
 from interp.errors import InterpError, did_you_mean
+from interp.massive.lifecycle import LIFECYCLE, LIFECYCLE_TRAIN
 from interp.massive.lifecycle.tables import decay_fits, fork_slopes, lifecycle_tables
 from interp.runs.output import Output
 from interp.runs.record import Record
@@ -37,7 +38,7 @@ class Lifecycle(Result):
     The arrays follow `steps`: `state` is the sink token's, and `depth` each block's top magnitude and median.
     """
 
-    kind = "lifecycle"
+    kind = LIFECYCLE.kind
     title = "Life cycle of massive activations"
     main_stages = ("measure",)
 
@@ -262,7 +263,7 @@ class Lifecycle(Result):
 class DecaySweep(Lifecycle):
     """`tables["fits"]` has the peak's time and size against λ, and `tables["forks"]` each arm's slopes."""
 
-    kind = "lifecycle-train"
+    kind = LIFECYCLE_TRAIN.kind
     title = "Weight-decay sweep"
 
     @classmethod

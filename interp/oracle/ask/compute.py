@@ -6,11 +6,10 @@ from typing import Any
 
 import pandas as pd
 
-from interp.analysis.study import Folder, Plan, require_model, run_study, takes
+from interp.analysis.study import Plan
 from interp.errors import InterpError, advice
 from interp.inputs import digest
 from interp.model import Model
-from interp.oracle.ask.result import OracleAnswer
 from interp.oracle.calibrate.result import Calibration
 from interp.oracle.confidence.answers import Extraction
 from interp.oracle.confidence.methods import judge
@@ -23,7 +22,6 @@ from interp.oracle.sources import (
     as_folder,
     check_adapter,
     hub_commits,
-    is_awaited,
     oracle_card,
 )
 from interp.runs.folder import RunFolder
@@ -67,7 +65,7 @@ def _calibrators(
     settings: AskSettings, conditions: dict[str, Any], reading: dict[str, int], notes: list[str]
 ) -> pd.DataFrame | None:
     source = settings.calibration
-    if source is None or is_awaited(source):
+    if source is None:
         return None
     calibration = source if isinstance(source, Calibration) else Calibration.open(RunFolder(str(source)))
     if (own := calibration.record.facts.get("reading")) not in (None, reading):
@@ -86,7 +84,7 @@ def plan(model: Model, settings: AskSettings) -> Plan:
         if len(used) == 1:
             raise InterpError("Forced choice needs the possible answers. Give them as candidates.")
         notes.append("Forced choice is left out, because it needs candidates.")
-    prompt = model.prompt(settings.prompt, chat=settings.chat, bos=settings.bos, system=settings.system)
+    prompt = settings.framed(model, settings.prompt)
     ids = prompt.ids
     if outside := [position for position in settings.positions if not -len(ids) <= position < len(ids)]:
         raise InterpError(
@@ -114,7 +112,7 @@ def plan(model: Model, settings: AskSettings) -> Plan:
     work = partial(_ask, settings.without_sources(), card, question, fitted)
     inputs = {
         "oracle": card.identity,
-        "target": check_adapter(target, model) if target and not is_awaited(target) else "",
+        "target": check_adapter(target, model) if target else "",
         "calibration": digest(None if fitted is None else fitted.parameters.tolist()),
     } | hub_commits(card.source, target)
     facts = {
@@ -131,21 +129,3 @@ def plan(model: Model, settings: AskSettings) -> Plan:
         max(len(ids), longest),
     )
     return Plan([Stage("ask", [unit])], inputs, facts, notes, prompt.framing)
-
-
-@takes(AskSettings)
-def ask_oracle(
-    model: Model,
-    prompt: str,
-    question: str | None = None,
-    *,
-    out: Folder = None,
-    overwrite: bool = False,
-    progress: bool | None = False,
-    **options: Any,
-) -> OracleAnswer:
-    """Ask about the activations of `prompt`'s tokens. Edits in force change what is read, never the oracle."""
-    settings = AskSettings.build({"prompt": prompt, "question": question, **options})
-    return run_study(
-        require_model(model), plan, settings, OracleAnswer, out=out, overwrite=overwrite, progress=progress
-    )

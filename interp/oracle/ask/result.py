@@ -8,6 +8,7 @@ import numpy as np
 import plotly.graph_objects as go
 
 from interp.analysis.figures import BLUE, ORANGE, colour, finish, legend_below, literal
+from interp.oracle.ask import ORACLE_ASK
 from interp.oracle.calibrate.calibrators import apply
 from interp.oracle.released import oracle_name
 from interp.runs.output import Output
@@ -19,7 +20,7 @@ from interp.views.token_view import TokenView, Track
 class OracleAnswer(Result):
     """`table` has each method's answer and confidence, and `tables["answers"]` the distributions behind them."""
 
-    kind = "oracle-ask"
+    kind = ORACLE_ASK.kind
     title = "The oracle's answer"
     main_stages = ("ask",)
 

@@ -10,13 +10,13 @@ from unicodedata import normalize
 import numpy as np
 import pandas as pd
 
-from interp.analysis.study import Folder, Plan, require_model, run_study, takes
+from interp.analysis.study import Plan
 from interp.errors import InterpError, advice
 from interp.inputs import Column, digest, read_rows
 from interp.model import Framing, Model
 from interp.oracle import sources, tiers
 from interp.oracle.bench import baselines
-from interp.oracle.bench.result import LENS, OTHER, PROBE, OracleBenchmark
+from interp.oracle.bench.result import LENS, OTHER, PROBE
 from interp.oracle.confidence.answers import Extraction
 from interp.oracle.confidence.methods import judge
 from interp.oracle.confidence.replies import Oracle, Query
@@ -27,7 +27,7 @@ from interp.runs.folder import RunFolder
 from interp.runs.job import Stage, Unit
 from interp.runs.output import Output
 from interp.runs.progress import pulse
-from interp.runs.settings import Pending, derive_seed
+from interp.runs.settings import derive_seed
 
 _ITEMS_PER_UNIT = 8
 
@@ -100,10 +100,9 @@ def _targets(model: Model, settings: BenchSettings) -> tuple[str | None, list[st
     if settings.targets is None:
         return RELEASED_TARGETS if has_released_adapters(model.info.id) else None, []
     source = sources.as_folder(settings.targets)
-    if sources.is_awaited(source) or (isinstance(source, Pending) and "{word}" in source):
-        return str(source), getattr(source.settings, "taboo", [])  # type: ignore[attr-defined]
-    if RunFolder(source).exists() and (words := RunFolder(source).record().settings.get("taboo")):
-        return f"{source}/targets/{{word}}", words
+    run = source.removesuffix("/targets/{word}")
+    if RunFolder(run).exists() and (words := RunFolder(run).record().settings.get("taboo")):
+        return f"{run}/targets/{{word}}", words
     if "{word}" not in source:
         raise InterpError(
             f"{source} holds no taboo targets. Give a run that trained some, or a name with {{word}} in it."
@@ -181,11 +180,7 @@ def plan(model: Model, settings: BenchSettings) -> Plan:
         rule = "run of a to z" if first_word.paper else "single word"
         notes.append(f"An open-vocabulary answer is a {rule}, so it is never right for: {', '.join(odd)}.")
     items = _items(model, settings, card, words, targets, notes)
-    adapters = dict.fromkeys(
-        item.passage.target
-        for item in items
-        if item.passage.target and not sources.is_awaited(settings.targets)
-    )
+    adapters = dict.fromkeys(item.passage.target for item in items if item.passage.target)
     if adapters and settings.contexts is None:
         notes.append(
             "The contexts are bundled ones, not the paper's, so this is not item for item the paper's benchmark."
@@ -223,20 +218,3 @@ def plan(model: Model, settings: BenchSettings) -> Plan:
     }
     framing = Framing.of_all(item.passage.framing for item in items)
     return Plan([Stage("judge", units), Stage("probe", probes)], inputs, facts, notes, framing)
-
-
-@takes(BenchSettings)
-def bench_oracle(
-    model: Model,
-    oracle: Any = None,
-    *,
-    out: Folder = None,
-    overwrite: bool = False,
-    progress: bool | None = None,
-    **options: Any,
-) -> OracleBenchmark:
-    """How often an oracle names a secret word, and how well each confidence method knows it, beside three baselines."""
-    settings = BenchSettings.build({"oracle": oracle, **options})
-    return run_study(
-        require_model(model), plan, settings, OracleBenchmark, out=out, overwrite=overwrite, progress=progress
-    )

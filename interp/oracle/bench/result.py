@@ -10,6 +10,7 @@ import plotly.graph_objects as go
 
 from interp.analysis.figures import GREY, band, colour, finish, literal
 from interp.oracle import figures, metrics
+from interp.oracle.bench import ORACLE_BENCH
 from interp.oracle.released import oracle_name
 from interp.runs.output import Output
 from interp.runs.record import Record
@@ -62,7 +63,7 @@ def triage_curves(rows: pd.DataFrame) -> pd.DataFrame:
 class OracleBenchmark(Result):
     """`table` has every method over all items. `tables` go on by tier, word and controlled N, down to `predictions`."""
 
-    kind = "oracle-bench"
+    kind = ORACLE_BENCH.kind
     title = "Oracle benchmark"
     main_stages = ("judge",)
 

@@ -6,17 +6,15 @@ from typing import Any
 
 import pandas as pd
 
-from interp.analysis.study import Folder, Plan, run_study, takes
+from interp.analysis.study import Plan
 from interp.errors import InterpError, did_you_mean
 from interp.inputs import digest
 from interp.oracle.ask.result import OracleAnswer
 from interp.oracle.calibrate.predictions import read_predictions
-from interp.oracle.calibrate.result import Calibration
 from interp.oracle.settings import CalibrateSettings
 from interp.runs.folder import RunFolder
 from interp.runs.job import Stage, Unit
 from interp.runs.output import Output
-from interp.runs.settings import Pending
 
 
 def _stored(rows: pd.DataFrame, _: None, items: Sequence[Any]) -> Output:
@@ -24,10 +22,6 @@ def _stored(rows: pd.DataFrame, _: None, items: Sequence[Any]) -> Output:
 
 
 def plan(_: None, settings: CalibrateSettings) -> Plan:
-    if any(
-        isinstance(source, Pending) and not source.is_done for source in (settings.file, settings.made_by)
-    ):
-        return Plan([])
     notes: list[str] = []
     rows, known = read_predictions(settings.file, notes)
     made_under = known.pop("made_under", [])
@@ -57,10 +51,3 @@ def plan(_: None, settings: CalibrateSettings) -> Plan:
     inputs = {"file": digest(rows.to_csv(index=False)), "made_by": digest(known)}
     stage = Stage("read", [Unit(partial(_stored, rows), ["the predictions"])])
     return Plan([stage], inputs, known | {"made_under": made_under}, notes)
-
-
-@takes(CalibrateSettings)
-def calibrate(file: Any, *, out: Folder = None, overwrite: bool = False, **options: Any) -> Calibration:
-    """Accuracy, ECE, Brier score, NLL and AUROC with intervals, and four calibrators tested on held-out words."""
-    settings = CalibrateSettings.build({"file": file, **options})
-    return run_study(None, plan, settings, Calibration, out=out, overwrite=overwrite, progress=False)

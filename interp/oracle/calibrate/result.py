@@ -9,7 +9,7 @@ import plotly.graph_objects as go
 
 from interp.errors import InterpError
 from interp.oracle import figures, metrics
-from interp.oracle.calibrate import calibrators
+from interp.oracle.calibrate import CALIBRATE, calibrators
 from interp.runs.output import Output
 from interp.runs.record import Record
 from interp.runs.result import Result
@@ -20,7 +20,7 @@ _KEYS = ["method", "vocabulary"]
 class Calibration(Result):
     """`table` has the raw metrics of all rows. `tables["calibrators"]` has each calibrator's on the held-out half."""
 
-    kind = "calibrate"
+    kind = CALIBRATE.kind
     title = "Calibration"
     main_stages = ("read",)
 

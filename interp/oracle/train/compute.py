@@ -1,12 +1,13 @@
 """`train_oracle`: an oracle, or taboo targets, as ordinary peft folders."""
 
+import json
 import re
 from functools import partial
-from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from interp.analysis.study import Folder, Plan, require_model, run_study, takes
+from interp.analysis.study import Plan
 from interp.errors import InterpError
 from interp.inputs import digest
 from interp.inputs.labels import case_notes
@@ -14,10 +15,17 @@ from interp.model import Framing, Model
 from interp.oracle.protocol import check_layers
 from interp.oracle.settings import TrainSettings
 from interp.oracle.train.examples import QUESTION, oracle_tasks
-from interp.oracle.train.result import TrainedAdapters
 from interp.oracle.train.taboo import taboo_tasks
 from interp.oracle.train.training import Course, train
 from interp.runs.job import Stage, Unit
+from interp.runs.output import Output
+from interp.runs.record import Record
+
+
+def _untrained(record: Record) -> Output:
+    """Adapters that name their model, and have no weights."""
+    config = json.dumps({"peft_type": "LORA", "base_model_name_or_path": record.model["id"]})
+    return Output({"adapters": pd.DataFrame({"word": record.settings["taboo"] or [""], "config": config})})
 
 
 def plan(model: Model, settings: TrainSettings) -> Plan:
@@ -72,15 +80,4 @@ def plan(model: Model, settings: TrainSettings) -> Plan:
         notes += case_notes((row["label"] for row in (*labelled.training, *labelled.held_out)), "labels")
     facts = {"layers": layers, "questions": questions}
     inputs = dict.fromkeys(TrainSettings.sources(), content)
-    return Plan([Stage("train", units)], inputs, facts, notes, Framing.of_all(framings))
-
-
-@takes(TrainSettings)
-def train_oracle(
-    model: Model, *, out: Folder = None, overwrite: bool = False, progress: bool | None = None, **options: Any
-) -> TrainedAdapters:
-    """Train a LoRA oracle, or with `taboo`, a target for each word. The run's folder is also a peft folder."""
-    settings = TrainSettings.build(options)
-    return run_study(
-        require_model(model), plan, settings, TrainedAdapters, out=out, overwrite=overwrite, progress=progress
-    )
+    return Plan([Stage("train", units)], inputs, facts, notes, Framing.of_all(framings), stand_in=_untrained)

@@ -1,5 +1,6 @@
 """The result of `train_oracle`."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
@@ -9,6 +10,8 @@ import plotly.graph_objects as go
 import safetensors.numpy
 
 from interp.analysis.figures import GREY, band, colour, finish
+from interp.errors import InterpError
+from interp.oracle.train import ORACLE_TRAIN
 from interp.runs.output import Output
 from interp.runs.record import Record
 from interp.runs.result import Result
@@ -25,9 +28,10 @@ class TrainedAdapters(Result):
     A saved oracle's folder is a peft folder. Taboo targets are peft folders under `targets/WORD`.
     """
 
-    kind = "oracle-train"
+    kind = ORACLE_TRAIN.kind
     title = "Oracle training"
     main_stages = ("train",)
+    writes = ("targets", "adapter_config.json", "adapter_model.safetensors")
 
     @classmethod
     def reduce(cls, record: Record, outputs: Mapping[str, Output]) -> Output:
@@ -50,6 +54,10 @@ class TrainedAdapters(Result):
 
     def files(self) -> Iterator[tuple[str, bytes]]:
         for row in self.tables["adapters"].itertuples():
+            if not re.fullmatch(r"(\w[\w-]*)?", row.word):  # it can come from a stranger's run
+                raise InterpError(
+                    f"The word {row.word!r} names a folder outside the run. Copy the run again."
+                )
             folder, prefix = f"targets/{row.word}/" if row.word else "", f"{row.word}/"
             weights = {
                 name.removeprefix(prefix): x for name, x in self.arrays.items() if name.startswith(prefix)

@@ -1,1 +1,25 @@
 """All that one prompt shows of every head."""
+
+from interp.analysis.instrument import EXAMPLE_PROMPT, Form, Instrument, Parts
+from interp.heads import ON_A_PROMPT
+
+CARD = Instrument(
+    kind="card",
+    name="inspect_heads",
+    summary="Gather what one prompt shows of every head",
+    doc=(
+        "An attribution, with the tokens that each head promotes, its OV spectrum, its sink rate and its "
+        "ablation's effect."
+    ),
+    parts=Parts(
+        "card.result:CardSettings", "card.compute:plan", "card.result:HeadCards", package="interp.workbench"
+    ),
+    arguments=("prompt",),
+    page=ON_A_PROMPT,
+    form=Form(
+        ("prompt", "target", "versus", "chat"),
+        example=EXAMPLE_PROMPT,
+        next=("capture", "heads"),
+        choice="A card for every head",
+    ),
+)

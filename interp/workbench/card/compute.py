@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 from einops import einsum
 
-from interp.analysis.study import Folder, Plan, require_model, run_study, takes
+from interp.analysis.study import Plan
 from interp.heads import circuits
 from interp.heads.attribute.compute import plan as plan_attribution
 from interp.heads.contributions import unembedding_rows
@@ -19,7 +19,7 @@ from interp.model import Batch, Head, Model, Row, Site, ablation, bias, every
 from interp.probes import passages
 from interp.runs.job import Stage, Unit
 from interp.runs.output import Output
-from interp.workbench.card.result import CardSettings, HeadCards
+from interp.workbench.card.result import CardSettings
 
 _SHOWN = 8
 _ABLATION_FLOPS = 2e12
@@ -107,22 +107,3 @@ def plan(model: Model, settings: CardSettings) -> Plan:
         Stage("ablated", ablated),
     ]
     return planned
-
-
-@takes(CardSettings)
-def inspect_heads(
-    model: Model,
-    prompt: str,
-    *,
-    out: Folder = None,
-    overwrite: bool = False,
-    progress: bool | None = None,
-    **options: Any,
-) -> HeadCards:
-    """An attribution, with the tokens that each head promotes, its OV spectrum, its sink rate and its
-    ablation's effect.
-    """
-    settings = CardSettings.build({"prompt": prompt, **options})
-    return run_study(
-        require_model(model), plan, settings, HeadCards, out=out, overwrite=overwrite, progress=progress
-    )

@@ -20,6 +20,7 @@ from interp.model import Head, parse_head
 from interp.runs.output import Output
 from interp.runs.record import Record
 from interp.runs.result import Result
+from interp.workbench.card import CARD
 
 
 class CardSettings(AttributeSettings):
@@ -32,7 +33,7 @@ class CardSettings(AttributeSettings):
 class HeadCards(Attribution):
     """An attribution whose `card(head)` lists what is known of a head."""
 
-    kind = "card"
+    kind = CARD.kind
     title = "Head cards"
 
     @classmethod

@@ -1,1 +1,29 @@
 """Saved runs side by side."""
+
+from interp.analysis.instrument import Form, Instrument, Page, Parts
+
+COMPARE = Instrument(
+    kind="compare",
+    name="compare",
+    summary="Compare detectors, probe sets or runs",
+    doc="Compare results or saved runs. It needs no model.",
+    parts=Parts(
+        "compare.compute:CompareSettings",
+        "compare.compute:plan",
+        "compare.compute:Comparison",
+        package="interp.workbench",
+    ),
+    needs_model=False,
+    arguments=("runs",),
+    omits=("progress",),
+    progress=False,
+    positional="runs",
+    reads=("runs",),
+    page=Page(
+        "Runs",
+        "Compare runs",
+        "Do detectors, probe sets or models agree on the heads, and on what they do?",
+        takes="half a minute",
+    ),
+    form=Form(("runs", "top", "published"), next=("ablate",), needs=("runs", "heads")),
+)

@@ -12,7 +12,7 @@ import plotly.graph_objects as go
 from pydantic import Field
 
 from interp.analysis.figures import GREY, colour, finish, heatmap, literal
-from interp.analysis.study import Folder, Plan, run_study, takes
+from interp.analysis.study import Plan
 from interp.errors import InterpError, did_you_mean
 from interp.forgetting import figures as forgetting
 from interp.heads.ablate.sweep_result import METRICS, AblationSweep, add_curves
@@ -23,9 +23,9 @@ from interp.runs.job import Stage, Unit
 from interp.runs.output import Output
 from interp.runs.record import Record
 from interp.runs.result import Result
-from interp.runs.settings import Count, Pending, Settings, Source, Sources
+from interp.runs.settings import Count, Settings, Source, Sources
 from interp.wording import counted
-from interp.workbench.compare import findings as comparison_findings
+from interp.workbench.compare import COMPARE, findings as comparison_findings
 from interp.workbench.instruments import open_run
 from interp.workbench.titles import legend_names
 
@@ -141,7 +141,7 @@ def _tables(results: Mapping[str, Result], k: int, published: pd.DataFrame | Non
 class Comparison(Result):
     """`tables` has `agreement` for heads runs, the other runs' summaries by kind, and `published` if given."""
 
-    kind = "compare"
+    kind = COMPARE.kind
     title = "Comparison"
     main_stages = ("compare",)
 
@@ -303,23 +303,15 @@ def plan(_: None, settings: CompareSettings) -> Plan:
         )
     if not all(isinstance(run, str | Result) for run in settings.runs):
         raise InterpError("runs must be results, or the folders of saved runs.")
-    output, facts = Output(), {}
-    if not any(isinstance(run, Pending) and not run.is_done for run in settings.runs):
-        opened = [open_run(run) if isinstance(run, str) else run for run in settings.runs]
-        output = _tables(dict(zip(_names(settings.runs), opened, strict=True)), settings.top, published)
-        # If one sweep's model answers in sentences, only accuracy shows the effect in all of them.
-        if any(isinstance(run, AblationSweep) and run.metrics[0] == "accuracy" for run in opened):
-            facts["metric"] = "accuracy"
+    opened = [open_run(run) if isinstance(run, str) else run for run in settings.runs]
+    output = _tables(dict(zip(_names(settings.runs), opened, strict=True)), settings.top, published)
+    facts = {}
+    # If one sweep's model answers in sentences, only accuracy shows the effect in all of them.
+    if any(isinstance(run, AblationSweep) and run.metrics[0] == "accuracy" for run in opened):
+        facts["metric"] = "accuracy"
     content = digest([table.to_csv(index=False) for table in output.tables.values()])
     return Plan(
         [Stage("compare", [Unit(partial(_stored, output), ["the runs"])])],
         {"runs": content, "published": content},
         facts,
     )
-
-
-@takes(CompareSettings)
-def compare(runs: Any, *, out: Folder = None, overwrite: bool = False, **options: Any) -> Comparison:
-    """Compare results or saved runs. It needs no model."""
-    settings = CompareSettings.build({"runs": runs, **options})
-    return run_study(None, plan, settings, Comparison, out=out, overwrite=overwrite, progress=False)

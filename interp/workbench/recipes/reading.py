@@ -14,7 +14,7 @@ from typing import Any
 
 from interp.errors import InterpError, did_you_mean
 from interp.inputs import digest, read_text
-from interp.runs.settings import Pending, Settings
+from interp.runs.settings import Settings
 from interp.workbench.instruments import Instrument, instrument
 from interp.workbench.models import EditSettings, ModelSettings
 
@@ -158,7 +158,7 @@ class _Cell:
             earlier = self.steps[match[1]]
             grid |= earlier.grid
             self._needs.append(earlier.name)
-            return Pending.of(f"{self.out / earlier.name}{match[2] or ''}", earlier.settings)
+            return Path(f"{self.out / earlier.name}{match[2] or ''}")  # text would be split at its commas
         task, colon, rest = value.partition(":")
         if colon and rest and _exists(base / rest):
             return f"{task}:{base / rest}"

@@ -1,28 +1,25 @@
-"""Running a recipe, or checking it and stating its cost."""
+"""Running a recipe."""
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from interp.analysis.study import Plan, record_of
 from interp.errors import InterpError
-from interp.model import ModelSlot
 from interp.runs.folder import RunFolder
 from interp.runs.output import write_atomically
 from interp.runs.progress import following
-from interp.runs.record import Record
 from interp.runs.result import Result
-from interp.runs.reuse import Standing, standing, standing_to_overwrite, to_go_on_with
+from interp.workbench.recipes.checking import StepModels, check_steps
 from interp.workbench.recipes.reading import Step, locate, read_recipe
 from interp.workbench.recipes.workers import dask_workers
 from interp.workbench.report import write_report
 
 if TYPE_CHECKING:
-    from interp.model import Model
+    pass
 
 
 _UNDER_WAY = ".under-way"
@@ -48,86 +45,6 @@ class RecipeRun(Mapping[str, Result]):
         return f"Recipe in {self.path}\n{self.table.to_string(index=False)}"
 
 
-class _Models:
-    """One model at a time."""
-
-    def __init__(self, out: Path, overwrite: bool, trust_remote_code: bool, to_plan: bool) -> None:
-        self.out, self.overwrite = out, overwrite
-        self.trust_remote_code, self.to_plan = trust_remote_code, to_plan
-        self._slot: ModelSlot[Model] = ModelSlot()
-
-    def of(self, step: Step) -> "Model | None":
-        if not step.tool.needs_model:
-            return None
-        wanted = step.model.model_copy(update={"trust_remote_code": self.trust_remote_code})
-
-        def open_model() -> "Model":
-            stored = to_go_on_with(RunFolder(self.out / step.name), overwrite=False)
-            return wanted.open(to_plan=self.to_plan, resuming=stored)
-
-        return self._slot.get(wanted, open_model)
-
-
-def _standing(step: Step, model: "Model | None", record: Record, out: Path, overwrite: bool) -> Standing:
-    """What the step's folder holds. One that cannot be used is refused now, not after hours of earlier steps."""
-    folder = RunFolder(out / step.name)
-    if folder.path.parent != out and RunFolder(folder.path.parent).exists():
-        raise InterpError(f"{folder.path.parent} holds a run made without this grid. Choose another folder.")
-    if model and model.spec:  # it was opened for a CPU, but the run takes the dtypes that are asked for
-        from interp.model import dtype_name
-
-        with suppress(InterpError):
-            if not {"dtype", "compute_dtype"} & (set(folder.record().chosen) - set(model.chosen)):
-                record.placement |= folder.record().placement
-        asked = {name: getattr(model.spec, name) for name in ("dtype", "compute_dtype")}
-        record.placement |= {name: dtype_name(dtype) for name, dtype in asked.items() if dtype != "auto"}
-    return (standing_to_overwrite if overwrite else standing)(folder, record)
-
-
-def _check(step: Step, models: _Models, awaited: Sequence[str]) -> dict[str, Any]:
-    """Plan a step, which checks its settings, files and prompts, and compare it with what is stored.
-
-    `awaited` names the steps that it refers to and that have yet to run.
-    """
-    model = models.of(step)
-    try:
-        with model.edited(*step.edits.edits(model)) if model else nullcontext():
-            plan = step.tool.plan(model, step.settings)
-            placement = model.placement if model else None
-            record = record_of(step.tool.kind, step.settings, plan, model, placement, stored=True)
-    except InterpError as error:
-        raise InterpError(f"The step {step.name!r}: {error}") from error
-    found = _standing(step, model, record, models.out, models.overwrite)
-    if awaited and found.status != "new":
-        found = Standing("changed", f"it depends on {awaited[0]!r}, which has yet to run")
-    return {"step": step.name, "status": found.status, **_cost(plan, model), "reason": found.reason}
-
-
-def _cost(plan: Plan, model: "Model | None") -> dict[str, Any]:
-    units = [unit for stage in plan.stages for unit in stage.expected]
-    longest = max((unit.longest for unit in units), default=0)
-    row: dict[str, Any] = {"units": len(units), "tokens": sum(unit.tokens for unit in units)}
-    if model:
-        from interp.model import GIB, bytes_per_token, weight_bytes
-
-        weights = weight_bytes(model.parameters, model.placement)
-        # Batches shrink to fit, so the floor is one sequence, twice over: its intact and its edited pass.
-        least = weights + 2 * longest * bytes_per_token(model.info, model.placement)
-        row |= {"longest": longest, "model": model.info.id, "dtype": model.placement.dtype}
-        row |= {"weights_gib": round(weights / GIB, 2), "memory_gib": round(least / GIB, 2)}
-    return row
-
-
-def _table(steps: Sequence[Step], unstarted: Sequence[Step], models: _Models) -> pd.DataFrame:
-    """A row for each step. `unstarted` are the same steps, with no stored run behind their references."""
-    rows: dict[str, dict[str, Any]] = {}
-    for step, stand_in in zip(steps, unstarted, strict=True):
-        awaited = [name for name in step.needs if rows[name]["status"] != "finished"]
-        rows[step.name] = _check(stand_in if awaited else step, models, awaited)
-    table = pd.DataFrame(rows.values()).convert_dtypes()
-    return table[[*table.columns.drop("reason"), "reason"]]
-
-
 def _start_again(steps: Sequence[Step], out: Path) -> None:
     """Empty every step's run at once, so that after an interruption the same command resumes."""
     for folder in (RunFolder(out / step.name) for step in steps):
@@ -135,7 +52,7 @@ def _start_again(steps: Sequence[Step], out: Path) -> None:
             folder.start(folder.record().emptied())
 
 
-def _run_step(step: Step, models: _Models, workers: Any, overwrite: bool) -> Result:
+def _run_step(step: Step, models: StepModels, workers: Any, overwrite: bool) -> Result:
     """A function of its own, so that no variable holds this model while the next one loads."""
     for name in step.needs:
         if RunFolder(models.out / name).record().status != "finished":
@@ -180,10 +97,10 @@ def run_recipe(
     path = locate(recipe)
     folder = Path(out).expanduser() if out else Path("runs", path.stem)
     steps = read_recipe(path, folder, settings or {})
-    planning = _Models(folder, overwrite, trust_remote_code, to_plan=True)
+    planning = StepModels(folder, overwrite, trust_remote_code, to_plan=True)
     if RunFolder(folder).exists():
         raise InterpError(f"{folder} holds a single run. Choose another folder for the recipe.")
-    table = _table(steps, read_recipe(path, folder / ".unstarted", settings or {}), planning)
+    table = check_steps(lambda out: read_recipe(path, out, settings or {}), planning)
     under_way = folder / _UNDER_WAY
     if again := overwrite and bool((table.status == "finished").all()) and not under_way.exists():
         table = table.assign(status="new")
@@ -193,7 +110,7 @@ def run_recipe(
         write_atomically(under_way, b"")
         if again:
             _start_again(steps, folder)
-        models = planning if started else _Models(folder, overwrite, trust_remote_code, to_plan=False)
+        models = planning if started else StepModels(folder, overwrite, trust_remote_code, to_plan=False)
         results = {
             step.name: _run_step(step, models, started, overwrite and status in ("changed", "damaged"))
             for step, status in zip(steps, table.status, strict=True)

@@ -1,0 +1,93 @@
+# Written by `python -m tests.release.stub` from the instruments' declarations.
+
+import os
+from typing import Any
+
+from interp.activations.capture_result import Activations
+from interp.activations.results import Patching, Probes, Steering
+from interp.errors import InterpError as InterpError
+from interp.forgetting.result import Forgetting
+from interp.heads.ablate.sweep_result import AblationSweep
+from interp.heads.ablate.without_result import WithAndWithout
+from interp.heads.attribute.result import Attribution
+from interp.heads.find.imported import ImportedHeads
+from interp.heads.find.result import RetrievalHeads
+from interp.massive.depth.result import MassiveActivations
+from interp.massive.lifecycle.callback import LifecycleCallback as LifecycleCallback
+from interp.massive.lifecycle.result import DecaySweep, Lifecycle
+from interp.model import (
+    Model,
+    ablation as ablation,
+    hook as hook,
+    load as load,
+    patch as patch,
+    steer as steer,
+)
+from interp.oracle.ask.result import OracleAnswer
+from interp.oracle.bench.result import OracleBenchmark
+from interp.oracle.calibrate.result import Calibration
+from interp.oracle.train.result import TrainedAdapters
+from interp.workbench.card.result import HeadCards
+from interp.workbench.compare.compute import Comparison
+from interp.workbench.instruments import open_run as open_run
+from interp.workbench.recipes.running import run_recipe as run_recipe
+
+def inspect_heads(model: Model, prompt: str, *, out: str | os.PathLike[str] | None = None, overwrite: bool = False, progress: bool | None = None, **options: Any) -> HeadCards:
+    """An attribution, with the tokens that each head promotes, its OV spectrum, its sink rate and its ablation's
+    effect."""
+
+def attribute(model: Model, prompt: str, *, out: str | os.PathLike[str] | None = None, overwrite: bool = False, progress: bool | None = False, **options: Any) -> Attribution:
+    """What each head, from each source position, and each MLP add to a target token's logit."""
+
+def compare_ablation(model: Model, prompt: str, heads: Any, *, out: str | os.PathLike[str] | None = None, overwrite: bool = False, progress: bool | None = False, **options: Any) -> WithAndWithout:
+    """Generate greedily with the model intact, without `heads`, and without as many random ones."""
+
+def find_heads(model: Model, *, out: str | os.PathLike[str] | None = None, overwrite: bool = False, progress: bool | None = None, **options: Any) -> RetrievalHeads:
+    """Score each head by what it writes towards the answer from the needle (LOCOS), and other detectors."""
+
+def sweep_ablation(model: Model, heads: Any, *, out: str | os.PathLike[str] | None = None, overwrite: bool = False, progress: bool | None = None, **options: Any) -> AblationSweep:
+    """Ablate the top k of `heads`, beside bottom and random heads, and score answers to held-out trials."""
+
+def import_heads(file: Any) -> ImportedHeads:
+    """Read a heads JSON of the LOCOS or the Retrieval Head project."""
+
+def capture(model: Model, prompt: str | None = None, *, out: str | os.PathLike[str] | None = None, overwrite: bool = False, progress: bool | None = False, **options: Any) -> Activations:
+    """The activations at any sites, for a prompt or a corpus. `result[site]` is an array [token, ...]."""
+
+def patch_prompts(model: Model, prompt: str, other_prompt: str, *, out: str | os.PathLike[str] | None = None, overwrite: bool = False, progress: bool | None = None, **options: Any) -> Patching:
+    """Copy one activation at a time from `prompt`'s run into `other_prompt`'s, and see how far the answer
+    follows."""
+
+def compare_steering(model: Model, prompt: str, *, out: str | os.PathLike[str] | None = None, overwrite: bool = False, progress: bool | None = False, **options: Any) -> Steering:
+    """Generate with a vector added at several scales, beside no vector and a random one of the same length."""
+
+def probe_layers(model: Model, texts: Any = None, *, out: str | os.PathLike[str] | None = None, overwrite: bool = False, progress: bool | None = None, **options: Any) -> Probes:
+    """How well a cross-validated linear probe reads the labels from each block, beside shuffled labels."""
+
+def track_massive(model: Model, prompt: str | None = None, *, out: str | os.PathLike[str] | None = None, overwrite: bool = False, progress: bool | None = None, **options: Any) -> MassiveActivations:
+    """Each block's largest residual entries beside its median, what writes them, and what happens without them."""
+
+def track_lifecycle(model: Any = [], *, out: str | os.PathLike[str] | None = None, overwrite: bool = False, progress: bool | None = None, **options: Any) -> Lifecycle:
+    """Follow massive activations across the revisions of a hub model, or across checkpoint folders."""
+
+def sweep_decay(*, out: str | os.PathLike[str] | None = None, overwrite: bool = False, progress: bool | None = None, **options: Any) -> DecaySweep:
+    """Train small Qwen3-shaped models under several weight decays, and fit the peak's time and size against λ."""
+
+def measure_forgetting(model: Model, prompt_a: str | None = None, prompt_b: str | None = None, *, out: str | os.PathLike[str] | None = None, overwrite: bool = False, progress: bool | None = None, **options: Any) -> Forgetting:
+    """How fast the difference between two prompts fades from each block's state along a shared continuation."""
+
+def ask_oracle(model: Model, prompt: str, question: str | None = None, *, out: str | os.PathLike[str] | None = None, overwrite: bool = False, progress: bool | None = False, **options: Any) -> OracleAnswer:
+    """Ask about the activations of `prompt`'s tokens. Edits in force change what is read, never the oracle."""
+
+def train_oracle(model: Model, *, out: str | os.PathLike[str] | None = None, overwrite: bool = False, progress: bool | None = None, **options: Any) -> TrainedAdapters:
+    """Train a LoRA oracle, or with `taboo`, a target for each word. The run's folder is also a peft folder."""
+
+def bench_oracle(model: Model, oracle: Any = None, *, out: str | os.PathLike[str] | None = None, overwrite: bool = False, progress: bool | None = None, **options: Any) -> OracleBenchmark:
+    """How often an oracle names a secret word, and how well each confidence method knows it, beside three
+    baselines."""
+
+def calibrate(file: Any, *, out: str | os.PathLike[str] | None = None, overwrite: bool = False, **options: Any) -> Calibration:
+    """Accuracy, ECE, Brier score, NLL and AUROC with intervals, and four calibrators tested on held-out words."""
+
+def compare(runs: Any, *, out: str | os.PathLike[str] | None = None, overwrite: bool = False, **options: Any) -> Comparison:
+    """Compare results or saved runs. It needs no model."""

@@ -1,0 +1,28 @@
+"""What another package needs to add an instrument. docs/architecture.md has an example."""
+
+from interp.analysis.instrument import Form, Instrument, Page, Parts
+from interp.analysis.prompts import PromptSettings, TemplateSettings
+from interp.analysis.study import Plan
+from interp.runs.job import Stage, Unit
+from interp.runs.output import Output
+from interp.runs.result import Result
+from interp.runs.settings import Settings, Several, Source
+from interp.workbench.instruments import instrument
+
+__all__ = [
+    "Form",
+    "Instrument",
+    "Output",
+    "Page",
+    "Parts",
+    "Plan",
+    "PromptSettings",
+    "Result",
+    "Settings",
+    "Several",
+    "Source",
+    "Stage",
+    "TemplateSettings",
+    "Unit",
+    "instrument",
+]
