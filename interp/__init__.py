@@ -22,7 +22,7 @@ __all__ = sorted([*_HOMES, *_INSTRUMENTS])
 
 def __getattr__(name: str) -> Any:
     if name in _INSTRUMENTS:
-        return _INSTRUMENTS[name].function
+        return import_module("interp.analysis.function").function_of(_INSTRUMENTS[name])
     if name in _HOMES:
         return getattr(import_module(_HOMES[name]), name)
     raise AttributeError(f"module 'interp' has no attribute {name!r}")

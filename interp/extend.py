@@ -1,5 +1,9 @@
 """What another package needs to add an instrument. docs/architecture.md has an example."""
 
+from collections.abc import Callable
+from typing import Any
+
+from interp.analysis.function import function_of
 from interp.analysis.instrument import Form, Instrument, Page, Parts
 from interp.analysis.prompts import PromptSettings, TemplateSettings
 from interp.analysis.study import Plan
@@ -24,5 +28,10 @@ __all__ = [
     "Stage",
     "TemplateSettings",
     "Unit",
-    "instrument",
+    "function",
 ]
+
+
+def function(kind: str) -> Callable[..., Any]:
+    """The Python function of an installed instrument."""
+    return function_of(instrument(kind))

@@ -2,19 +2,18 @@
 
 import os
 from collections.abc import Callable
+from functools import cache
 from inspect import Parameter, Signature
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from interp.analysis.instrument import Instrument
 from interp.errors import InterpError
 from interp.runs.settings import Text
-
-if TYPE_CHECKING:
-    from interp.analysis.instrument import Instrument
 
 _OUT = "A folder in which the run is stored as it goes; the same call resumes it."
 
 
-def _setting(tool: "Instrument", name: str) -> Parameter:
+def _setting(tool: Instrument, name: str) -> Parameter:
     field = tool.settings.model_fields[name]
     default = Parameter.empty if field.is_required() else field.default
     if name not in tool.arguments:
@@ -25,7 +24,7 @@ def _setting(tool: "Instrument", name: str) -> Parameter:
     return Parameter(name, Parameter.POSITIONAL_OR_KEYWORD, default=default, annotation=annotation)
 
 
-def _signature(tool: "Instrument") -> Signature:
+def _signature(tool: Instrument) -> Signature:
     model = (
         [Parameter("model", Parameter.POSITIONAL_OR_KEYWORD, annotation="Model")] if tool.needs_model else []
     )
@@ -40,7 +39,7 @@ def _signature(tool: "Instrument") -> Signature:
     return Signature(parameters, return_annotation=tool.result)
 
 
-def _docstring(tool: "Instrument") -> str:
+def _docstring(tool: Instrument) -> str:
     described = {name: field.description or "" for name, field in tool.settings.model_fields.items()}
     lines = [
         f"    {name}: {' '.join(text.split())}"
@@ -59,7 +58,8 @@ def _require_model(model: Any) -> None:
         )
 
 
-def function_of(tool: "Instrument") -> Callable[..., Any]:
+@cache
+def function_of(tool: Instrument) -> Callable[..., Any]:
     shown = _signature(tool)
     # Any keyword binds, so that the settings can answer a misspelt one with the nearest name.
     by_position = [p for p in shown.parameters.values() if p.kind is p.POSITIONAL_OR_KEYWORD]

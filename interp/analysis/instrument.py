@@ -6,7 +6,6 @@ instruments is instant.
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
@@ -73,7 +72,7 @@ class Parts:
         return resolve_name(f"{self.package}.{part}".lstrip(".")) if isinstance(part, str) else part
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Instrument:
     kind: str
     """The command, the recipe's `instrument` and the run's `kind`."""
@@ -118,9 +117,3 @@ class Instrument:
         from interp.analysis.study import run_study
 
         return run_study(model, self.plan, settings, self.result, **how)
-
-    @cached_property
-    def function(self) -> Callable[..., Any]:
-        from interp.analysis.function import function_of
-
-        return function_of(self)

@@ -14,7 +14,7 @@ from interp.forgetting.estimator import MIN_WINDOWS, WINDOW, Windows, statistics
 from interp.forgetting.material import Pair
 from interp.forgetting.settings import ForgettingSettings
 from interp.inputs import digest
-from interp.model import Batch, Framing, Model, Row, Sampling, batches, decode, untrained
+from interp.model import Batch, Framing, Model, Row, Sampling, batches, decode, untrained_twin
 from interp.runs.job import Stage, Unit
 from interp.runs.output import Output
 from interp.runs.progress import pulse
@@ -33,7 +33,7 @@ class Arm:
     gamma: np.ndarray | None = None
 
     def model(self, given: Model) -> Model:
-        return given if self.twin_seed is None else untrained(given, self.twin_seed)
+        return given if self.twin_seed is None else untrained_twin(given, self.twin_seed)
 
 
 def _measure(

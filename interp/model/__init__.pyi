@@ -1,23 +1,8 @@
 # All that code outside the engine may use.
 
+# A model, and what is known of it
 from .core import Model as Model
-from .edits.adapters import Adapter as Adapter
-from .edits.at_site import hook as hook, patch as patch, steer as steer
-from .edits.attention_bias import bias_attention as bias_attention
-from .edits.base import Edit as Edit
-from .edits.heads import ablation as ablation
-from .edits.lora import TrainableLora as TrainableLora
-from .families.anatomy import Anatomy as Anatomy, Norm as Norm, bias as bias, matrix as matrix
-from .families.table import describe as describe, family_of as family_of
-from .headset import Head as Head, HeadSet as HeadSet, parse_head as parse_head
-from .loading.altered import unwrapped as unwrapped
-from .loading.hub import (
-    explained as explained,
-    hub_commit as hub_commit,
-    locate as locate,
-    stored_fingerprints as stored_fingerprints,
-)
-from .loading.load import (
+from .loading import (
     FLAGSHIP as FLAGSHIP,
     SMALL as SMALL,
     Outline as Outline,
@@ -26,18 +11,49 @@ from .loading.load import (
     open_model as open_model,
     outline as outline,
 )
-from .loading.twin import runner_on as runner_on
-from .loading.untrained import initialised as initialised, untrained as untrained
-from .memory import (
-    GIB as GIB,
-    batches as batches,
-    bytes_per_token as bytes_per_token,
-    choose_device as choose_device,
-    dtype_name as dtype_name,
-    free_bytes as free_bytes,
-    weight_bytes as weight_bytes,
+from .slot import ModelSlot as ModelSlot
+from .spec import ModelInfo as ModelInfo, ModelSpec as ModelSpec, Placement as Placement
+from .untrained import initialised as initialised, untrained_twin as untrained_twin
+from .weights.altered import unwrapped as unwrapped
+from .weights.hub import (
+    explained as explained,
+    hub_commit as hub_commit,
+    locate as locate,
+    stored_fingerprints as stored_fingerprints,
 )
+from .weights.twin import runner_on as runner_on
+
+# isort: split
+# Text
+from .text.framing import (
+    THOUGHT_END as THOUGHT_END,
+    THOUGHT_START as THOUGHT_START,
+    Framing as Framing,
+    after_thought as after_thought,
+    system_turn as system_turn,
+)
+from .text.spacing import spaced as spaced
+from .text.tokens import Prompt as Prompt, Tokenizer as Tokenizer
+
+# isort: split
+# Heads, sites and the modules behind them
+from .families.anatomy import Anatomy as Anatomy, Norm as Norm, bias as bias, matrix as matrix
+from .families.table import describe as describe, family_of as family_of
+from .headset import Head as Head, HeadSet as HeadSet, parse_head as parse_head
 from .mixers.attention import mix as mix
+from .sites import ATTN_IN as ATTN_IN, NAMES as NAMES, Site as Site, every as every
+
+# isort: split
+# Edits
+from .edits.adapters import Adapter as Adapter
+from .edits.at_site import hook as hook, patch as patch, steer as steer
+from .edits.attention_bias import bias_attention as bias_attention
+from .edits.base import Edit as Edit
+from .edits.heads import ablation as ablation
+from .edits.lora import TrainableLora as TrainableLora
+
+# isort: split
+# Passes
 from .passes.batch import Batch as Batch, Mark as Mark
 from .passes.decoding import (
     Sampling as Sampling,
@@ -51,16 +67,16 @@ from .passes.rows import Row as Row
 from .passes.runner import Runner as Runner
 from .passes.scanning import each_alone as each_alone
 from .passes.tree import Tree as Tree
-from .sites import ATTN_IN as ATTN_IN, NAMES as NAMES, Site as Site, every as every
-from .slot import ModelSlot as ModelSlot
-from .spec import ModelInfo as ModelInfo, ModelSpec as ModelSpec, Placement as Placement
-from .text.framing import (
-    THOUGHT_END as THOUGHT_END,
-    THOUGHT_START as THOUGHT_START,
-    Framing as Framing,
-    after_thought as after_thought,
-    system_turn as system_turn,
+
+# isort: split
+# Memory and devices
+from .memory import (
+    GIB as GIB,
+    batches as batches,
+    bytes_per_token as bytes_per_token,
+    choose_device as choose_device,
+    dtype_name as dtype_name,
+    free_bytes as free_bytes,
+    weight_bytes as weight_bytes,
 )
-from .text.spacing import spaced as spaced
-from .text.tokens import Prompt as Prompt, Tokenizer as Tokenizer
 from .transfer import download as download, upload as upload

@@ -15,12 +15,6 @@ from interp.model.edits.adapters import load_lora, stamp
 from interp.model.edits.base import Edit, Updates
 from interp.model.families.anatomy import Anatomy
 from interp.model.families.table import Family
-from interp.model.loading import bridges
-from interp.model.loading.identity import StoredIdentity
-from interp.model.loading.precision import set_precision, speed_up_decoding
-from interp.model.loading.proof import prove
-from interp.model.loading.twin import driven, twin
-from interp.model.loading.yarn import native_context
 from interp.model.passes.batch import Batch
 from interp.model.passes.decoding import Sampling, reply_texts
 from interp.model.passes.means import head_means
@@ -31,6 +25,12 @@ from interp.model.spec import ModelInfo, ModelSpec, Placement
 from interp.model.text.framing import system_turn
 from interp.model.text.shapes import one_prompt, several_prompts
 from interp.model.text.tokens import Prompt, Tokenizer
+from interp.model.weights import bridges
+from interp.model.weights.identity import StoredIdentity
+from interp.model.weights.precision import set_precision, speed_up_decoding
+from interp.model.weights.proof import prove
+from interp.model.weights.twin import driven, twin
+from interp.model.weights.yarn import native_context
 from interp.probes import calibration_texts
 
 Text = str | Sequence[int]

@@ -86,12 +86,13 @@ def instrument(kind: str) -> Instrument:
 
 def open_run(path: str | os.PathLike[str]) -> "Result":
     """The result stored in a run's folder, the finished part of an unfinished run, or a heads JSON."""
+    from interp.analysis.function import function_of
     from interp.runs.folder import RunFolder
 
     folder = RunFolder(path)
     if folder.path.is_file():
         if folder.path.name != "run.json":
-            return IMPORT_HEADS.function(folder.path)
+            return function_of(IMPORT_HEADS)(folder.path)
         folder = RunFolder(folder.path.parent)
     kind = folder.record().kind
     if kind not in INSTRUMENTS:

@@ -66,7 +66,7 @@ def python_lines(record: Record) -> str:
     tool = instrument(record.kind)
     module, function = "interp", f"interp.{tool.name}"
     if tool not in BUILT_IN:
-        module, function = "interp.extend", f"interp.extend.instrument({tool.kind!r}).function"
+        module, function = "interp.extend", f"interp.extend.function({tool.kind!r})"
     lines = [*_caveat(record), f"import {module}", ""]
     arguments = [f"{name}={value!r}" for name, value in changed_settings(record).items()]
     if tool.needs_model:

@@ -13,7 +13,7 @@ _NOT_IN_THE_APP = {
     "interp/analysis/function.py: _require_model",
     "interp/massive/lifecycle/callback.py: _attach",
     "interp/model/core.py: edited",
-    "interp/model/loading/load.py: _adopt",
+    "interp/model/loading.py: _adopt",
     "interp/model/text/shapes.py: _checked",
     "interp/runs/result.py: save",
     "interp/workbench/recipes/reading.py: _check_keys",

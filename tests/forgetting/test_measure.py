@@ -11,7 +11,7 @@ from interp import probes
 from interp.forgetting import passes
 from interp.forgetting.result import Forgetting
 from interp.model.core import Model
-from interp.model.loading.untrained import initialised, untrained
+from interp.model.untrained import initialised, untrained_twin
 from tests import tiny
 from tests.forgetting.reference import PROMPTS, SMALL, check, forward, inputs, measure, windowed
 
@@ -120,8 +120,8 @@ def test_the_untrained_twin_is_seeded_and_has_no_dropout():
     check(
         result, measure(initialised(config, 3).eval(), *inputs(model, SMALL | {"seed": 3})[:3]), "untrained"
     )
-    assert not torch.equal(untrained(model, 1).logits([5, 6]), untrained(model, 2).logits([5, 6]))
-    twin = weakref.ref(untrained(model, 2))
+    assert not torch.equal(untrained_twin(model, 1).logits([5, 6]), untrained_twin(model, 2).logits([5, 6]))
+    twin = weakref.ref(untrained_twin(model, 2))
     del model
     gc.collect(), gc.collect()
     assert twin() is None

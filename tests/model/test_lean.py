@@ -7,10 +7,10 @@ import torch
 
 from interp import ablation, steer
 from interp.model.edits.adapters import Adapter
-from interp.model.loading.precision import FEW_ROWS, speed_up_decoding
 from interp.model.passes.batch import Batch
 from interp.model.passes.rows import Row
 from interp.model.sites import Site
+from interp.model.weights.precision import FEW_ROWS, speed_up_decoding
 from tests.model import plain
 from tests.model.plain import close, ids, noise, pair
 

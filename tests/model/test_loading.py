@@ -15,7 +15,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 import interp
 from interp import InterpError
 from interp.model import memory
-from interp.model.loading import hub, precision
+from interp.model.weights import hub, precision
 from tests import tiny
 from tests.model import plain
 from tests.model.plain import close, ids, pair
@@ -224,7 +224,7 @@ def test_bad_prompts(prompt, message):
 def test_the_engine_imports_no_heavy_package():
     heavy = {"pydantic", "plotly", "datasets", "nnsight", "transformer_lens"}
     # Blocked instead of looked for: huggingface_hub and torch use some of them when they are installed.
-    code = f"import sys; sys.modules.update(dict.fromkeys({heavy})); import interp.model.loading.load"
+    code = f"import sys; sys.modules.update(dict.fromkeys({heavy})); import interp.model.loading"
     subprocess.run([sys.executable, "-c", code], check=True)
 
 

@@ -20,7 +20,7 @@ from interp.model import Model
 
 
 def _function(tool):
-    signature = inspect.signature(tool.function)
+    signature = inspect.signature(getattr(interp, tool.name))
     typed = [p for p in signature.parameters.values() if p.annotation is not p.empty]
     if len(typed) < len(signature.parameters):
         typed.append(inspect.Parameter("options", inspect.Parameter.VAR_KEYWORD, annotation="Any"))

@@ -18,7 +18,6 @@ from interp import hashing, probes
 from interp.cli.main import main
 from interp.errors import InterpError
 from interp.heads.attribute import compute as attribute
-from interp.model.loading import load as loading
 from interp.runs.folder import RunFolder
 from interp.runs.progress import CancelledError, monitored
 from interp.workbench.models import ModelSettings
@@ -177,7 +176,7 @@ def test_only_what_interp_chose_is_inherited(tiny_folder, tmp_path, monkeypatch,
     assert main([*command, "--dtype", "bfloat16"]) == main(command[:-2]) == 0
     assert main(command) != 0 and "the dtype was" in capsys.readouterr().err
     record = RunFolder(tmp_path).record().model_copy(update={"revision": "abc", "model": {"id": "a/b"}})
-    monkeypatch.setattr(loading, "open_model", lambda spec: SimpleNamespace(spec=spec))
+    monkeypatch.setattr("interp.model.open_model", lambda spec: SimpleNamespace(spec=spec))
     for chosen, expected in (([], ("abc", "bfloat16")), (["revision", "dtype"], (None, "auto"))):
         model = ModelSettings(model="a/b").open(resuming=record.model_copy(update={"chosen": chosen}))
         assert (model.spec.revision, model.spec.dtype, model.chosen) == (*expected, [])

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from interp.analysis.function import function_of
 from interp.errors import InterpError
 from interp.heads.find import IMPORT_HEADS
 from interp.heads.find.imported import ImportedHeads
@@ -48,7 +49,7 @@ class Condition:
 def open_heads(path: str) -> RetrievalHeads:
     """A heads run, or a heads JSON."""
     if Path(path).expanduser().is_file():
-        return IMPORT_HEADS.function(Path(path).expanduser())
+        return function_of(IMPORT_HEADS)(Path(path).expanduser())
     folder = RunFolder(path)
     return (ImportedHeads if folder.record().kind == ImportedHeads.kind else RetrievalHeads).open(folder)
 

@@ -10,8 +10,8 @@ from transformers import AutoModelForCausalLM
 
 from interp.model import memory
 from interp.model.core import Model
-from interp.model.loading.identity import StoredIdentity
 from interp.model.spec import ModelSpec
+from interp.model.weights.identity import StoredIdentity
 
 _SEEDING = threading.Lock()
 
@@ -23,7 +23,7 @@ def initialised(config: Any, seed: int, dtype: torch.dtype = torch.float32) -> A
         return AutoModelForCausalLM.from_config(copy.deepcopy(config), dtype=dtype)
 
 
-def untrained(model: Model, seed: int) -> Model:
+def untrained_twin(model: Model, seed: int) -> Model:
     """The twin, which `model.untrained` holds until it is released."""
     config, placement, parameters = model.config, model.placement, model.parameters
 

@@ -10,10 +10,10 @@ from torch import nn
 
 from interp.model.families.anatomy import Anatomy
 from interp.model.families.table import Family, describe, family_of
-from interp.model.loading.precision import set_precision
 from interp.model.mixers.softmax import IMPLEMENTATION
 from interp.model.passes.runner import Runner
 from interp.model.spec import Placement
+from interp.model.weights.precision import set_precision
 
 _HOOK_TABLES = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 

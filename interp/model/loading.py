@@ -13,13 +13,13 @@ from interp.errors import InterpError, advice
 from interp.model import memory
 from interp.model.core import Model
 from interp.model.families.table import describe, family_of
-from interp.model.loading.altered import follow_alterations, unwrapped
-from interp.model.loading.hub import explained, locate, stored_fingerprints
-from interp.model.loading.identity import MemoryIdentity, StoredIdentity
-from interp.model.loading.twin import has_own_hooks, twin
-from interp.model.loading.yarn import extend_context
 from interp.model.spec import ModelInfo, ModelSpec, Placement
 from interp.model.text.tokens import Tokenizer
+from interp.model.weights.altered import follow_alterations, unwrapped
+from interp.model.weights.hub import explained, locate, stored_fingerprints
+from interp.model.weights.identity import MemoryIdentity, StoredIdentity
+from interp.model.weights.twin import has_own_hooks, twin
+from interp.model.weights.yarn import extend_context
 
 FLAGSHIP = "Qwen/Qwen3-8B"
 SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
