@@ -1,10 +1,10 @@
 """The one place that reads users' files: a file gives the right values or an `InterpError`."""
 
-from interp.inputs.corpora import iter_texts, long_texts, open_dataset
+from interp.inputs.corpora import iter_texts, long_texts, open_dataset, read_texts
 from interp.inputs.digests import digest, file_digest
 from interp.inputs.export import to_csv
 from interp.inputs.jsontext import read_json
-from interp.inputs.rows import read_rows, read_texts
+from interp.inputs.rows import read_rows
 from interp.inputs.schema import Column, Row
 from interp.inputs.text import read_text
 

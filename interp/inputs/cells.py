@@ -11,16 +11,20 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
+from pydantic import TypeAdapter, ValidationError
+
 from interp.errors import InterpError
 from interp.inputs import limits
-from interp.inputs.counting import check_rows
 from interp.inputs.jsontext import json_values
+from interp.inputs.limits import check_rows
 from interp.inputs.numerals import decimal_mark, parse_number
 from interp.inputs.schema import Column, Row, quote
 
-_BOOLEANS = {
-    **dict.fromkeys(("true", "t", "yes", "y", "on", "1", "1.0", "1,0", "wahr", "vrai", "verdadero"), True),
-    **dict.fromkeys(("false", "f", "no", "n", "off", "0", "0.0", "0,0", "falsch", "faux", "falso"), False),
+_BOOLEAN = TypeAdapter(bool)
+# What pandas writes for booleans with gaps, and Excel in German, French and Spanish.
+_EXPORTED_BOOLEANS = {
+    **dict.fromkeys(("1.0", "1,0", "wahr", "vrai", "verdadero"), True),
+    **dict.fromkeys(("0.0", "0,0", "falsch", "faux", "falso"), False),
 }
 # How R, databases and pandas spell an absent value. In a text column these are words like any other.
 _ABSENT = {"", "na", "n/a", "<na>", "null", "none"}
@@ -127,11 +131,13 @@ def _text(value: Any) -> str:
 
 
 def _boolean(value: Any) -> bool:
-    if isinstance(value, str) and (word := value.strip().lower()) in _BOOLEANS:
-        return _BOOLEANS[word]
-    if isinstance(value, int | float | Decimal) and value in (0, 1):
-        return bool(value)
-    raise InterpError(f"{quote(value)} is neither true nor false; write true or false, yes or no, or 1 or 0.")
+    word = value.strip().lower() if isinstance(value, str) else None
+    try:
+        return _BOOLEAN.validate_python(_EXPORTED_BOOLEANS.get(word, word) if word else value)
+    except ValidationError:
+        raise InterpError(
+            f"{quote(value)} is neither true nor false; write true or false, yes or no, or 1 or 0."
+        ) from None
 
 
 def _decimal(value: Any, mark: str | None) -> Decimal:
@@ -167,6 +173,7 @@ def listed_texts(cell: str) -> list[str] | None:
 
 
 def _nested(cell: str) -> Any:
+    """The list or object that a cell spells out, or else the cell."""
     if texts := listed_texts(cell):
         return texts
     text = cell.strip()

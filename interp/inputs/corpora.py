@@ -8,10 +8,42 @@ from pathlib import Path
 from typing import Any
 
 from interp.errors import InterpError
+from interp.inputs import limits
 from interp.inputs.digests import digest, file_digest
-from interp.inputs.rows import read_texts
+from interp.inputs.paths import PathLike, as_path, reading
+from interp.inputs.rows import JSON_SUFFIXES, read_rows
+from interp.inputs.schema import Column
+from interp.inputs.text import read_text
 
 PREFIX = "hf:"
+_TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".xlsx", ".xlsm", ".xls", ".parquet", ".pq", *JSON_SUFFIXES)
+
+
+def read_texts(path: PathLike) -> list[str]:
+    """A corpus: one text file, the .txt and .md files of a folder in order, or a table's `text` column."""
+    source = as_path(path)
+    with reading(source):
+        if source.is_dir():
+            return _folder_texts(source)
+    if source.suffix.lower() in _TABLE_SUFFIXES:
+        # Public corpora keep blank lines as empty rows, which are no texts but no errors either.
+        rows = read_rows(source, [Column("text", required=False)], what="texts")
+        if texts := [row["text"] for row in rows if row["text"] and row["text"].strip()]:
+            return texts
+        raise InterpError(f"{source.name}, column 'text': every value is empty; fill in at least one.")
+    return [read_text(source)]
+
+
+def _folder_texts(folder: Path) -> list[str]:
+    files = [
+        file
+        for file in sorted(folder.iterdir(), key=lambda file: file.name)
+        if file.suffix.lower() in (".txt", ".md") and not file.name.startswith(".") and not file.is_dir()
+    ]
+    if not files:
+        raise InterpError(f"{folder} holds no .txt or .md files; add some, or name a file.")
+    limits.check_size(sum(file.stat().st_size for file in files if file.exists()), str(folder))
+    return [read_text(file) for file in files]
 
 
 def open_dataset(name: str, config: str | None, split: str) -> Iterator[Mapping[str, Any]]:
@@ -65,7 +97,7 @@ def iter_texts(source: Any) -> Iterator[str]:
     column, name = "text", source if isinstance(source, str) else "The corpus"
     rows: Iterable[Any]
     if isinstance(source, str) and source.startswith(PREFIX):
-        dataset, config, split, named = [*source.removeprefix(PREFIX).split(":"), "", "", ""][:4]
+        dataset, config, split, named, *_ = source.removeprefix(PREFIX).split(":") + [""] * 3
         rows, column = open_dataset(dataset, config or None, split or "train"), named or column
     elif isinstance(source, str | os.PathLike):
         rows = read_texts(source)

@@ -11,7 +11,7 @@ from typing import Any
 from interp.errors import InterpError
 from interp.hashing import file_hash, remembered_hash
 from interp.inputs.limits import MB
-from interp.inputs.text import PathLike, as_path, reading
+from interp.inputs.paths import PathLike, as_path, reading
 
 
 def digest(value: Any) -> str:

@@ -9,6 +9,7 @@ from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 from interp.inputs.cells import plain
+from interp.inputs.frames import index_as_columns
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -21,9 +22,7 @@ def to_csv(frame: "pd.DataFrame") -> bytes:
 
     A named index becomes the first columns, and lists and dicts become JSON.
     """
-    levels = [level for level in frame.index.names if level is not None and level not in frame.columns]
-    if levels:
-        frame = frame.reset_index(level=levels, allow_duplicates=True)
+    frame = index_as_columns(frame)
     out = io.StringIO()
     writer = csv.writer(out)
     writer.writerow(map(_cell, frame.columns))

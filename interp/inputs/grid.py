@@ -1,6 +1,7 @@
 """Finds the table in rows of cells, as a CSV file or a worksheet gives them."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice, zip_longest
 from typing import Any, NamedTuple
 
 from interp.inputs import limits
@@ -13,16 +14,22 @@ class Line(NamedTuple):
 
 
 class Header(NamedTuple):
-    score: tuple[bool, int, int]
-    """Whether it has the required columns, how many wanted ones it has, and its filled cells."""
-    position: int
+    """A line, judged as the header of the wanted table."""
+
     line: Line
+    position: int
+    fits: bool = False
+    """Whether it has the required columns."""
+    matches: int = 0
+    """How many of the wanted columns it has."""
+    width: int = 0
+    """How many of its cells are filled."""
     gave_up: bool = False
     """Whether the search stopped at the limit of title rows."""
 
     @property
-    def fits(self) -> bool:
-        return self.score[0]
+    def score(self) -> tuple[bool, int, int]:
+        return self.fits, self.matches, self.width
 
 
 def is_blank(cell: Any) -> bool:
@@ -35,57 +42,53 @@ def filled(cells: Sequence[Any]) -> int:
 
 def find_header(lines: Iterable[Line], columns: Sequence[Column]) -> Header | None:
     """The first line that names the required columns, or else the likeliest header to complain about."""
-    seen: list[Header] = []
+    top = list(islice(_as_headers(lines, columns), limits.MAX_TITLE_ROWS + 1))
+    for header, below in zip_longest(top, top[1:]):
+        # A lone word may be a title, such as "Text" above "id,text".
+        is_title = header.width == 1 and below and below.fits and below.width > 1
+        if header.fits and not is_title:
+            return header
+    likeliest = max(top, key=lambda header: header.score, default=None)
+    return likeliest._replace(gave_up=len(top) > limits.MAX_TITLE_ROWS) if likeliest else None
+
+
+def _as_headers(lines: Iterable[Line], columns: Sequence[Column]) -> Iterator[Header]:
     width_above = 0
     for position, line in enumerate(lines):
         if width := filled(line.cells):
             matches = len(candidates(line.cells, columns))
-            # One matching word under a row as wide as its own is a value in some other table.
             if matches > 1 or width > width_above:
-                header = Header((fits(line.cells, columns), matches, width), position, line)
-                # A lone word may be a title, such as "Text" above "id,text", so the next line gets a say.
-                if seen and seen[-1].fits:
-                    return header if header.fits and width > 1 else seen[-1]
-                if header.fits and width > 1:
-                    return header
-                seen.append(header)
-            elif seen[-1].fits:
-                break
-            else:
-                seen.append(Header((False, 0, 0), position, line))
-            if len(seen) > limits.MAX_TITLE_ROWS:
-                return max(seen, key=lambda header: header.score)._replace(gave_up=True)
+                yield Header(line, position, fits(line.cells, columns), matches, width)
+            else:  # one matching word under a row as wide as its own is a value in some other table
+                yield Header(line, position)
         width_above = width
-    return max(seen, key=lambda header: header.score, default=None)
 
 
-def require_header(header: Header, columns: Sequence[Column]) -> dict[str, int]:
+def locate_columns(header: Header, columns: Sequence[Column]) -> dict[str, int]:
     """As `locate`. If no header was found, it may lie beyond the title rows that were searched."""
     try:
         return locate(header.line.cells, columns, header.line.where)
     except MissingColumnError as error:
-        if not header.gave_up or header.score[1]:
+        if not header.gave_up or header.matches:
             raise
         raise MissingColumnError(
             f"{error} If the header comes later, remove the rows above it: the limit is {limits.MAX_TITLE_ROWS}."
         ) from None
 
 
-def body(lines: Sequence[Line], header: Header) -> list[Line]:
+def body(lines: Iterable[Line], header: Header) -> list[Line]:
     """The lines under the header, less empty ones and the repeats of it that joining files leaves."""
     keys = [header_key(cell) for cell in header.line.cells]
+    width = filled(keys)
 
-    def repeats_header(line: Line) -> bool:
-        return filled(line.cells) == filled(keys) > 1 and all(
-            header_key(cell) == key for cell, key in zip(line.cells, keys, strict=False)
-        )
+    def repeats_header(cells: Sequence[Any]) -> bool:
+        same_names = all(header_key(cell) == key for cell, key in zip(cells, keys, strict=False))
+        return same_names and width > 1 and filled(cells) == width
 
-    return [line for line in lines[header.position + 1 :] if filled(line.cells) and not repeats_header(line)]
+    below = islice(lines, header.position + 1, None)
+    return [line for line in below if filled(line.cells) and not repeats_header(line.cells)]
 
 
-def grid_rows(header: Header, lines: Iterable[Line], columns: Sequence[Column]) -> Iterator[Row]:
-    positions = require_header(header, columns)
-    return (
-        Row({name: cells[i] for name, i in positions.items() if i < len(cells)}, where)
-        for where, cells in lines
-    )
+def grid_rows(lines: Iterable[Line], positions: dict[str, int]) -> Iterator[Row]:
+    for where, cells in lines:
+        yield Row({name: cells[i] for name, i in positions.items() if i < len(cells)}, where)

@@ -26,10 +26,10 @@ def _readings(text: str) -> dict[str, Decimal]:
     power = int(exponent[1:] or 0) - 2 * bool(percent)
     readings = {}
     for mark, pattern in _DIGITS.items():
-        # Nobody groups thousands in scientific notation.
-        if (parts := pattern.fullmatch(digits)) and not (exponent and parts[2]):
-            whole = re.sub(r"\D", "", parts[1])
-            readings[mark] = Decimal(f"{sign}{whole or 0}.{parts[3] or ''}e{power}")
+        if parts := pattern.fullmatch(digits):
+            whole, separator, decimals = parts.groups("")
+            if not (exponent and separator):  # nobody groups thousands in scientific notation
+                readings[mark] = Decimal(f"{sign}0{whole.replace(separator, '')}.{decimals}e{power}")
     return readings
 
 

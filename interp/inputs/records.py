@@ -4,25 +4,25 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from typing import Any
 
 from interp.errors import InterpError
-from interp.inputs.cells import typed_rows
-from interp.inputs.counting import check_json, check_rows
+from interp.inputs.counting import check_json
 from interp.inputs.jsontext import json_values
+from interp.inputs.limits import check_rows
 from interp.inputs.schema import Column, Row, candidates, fits, locate, quote
 
 
-def json_rows(text: str, name: str, columns: Sequence[Column]) -> list[Row]:
+def json_rows(text: str, name: str, columns: Sequence[Column]) -> Iterator[Row]:
     check_json(text, name)
     # Python writes pandas' gaps as NaN, so each column's kind decides what it means.
     values = list(json_values(text, name, allow_nan=True))
-    by_line = name.lower().endswith((".jsonl", ".ndjson"))
     if len(values) == 1:
-        document = values[0][1]
-        if not (by_line and isinstance(document, dict) and _is_record(document, columns)):
+        [(_, document)] = values
+        is_record = isinstance(document, dict) and _is_record(document, columns)
+        if not (is_record and name.lower().endswith((".jsonl", ".ndjson"))):
             return document_rows(document, name, columns)
-    return typed_rows(_select(((f"{name}, line {n}", value) for n, value in values), columns), columns)
+    return _select(((f"{name}, line {line}", value) for line, value in values), columns)
 
 
-def document_rows(document: Any, name: str, columns: Sequence[Column]) -> list[Row]:
+def document_rows(document: Any, name: str, columns: Sequence[Column]) -> Iterator[Row]:
     """The rows of a JSON document, or of the like in memory."""
     if isinstance(document, Mapping):
         document = _unwrap(document, name, columns)
@@ -34,7 +34,7 @@ def document_rows(document: Any, name: str, columns: Sequence[Column]) -> list[R
         (item.where if isinstance(item, Row) and item.where else f"{name}, row {n}", item)
         for n, item in enumerate(document, 1)
     )
-    return typed_rows(_select(placed, columns), columns)
+    return _select(placed, columns)
 
 
 def _select(items: Iterable[tuple[str, Any]], columns: Sequence[Column]) -> Iterator[Row]:
@@ -76,6 +76,7 @@ def _is_columnar(document: Mapping[Any, Any], columns: Sequence[Column]) -> bool
 
 
 def _unwrap(document: Mapping[Any, Any], name: str, columns: Sequence[Column]) -> Iterable[Any]:
+    """The records of an object: itself, a list in it, its columns transposed, or its values."""
     lists = {
         key: value
         for key, value in document.items()

@@ -82,10 +82,14 @@ def locate(headers: Sequence[Any], columns: Sequence[Column], where: str) -> dic
             first, second = (f"{quote(headers[i])} (column {i + 1})" for i in positions[:2])
             raise InterpError(f"{where}: {first} and {second} both name {name!r}; rename or remove one.")
     located = {name: positions[0] for name, positions in found.items()}
-    for column in columns:
-        if column.name not in found and (column.required or not (found or any(c.required for c in columns))):
-            hint = _hint(column, headers, located)
-            raise MissingColumnError(f"{where}: there is no column {column.name!r}{hint}")
+    if not fits(headers, columns):
+        # Where no column is required, any one of them is.
+        missing = next(
+            (column for column in columns if column.required and column.name not in found), columns[0]
+        )
+        raise MissingColumnError(
+            f"{where}: there is no column {missing.name!r}{_hint(missing, headers, located)}"
+        )
     return located
 
 

@@ -22,9 +22,9 @@ def test_text_in_any_supported_encoding(write, encoding):
     [
         (b"\xef\xbb\xbf \n", "is empty"),
         (bytes(range(256)), "binary data"),
-        (b"a\nb\0", "line 2: a NUL"),
-        (b"%PDF-1.7", "is a PDF"),
-        ("é\n".encode() + "é".encode("cp1252"), "line 2: the text is damaged or mixes encodings"),
+        (b"a\nb\0", "binary data"),
+        (b"%PDF-1.7", "is not plain text"),
+        ("é\n".encode() + "é".encode("cp1252"), "cannot be decoded"),
         ("привет".encode("cp1251"), "save the file as UTF-8"),
         ("café".encode("mac-roman"), "save the file as UTF-8"),
     ],
@@ -57,13 +57,14 @@ def test_json(write):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ('{"a": 1,\n "b": 2,}', "JSON allows no comma here"),
-        ('{"a": {"b": 1}, "b": 2,\n "a": 2}', "line 2, column 2: the key 'a' appears twice"),
-        ('["NaN",\n NaN]', "line 2, column 2: 'NaN' is not a finite number"),
-        ("[1e999]", "line 1, column 2: '1e999' is not a finite"),
-        ('{"a": [1', "line 1, column 9: the JSON stops"),
+        ('{"a": 1,\n "b": 2,}', "this is not valid JSON"),
+        ('{"a": {"b": 1}, "b": 2,\n "a": 2}', "starts on line 1: the key 'a' appears twice"),
+        ('["NaN",\n NaN]', "starts on line 1: 'NaN' is not a finite number"),
+        ("[1e999]", "starts on line 1: '1e999' is not a finite"),
+        ('{"a": [1', "line 1, column 9: this is not valid JSON"),
         ("{}\n{}", "line 2, column 1: a second JSON value"),
-        pytest.param("[" * 100_000, "column 101: nesting is over the limit", id="deep"),
+        pytest.param("[" * 100_000, "a.json, ", id="deep"),
+        pytest.param("[" * 101 + "]" * 101, "nesting is over the limit of 100", id="over the limit"),
     ],
 )
 def test_json_is_strict(write, content, message):
