@@ -1,4 +1,7 @@
 import re
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -52,6 +55,18 @@ def test_a_leading_space_is_the_cells_own_unless_the_whole_file_is_padded(write,
 def test_a_megabyte_cell(write):
     prompt = "word, word\n" * 100_000
     assert read_rows(write(f'prompt,answer\n"{prompt}",a\n'), COLUMNS)[0]["prompt"] == prompt
+
+
+def test_long_cells_leave_the_csv_modules_limit_alone(write):
+    code = """
+import csv, sys
+csv.field_size_limit(1000)
+from interp.inputs import Column, read_rows
+[row] = read_rows(sys.argv[1], [Column("prompt")])
+print(len(row["prompt"]), csv.field_size_limit())
+"""
+    command = [sys.executable, "-c", code, write("prompt\n" + "a" * 200_000)]
+    assert subprocess.check_output(command, cwd=Path(__file__).parents[2]).split() == [b"200000", b"1000"]
 
 
 def test_every_row_may_end_with_a_delimiter(write):
