@@ -10,6 +10,8 @@ from interp.inputs import limits
 
 def _outside_quotes(data: bytes) -> np.ndarray:
     codes = np.frombuffer(data, np.uint8)
+    if b'"' not in data:
+        return codes
     quoted = np.logical_xor.accumulate(codes == ord('"'))
     return codes[~quoted]
 
