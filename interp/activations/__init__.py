@@ -7,9 +7,7 @@ CAPTURE = Instrument(
     name="capture",
     summary="Capture any sites, with attention patterns and the logit lens",
     doc="The activations at any sites, for a prompt or a corpus. `result[site]` is an array [token, ...].",
-    parts=Parts(
-        "settings:CaptureSettings", "capture:plan", "capture_result:Activations", package="interp.activations"
-    ),
+    parts=Parts(".settings:CaptureSettings", ".capture:plan", ".capture_result:Activations", __name__),
     arguments=("prompt",),
     progress=False,
     reads=("corpus",),
@@ -32,7 +30,7 @@ PATCH = Instrument(
         "Copy one activation at a time from `prompt`'s run into `other_prompt`'s, and see how far the answer "
         "follows."
     ),
-    parts=Parts("settings:PatchSettings", "patching:plan", "results:Patching", package="interp.activations"),
+    parts=Parts(".settings:PatchSettings", ".patching:plan", ".results:Patching", __name__),
     arguments=("prompt", "other_prompt"),
     page=Page(
         "Activations", "Patch two prompts", "Where does their difference live on its way to the answer?"
@@ -56,7 +54,7 @@ STEER = Instrument(
         "Generate with a vector added at several scales, beside no vector and a random one of the same "
         "length."
     ),
-    parts=Parts("settings:SteerSettings", "steering:plan", "results:Steering", package="interp.activations"),
+    parts=Parts(".settings:SteerSettings", ".steering:plan", ".results:Steering", __name__),
     arguments=("prompt",),
     progress=False,
     page=Page("Activations", "Steer", "What does the model write when a direction is added to its state?"),
@@ -78,7 +76,7 @@ PROBE = Instrument(
     name="probe_layers",
     summary="Fit linear probes by block on labelled texts",
     doc="How well a cross-validated linear probe reads the labels from each block, beside shuffled labels.",
-    parts=Parts("settings:ProbeSettings", "probe:plan", "results:Probes", package="interp.activations"),
+    parts=Parts(".settings:ProbeSettings", ".probe:plan", ".results:Probes", __name__),
     arguments=("texts",),
     reads=("texts",),
     reads_by_default="bundled topics",

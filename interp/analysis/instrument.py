@@ -6,7 +6,7 @@ instruments is instant.
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from pkgutil import resolve_name
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -58,18 +58,21 @@ class Form:
 
 @dataclass(frozen=True)
 class Parts:
-    """An instrument's code. Each part is the object, or its name as `module:name` below `package`."""
+    """An instrument's code. Each part is the object, or its name as `module:name`, which may be relative."""
 
     settings: "type[Settings] | str"
     plan: "Callable[[Any, Any], Plan] | str"
     result: "type[Result] | str"
+    package: str | None = None
+    """Where relative names start."""
     convert: "Callable[[Model, dict[str, Any]], dict[str, Any]] | str | None" = None
     """Turns a Python caller's arguments into settings, where that needs the model."""
-    package: str = ""
 
-    def get(self, name: str) -> Any:
-        part = getattr(self, name)
-        return resolve_name(f"{self.package}.{part}".lstrip(".")) if isinstance(part, str) else part
+    def get(self, part: str) -> Any:
+        if not isinstance(found := getattr(self, part), str):
+            return found
+        module, _, name = found.partition(":")
+        return getattr(import_module(module, self.package), name)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -23,11 +23,17 @@ def commands() -> dict[str, str]:
     return {kind.replace("-", " "): tool.summary for kind, tool in INSTRUMENTS.items()} | _TOOLS
 
 
+def _summary(command: str) -> str:
+    """Empty for no command. Our own are found without importing other packages' instruments."""
+    tool = None if command in _TOOLS or "-" in command else INSTRUMENTS.get(command.replace(" ", "-"))
+    return tool.summary if tool else _TOOLS.get(command, "")
+
+
 class Parser(argparse.ArgumentParser):
     """Errors are one sentence, with the nearest flag for a misspelt one."""
 
     def __init__(self, command: str) -> None:
-        super().__init__(prog=f"interp {command}", description=commands()[command] + ".", allow_abbrev=False)
+        super().__init__(prog=f"interp {command}", description=_summary(command) + ".", allow_abbrev=False)
 
     def error(self, message: str) -> NoReturn:
         unknown = message.removeprefix("unrecognized arguments: ")
@@ -50,7 +56,7 @@ def _overview(prefix: str = "") -> str:
 
 def _dispatch(words: list[str]) -> None:
     for size in (2, 1):
-        if len(words) >= size and (command := " ".join(words[:size])) in commands():
+        if len(words) >= size and _summary(command := " ".join(words[:size])):
             module = f"interp.cli.{command.replace(' ', '_') if command in _TOOLS else 'instrument'}"
             resolve_name(f"{module}:main")(command, words[size:])
             return

@@ -10,9 +10,7 @@ FORGET = Instrument(
         "How fast the difference between two prompts fades from each block's state along a shared "
         "continuation."
     ),
-    parts=Parts(
-        "settings:ForgettingSettings", "measure:plan", "result:Forgetting", package="interp.forgetting"
-    ),
+    parts=Parts(".settings:ForgettingSettings", ".measure:plan", ".result:Forgetting", __name__),
     arguments=("prompt_a", "prompt_b"),
     reads=("pairs",),
     reads_by_default="bundled pairs",

@@ -7,8 +7,7 @@ import random
 
 import pandas as pd
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from interp.errors import InterpError
 from interp.inputs import Column, read_rows, read_text

@@ -8,12 +8,7 @@ ATTRIBUTE = Instrument(
     name="attribute",
     summary="Split a token's logit over heads, source positions and MLPs",
     doc="What each head, from each source position, and each MLP add to a target token's logit.",
-    parts=Parts(
-        "settings:AttributeSettings",
-        "attribute.compute:plan",
-        "attribute.result:Attribution",
-        package="interp.heads",
-    ),
+    parts=Parts("..settings:AttributeSettings", ".compute:plan", ".result:Attribution", __name__),
     arguments=("prompt",),
     progress=False,
     page=ON_A_PROMPT,

@@ -7,9 +7,7 @@ FIND_HEADS = Instrument(
     name="find_heads",
     summary="Find retrieval heads with LOCOS and other detectors",
     doc="Score each head by what it writes towards the answer from the needle (LOCOS), and other detectors.",
-    parts=Parts(
-        "settings:HeadsSettings", "find.compute:plan", "find.result:RetrievalHeads", package="interp.heads"
-    ),
+    parts=Parts("..settings:HeadsSettings", ".compute:plan", ".result:RetrievalHeads", __name__),
     reads=("trials",),
     reads_by_default="bundled trials",
     page=Page(
@@ -26,9 +24,7 @@ IMPORT_HEADS = Instrument(
     name="import_heads",
     summary="Read a heads JSON of the LOCOS or Retrieval Head project",
     doc="Read a heads JSON of the LOCOS or the Retrieval Head project.",
-    parts=Parts(
-        "settings:ImportSettings", "find.imported:plan", "find.imported:ImportedHeads", package="interp.heads"
-    ),
+    parts=Parts("..settings:ImportSettings", ".imported:plan", ".imported:ImportedHeads", __name__),
     needs_model=False,
     arguments=("file",),
     omits=("out", "overwrite", "progress", "preset", "seed"),

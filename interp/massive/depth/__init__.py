@@ -10,12 +10,7 @@ MASSIVE = Instrument(
         "Each block's largest residual entries beside its median, what writes them, and what happens without "
         "them."
     ),
-    parts=Parts(
-        "settings:MassiveSettings",
-        "depth.compute:plan",
-        "depth.result:MassiveActivations",
-        package="interp.massive",
-    ),
+    parts=Parts("..settings:MassiveSettings", ".compute:plan", ".result:MassiveActivations", __name__),
     arguments=("prompt",),
     reads=("text", "corpus"),
     reads_by_default="bundled prose",

@@ -7,12 +7,7 @@ LIFECYCLE = Instrument(
     name="track_lifecycle",
     summary="Follow massive activations across checkpoints",
     doc="Follow massive activations across the revisions of a hub model, or across checkpoint folders.",
-    parts=Parts(
-        "settings:LifecycleSettings",
-        "lifecycle.checkpoints:plan",
-        "lifecycle.result:Lifecycle",
-        package="interp.massive",
-    ),
+    parts=Parts("..settings:LifecycleSettings", ".checkpoints:plan", ".result:Lifecycle", __name__),
     needs_model=False,
     arguments=("model",),
     reads=("model", "checkpoints"),
@@ -37,12 +32,7 @@ LIFECYCLE_TRAIN = Instrument(
         "Train small Qwen3-shaped models under several weight decays, and fit the peak's time and size "
         "against λ."
     ),
-    parts=Parts(
-        "settings:TrainingSettings",
-        "lifecycle.experiment:plan",
-        "lifecycle.result:DecaySweep",
-        package="interp.massive",
-    ),
+    parts=Parts("..settings:TrainingSettings", ".experiment:plan", ".result:DecaySweep", __name__),
     needs_model=False,
     reads=("text",),
     reads_by_default="bundled prose",

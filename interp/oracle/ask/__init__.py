@@ -10,9 +10,7 @@ ORACLE_ASK = Instrument(
         "Ask about the activations of `prompt`'s tokens. Edits in force change what is read, never the "
         "oracle."
     ),
-    parts=Parts(
-        "settings:AskSettings", "ask.compute:plan", "ask.result:OracleAnswer", package="interp.oracle"
-    ),
+    parts=Parts("..settings:AskSettings", ".compute:plan", ".result:OracleAnswer", __name__),
     arguments=("prompt", "question"),
     progress=False,
     page=Page(

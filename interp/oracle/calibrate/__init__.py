@@ -10,12 +10,7 @@ CALIBRATE = Instrument(
         "Accuracy, ECE, Brier score, NLL and AUROC with intervals, and four calibrators tested on held-out "
         "words."
     ),
-    parts=Parts(
-        "settings:CalibrateSettings",
-        "calibrate.compute:plan",
-        "calibrate.result:Calibration",
-        package="interp.oracle",
-    ),
+    parts=Parts("..settings:CalibrateSettings", ".compute:plan", ".result:Calibration", __name__),
     needs_model=False,
     arguments=("file",),
     omits=("progress",),

@@ -10,12 +10,7 @@ ORACLE_TRAIN = Instrument(
         "Train a LoRA oracle, or with `taboo`, a target for each word. The run's folder is also a peft "
         "folder."
     ),
-    parts=Parts(
-        "settings:TrainSettings",
-        "train.compute:plan",
-        "train.result:TrainedAdapters",
-        package="interp.oracle",
-    ),
+    parts=Parts("..settings:TrainSettings", ".compute:plan", ".result:TrainedAdapters", __name__),
     default_out="runs/oracle",
     reads=("taboo", "rows", "texts", "corpus"),
     reads_by_default="bundled tasks",

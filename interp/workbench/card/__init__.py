@@ -11,9 +11,7 @@ CARD = Instrument(
         "An attribution, with the tokens that each head promotes, its OV spectrum, its sink rate and its "
         "ablation's effect."
     ),
-    parts=Parts(
-        "card.result:CardSettings", "card.compute:plan", "card.result:HeadCards", package="interp.workbench"
-    ),
+    parts=Parts(".result:CardSettings", ".compute:plan", ".result:HeadCards", __name__),
     arguments=("prompt",),
     page=ON_A_PROMPT,
     form=Form(

@@ -7,12 +7,7 @@ COMPARE = Instrument(
     name="compare",
     summary="Compare detectors, probe sets or runs",
     doc="Compare results or saved runs. It needs no model.",
-    parts=Parts(
-        "compare.compute:CompareSettings",
-        "compare.compute:plan",
-        "compare.compute:Comparison",
-        package="interp.workbench",
-    ),
+    parts=Parts(".compute:CompareSettings", ".compute:plan", ".compute:Comparison", __name__),
     needs_model=False,
     arguments=("runs",),
     omits=("progress",),
