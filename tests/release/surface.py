@@ -15,7 +15,7 @@ from interp.workbench.recipes.running import RecipeRun
 
 PINNED = Path(__file__).with_name("surface.json")
 # These serve the shell, the app and reports.
-_INTERNAL = {"brief", "data", "files", "from_outputs", "main_stages", "open", "panels", "reduce"}
+_INTERNAL = {"brief", "data", "files", "from_outputs", "main_stages", "open", "panels", "reduce", "writes"}
 _INTERNAL |= {
     "arms",
     "choices",

@@ -43,9 +43,9 @@ class AttentionBias(Edit, kind="attention_bias"):
 
     @property
     def attention_bias(self) -> Bias:
-        return self._logits
+        return self.logits
 
-    def _logits(
+    def logits(
         self, layer: int, queries: Int[Tensor, " query"], keys: Int[Tensor, " key"]
     ) -> Float[Tensor, "head query key"]:
         size = (queries >= self.start).float()
