@@ -111,8 +111,10 @@ def _progress_text(job: Job) -> str:
     (number, steps), left = monitor.step, monitor.seconds_left
     stage = monitor.label.removeprefix(f"{job.request.kind}: ")  # a run that is made first keeps its kind
     parts = [f"Step {number} of {steps}, {stage}" if steps else monitor.label.capitalize()]
-    parts += [f"{monitor.done} of {monitor.total} units"] * (monitor.total > 1)
-    parts += [] if left is None else [f"about {_duration(left)} left" + " in this step" * (number < steps)]
+    if monitor.total > 1:
+        parts.append(f"{monitor.done} of {monitor.total} units")
+    if left is not None:
+        parts.append(f"about {_duration(left)} left{' in this step' if number < steps else ''}")
     return " · ".join(parts)
 
 

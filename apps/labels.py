@@ -2,7 +2,8 @@
 
 import re
 
-from interp.workbench.instruments import INSTRUMENTS
+from interp.analysis.prompts import PromptSettings
+from interp.workbench.instruments import BUILT_IN, INSTRUMENTS
 
 _LABELS = {
     "ablations": "Heads to ablate one by one",
@@ -157,12 +158,19 @@ _NAME_OR_QUOTE = re.compile(
 )
 
 
+def known_as(kind: str, name: str) -> str:
+    """The name under which the app knows a setting. Another package's may mean anything by one of our names."""
+    is_foreign = kind in INSTRUMENTS and INSTRUMENTS[kind] not in BUILT_IN
+    return "" if is_foreign and name not in PromptSettings.model_fields else name
+
+
 def label(kind: str, name: str) -> str:
-    return _LABELS.get(f"{kind}/{name}") or _LABELS.get(name) or name.replace("_", " ").capitalize()
+    known = _LABELS.get(f"{kind}/{name}") or _LABELS.get(known_as(kind, name))
+    return known or name.replace("_", " ").capitalize()
 
 
 def choices(name: str, kind: str = "") -> dict[str, str]:
-    return _CHOICES.get(f"{kind}/{name}") or _CHOICES.get(name, {})
+    return _CHOICES.get(f"{kind}/{name}") or _CHOICES.get(known_as(kind, name), {})
 
 
 def choice_label(name: str, value: str, kind: str = "") -> str:

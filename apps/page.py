@@ -57,7 +57,7 @@ def _picker(topic: Topic, shown: store.Run | None) -> None:
     for run in runs:
         parts = [*run.marks, excerpt(run.title, 56), run.model_name, excerpt(run.headline, 90)]
         described = " · ".join(filter(None, parts))
-        labels[run.name] = described + f" · {run.name}" * (described in labels.values())
+        labels[run.name] = f"{described} · {run.name}" if described in labels.values() else described
     if shown:
         labels.setdefault(shown.name, shown.title)
 

@@ -16,13 +16,9 @@ _A_PAGE = 20
 
 def _about(run: store.Run) -> str:
     started = run.record.created[:16].replace("T", " ") + " UTC"
-    replaced = "replaced by a newer run" * (run.path.parent.name == REPLACED)
-    return " · ".join(
-        filter(
-            None,
-            [INSTRUMENTS[run.kind].result.title, run.model_name, *run.marks, replaced, started, run.name],
-        )
-    )
+    replaced = "replaced by a newer run" if run.path.parent.name == REPLACED else ""
+    parts = [INSTRUMENTS[run.kind].result.title, run.model_name, *run.marks, replaced, started, run.name]
+    return " · ".join(filter(None, parts))
 
 
 def _outcome(run: store.Run) -> str:
@@ -38,7 +34,7 @@ def _matches(run: store.Run, search: str) -> bool:
 
 def _row(run: store.Run, ticked: list[str]) -> None:
     def tick(on: bool) -> None:
-        ticked[:] = [name for name in ticked if name != run.name] + [run.name] * on
+        ticked[:] = [name for name in ticked if name != run.name] + ([run.name] if on else [])
 
     with st.container(border=True, horizontal=True, vertical_alignment="center", wrap=False):
         box = bound(f"saved:tick:{run.name}", run.name in ticked, tick)

@@ -19,7 +19,7 @@ from interp.runs.result import Result
 from interp.workbench import titles
 from interp.workbench.background import Background, Job
 from interp.workbench.catalogue import Entry, find_runs
-from interp.workbench.instruments import INSTRUMENTS, open_run
+from interp.workbench.instruments import INSTRUMENTS, instrument_of, open_run
 from interp.workbench.models import ModelSettings
 from interp.workbench.requests import version
 
@@ -101,7 +101,9 @@ class Run:
     @property
     def marks(self) -> list[str]:
         """Its edits and any state but finished. They come first in a list, which may cut a line short."""
-        return list(filter(None, [self.record.edits_in_words, self.state * (self.state != "finished")]))
+        return list(
+            filter(None, [self.record.edits_in_words, "" if self.state == "finished" else self.state])
+        )
 
 
 def _job_of(name: str, record: Record | None) -> Job | None:
@@ -118,8 +120,7 @@ def find(name: str) -> Run | None:
             return None
         request = job.request if job.request.name == name else job.request.before
         return Run(name, request.as_record(), job) if request else None
-    if record.kind not in INSTRUMENTS:
-        raise InterpError(f"The run {name} is of the unknown kind {record.kind!r}. Upgrade interp.")
+    instrument_of(record, name)
     return Run(name, record, job)
 
 

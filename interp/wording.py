@@ -11,7 +11,7 @@ def counted(number: float, noun: str, plural: str = "") -> str:
 
 def listed(names: Sequence[str], most: int = 10) -> str:
     """The names, or the first `most` and the number of the others."""
-    others = f" and {len(names) - most} more" * (len(names) > most)
+    others = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + others
 
 

@@ -9,6 +9,7 @@ import streamlit as st
 
 from interp import probes
 from interp.apps.jobs import refuse_data_in_memory
+from interp.apps.labels import known_as
 from interp.errors import InterpError
 from interp.heads.find.interchange import is_heads_json, read_head_list, read_heads_json
 from interp.heads.trials.files import read_trials
@@ -105,7 +106,7 @@ _INPUTS = {
 
 
 def input_of(kind: str, name: str) -> Input:
-    return _INPUTS.get(f"{kind}/{name}") or _INPUTS.get(name) or Input("None")
+    return _INPUTS.get(f"{kind}/{name}") or _INPUTS.get(known_as(kind, name)) or Input("None")
 
 
 @st.cache_data(max_entries=64, show_spinner=False)

@@ -6,7 +6,7 @@ import streamlit as st
 
 from interp.apps.form import inputs, tokens
 from interp.apps.form.draft import Draft
-from interp.apps.labels import choice_label, choices, in_the_forms_words, label
+from interp.apps.labels import choice_label, choices, in_the_forms_words, known_as, label
 from interp.apps.widgets import bound, errors_shown, plain
 from interp.runs.fields import Option, as_text
 
@@ -21,7 +21,7 @@ def _help(draft: Draft, option: Option) -> str:
 def _switch(draft: Draft, option: Option, title: str, help_text: str) -> None:
     shown = next(word for word, value in _SWITCH.items() if value is draft.get(option.name))
     state = bound(draft.key(option.name), shown, lambda word: draft.set(option.name, _SWITCH[word]))
-    st.selectbox(title, list(_SWITCH)[option.default is not None :], help=help_text, **state)
+    st.selectbox(title, list(_SWITCH) if option.default is None else ["on", "off"], help=help_text, **state)
 
 
 def _choice(draft: Draft, option: Option, title: str, help_text: str) -> None:
@@ -45,7 +45,8 @@ def _text(draft: Draft, option: Option, title: str, help_text: str) -> None:
     name = option.name
     is_replaced = name in draft.replaced
     state = draft.bound(name, "" if is_replaced else as_text(draft.get(name)))
-    hint = "Not used with the input that you gave" if is_replaced else "" if option.required else "automatic"
+    usual_hint = "" if option.required else "automatic"
+    hint = "Not used with the input that you gave" if is_replaced else usual_hint
     if name in _LONG:
         st.text_area(title, height=110, help=help_text, placeholder=hint, disabled=is_replaced, **state)
     else:
@@ -53,7 +54,8 @@ def _text(draft: Draft, option: Option, title: str, help_text: str) -> None:
 
 
 def field(draft: Draft, option: Option) -> None:
-    name, title, help_text = option.name, label(draft.kind, option.name), _help(draft, option)
+    name = known_as(draft.kind, option.name)
+    title, help_text = label(draft.kind, option.name), _help(draft, option)
     with errors_shown(draft.kind):
         if name == "positions":
             tokens.positions_picker(draft)
@@ -67,7 +69,7 @@ def field(draft: Draft, option: Option) -> None:
         elif name == "runs":
             inputs.runs_control(draft, help_text)
         elif option.is_source and not option.is_list:
-            inputs.input_control(draft, name, help_text)
+            inputs.input_control(draft, option.name, help_text)
         elif option.is_switch:
             _switch(draft, option, title, help_text)
         elif option.choices or name == "sites":

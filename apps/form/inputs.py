@@ -7,7 +7,7 @@ import streamlit as st
 from interp.apps import address, store
 from interp.apps.form import contents, starts
 from interp.apps.form.draft import Draft
-from interp.apps.labels import label
+from interp.apps.labels import known_as, label
 from interp.apps.topics import FORMS
 from interp.apps.widgets import bound, errors_shown, remark
 from interp.errors import InterpError
@@ -49,7 +49,7 @@ def _offered(draft: Draft, name: str) -> dict[str, str]:
     if name == "oracle" and has_released_adapters(address.model()):
         usual = "The released oracle"
     offered = {_USUAL: usual} if usual else {FORMS[draft.kind].example[name]: "Bundled example"}
-    offered |= {str(run.path): run_label(run) for run in _saved_runs(draft.kind, name)}
+    offered |= {str(run.path): run_label(run) for run in _saved_runs(draft.kind, known_as(draft.kind, name))}
     if name == "heads" and (selected := ",".join(address.selection().heads)):
         offered[selected] = f"The selected heads: {selected}"
     value = draft.values.get(name)
@@ -72,7 +72,9 @@ def _way(draft: Draft, name: str, offered: dict[str, str]) -> str:
     value = draft.values.get(name, _USUAL)
     if name in draft.awaited:
         return draft.awaited[name]
-    return value if value in offered else _PATH if value == _USUAL or not _is_kept(value) else _PASTE
+    if value in offered:
+        return value
+    return _PASTE if value != _USUAL and _is_kept(value) else _PATH
 
 
 def _take(draft: Draft, name: str, way: str) -> None:

@@ -20,22 +20,18 @@ def sweep(result: AblationSweep) -> None:
     with figure:
         chart(result.plot(name, **options.get(name, {"task": task, "mode": mode})), f"ablate-{name}")
     heads = conditions.heads[condition].replace(",", ", ")
-    paragraph(f"Outputs: {result.describe(condition)}" + f": {heads}" * bool(heads), "font-weight:600")
+    paragraph(": ".join(filter(None, ["Outputs", result.describe(condition), heads])), "font-weight:600")
     trials = result.tables["trials"].query("task == @task")
     shown = trials[trials.condition == condition]
     columns = ["trial", "answer", "output", "accuracy", "gold_logprob"]
     st.dataframe(shown[columns], hide_index=True, height=min(250, 38 + 35 * len(shown)))
 
     labels = {row.trial: f"{row.trial}: {excerpt(row.answer, 40)}" for row in trials.itertuples()}
-    one = trials[
-        trials.trial
-        == choose("One trial under every condition", list(labels), "trial", describe=labels.__getitem__)
-    ]
+    chosen = choose("One trial under every condition", list(labels), "trial", describe=labels.__getitem__)
+    one = trials[trials.trial == chosen]
     first = one.iloc[0]
-    paragraph(
-        f"The needle: {first.needle}\nThe answer: {first.answer}"
-        + f"\nThe rival: {first.rival}" * bool(first.rival)
-    )
+    rival = f"\nThe rival: {first.rival}" if first.rival else ""
+    paragraph(f"The needle: {first.needle}\nThe answer: {first.answer}{rival}")
     by_condition = one.assign(condition=one.condition.map(result.describe))
     st.dataframe(
         by_condition[["condition", *columns[2:]]], hide_index=True, height=min(320, 38 + 35 * len(one))

@@ -43,7 +43,7 @@ def _on_click(key: str) -> None:
 
 def _head_bar(result: Any, head: Head, top: HeadSet) -> None:
     with st.container(horizontal=True, vertical_alignment="center"):
-        ablated = " (ablated)" * (str(head) in result.record.ablated)
+        ablated = " (ablated)" if str(head) in result.record.ablated else ""
         st.subheader(f"Head {head}{ablated}", anchor=False, width="content")
         st.selectbox(
             "Go to a head",
@@ -123,7 +123,8 @@ def _attribution_view(result: Attribution) -> tuple[dict[str, Any], dict[str, An
     if st.query_params.get("raw") == "True":  # an address of the paper's form
         st.query_params["form"] = "raw"
         del st.query_params["raw"]
-    form = choose("Form", list(_FORMS)[not result.form().suffix :], "form", describe=_FORMS.__getitem__)
+    forms = list(_FORMS) if result.form().suffix else list(_FORMS)[1:]  # an old run lacks the centred one
+    form = choose("Form", forms, "form", describe=_FORMS.__getitem__)
     count = len(result.tables["targets"])
     step = choose(
         "Target token",

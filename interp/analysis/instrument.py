@@ -98,7 +98,7 @@ class Instrument:
     default_out: str | None = None
     """Where the command stores a run that would be useless unsaved."""
     reads: tuple[str, ...] = ()
-    """The settings after which a run without a prompt is named."""
+    """The settings after which a run without a prompt is named. The default is the `arguments`."""
     reads_by_default: str = ""
     """What it is named after if none of them is given."""
     page: Page | None = None

@@ -1,4 +1,4 @@
-"""The logit lens: a residual state read as if it were the last block's."""
+"""The logit lens (nostalgebraist, 2020): a residual state read as if it were the last block's."""
 
 import torch
 from jaxtyping import Float

@@ -65,6 +65,5 @@ def contrast(tokenizer: "Tokenizer", target: list[int], versus: list[int], notes
 
 
 def thought_notes(prompt: "Prompt") -> list[str]:
-    return [
-        "The prompt ends inside a thought, so what follows it is thinking, not the answer."
-    ] * prompt.in_thought
+    note = "The prompt ends inside a thought, so what follows it is thinking, not the answer."
+    return [note] if prompt.in_thought else []

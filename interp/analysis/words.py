@@ -88,7 +88,9 @@ def _counted(answer: str) -> frozenset[str | None]:
 @lru_cache(maxsize=1024)  # one reply is searched for many candidates, and one candidate in many replies
 def _words(text: str, counted: frozenset[str | None]) -> tuple[Word, ...]:
     found = (match for match in _WORD.finditer(text) if match.lastgroup in counted)
-    return tuple(Word("-" * (match["owed"] is not None) + _key(match[0]), *match.span()) for match in found)
+    return tuple(
+        Word(("" if match["owed"] is None else "-") + _key(match[0]), *match.span()) for match in found
+    )
 
 
 def words(text: str, like: str = "a") -> tuple[Word, ...]:

@@ -17,29 +17,19 @@ def add_flags(
 ) -> None:
     group = parser.add_argument_group(title)
     for option in (option for option in options(settings) if option.name not in skip):
-        default = as_text(option.default)
-        text = (option.help + (f" Default: {default}." if default and not option.is_switch else "")).replace(
-            "%", "%%"
-        )
-        shared: dict[str, Any] = {"help": text, "default": argparse.SUPPRESS}
+        default = "" if option.is_switch else as_text(option.default)
+        text = f"{option.help} Default: {default}." if default else option.help
+        shared: dict[str, Any] = {"help": text.replace("%", "%%"), "default": argparse.SUPPRESS}
         if option.name == positional:
-            group.add_argument(
-                option.name,
-                metavar="RUN" if option.is_list else "FILE",
-                nargs="+" if option.is_list else None,
-                help=text,
-            )
+            metavar, count = ("RUN", "+") if option.is_list else ("FILE", None)
+            group.add_argument(option.name, metavar=metavar, nargs=count, help=shared["help"])
         elif option.is_switch:
             group.add_argument(option.flag, action=argparse.BooleanOptionalAction, **shared)
         else:
-            value = (
-                "|".join(option.choices)
-                if 0 < len(option.choices) < 4
-                else option.name.split("_")[-1].upper()
-            )
-            group.add_argument(
-                option.flag, metavar=value + ",…" * option.is_list, required=option.required, **shared
-            )
+            has_few_choices = 0 < len(option.choices) < 4
+            value = "|".join(option.choices) if has_few_choices else option.name.split("_")[-1].upper()
+            metavar = f"{value},…" if option.is_list else value
+            group.add_argument(option.flag, metavar=metavar, required=option.required, **shared)
 
 
 def given(arguments: argparse.Namespace, settings: type[Options]) -> dict[str, Any]:

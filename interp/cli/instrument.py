@@ -1,7 +1,6 @@
 """The command of any instrument."""
 
 import sys
-from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
 from interp.cli.flags import add_flags, add_output_flags, given
@@ -46,12 +45,10 @@ def main(command: str, words: list[str]) -> None:
 
     with show.working():
         model = None
-        edits: tuple[Any, ...] = ()
         if tool.needs_model:
             model = _open_model(given(arguments, ModelSettings), arguments.out, arguments.overwrite)
             print(f"Using {model!r}", file=sys.stderr)
-            edits = EditSettings.build(given(arguments, EditSettings)).edits(model)
-        with model.edited(*edits) if model else nullcontext():
+        with EditSettings.build(given(arguments, EditSettings) if model else {}).in_force(model):
             result = tool.run(model, settings, out=arguments.out, overwrite=arguments.overwrite)
     if arguments.json:
         print(to_json(show.as_object(result)))

@@ -61,7 +61,7 @@ def _dispatch(words: list[str]) -> None:
             resolve_name(f"{module}:main")(command, words[size:])
             return
     group = f"{words[0]} " if words and any(name.startswith(f"{words[0]} ") for name in commands()) else ""
-    rest = words[bool(group) :]
+    rest = words[1:] if group else words
     if rest[:1] == ["--version"]:
         from importlib.metadata import version
 

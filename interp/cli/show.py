@@ -22,13 +22,9 @@ def _text(value: Any) -> Text:
     """Control characters are spelt out, so that a token cannot drive the terminal."""
     if value is None or value is pd.NA or (isinstance(value, float) and value != value):
         return Text("")
-    text = (
-        f"{value:,.0f}"
-        if isinstance(value, float) and abs(value) >= 1e4
-        else f"{value:.4g}"
-        if isinstance(value, float)
-        else str(value)
-    )
+    text = str(value)
+    if isinstance(value, float):
+        text = f"{value:,.0f}" if abs(value) >= 1e4 else f"{value:.4g}"
     return Text(_CONTROL.sub(lambda match: repr(match[0])[1:-1], text))
 
 

@@ -103,9 +103,7 @@ class Model(Runner):
             if self._plain is None:
                 self._plain = self._weights()
             network = twin(self._plain)
-        storage, compute = (
-            memory.DTYPES[name] for name in (self.placement.dtype, self.placement.compute_dtype)
-        )
+        storage, compute = memory.DTYPES[self.placement.dtype], memory.DTYPES[self.placement.compute_dtype]
         set_precision(network, storage, compute if widen else storage)
         return network
 
@@ -182,7 +180,7 @@ class Model(Runner):
             yarn = advice(", or load the model with yarn=4 (--yarn 4)", in_app="")
             extend = yarn if length <= 4 * native else ""
             raise InterpError(
-                f"{what} has {'about ' * roughly}{length:,} tokens, beyond {self.info.id}'s context of "
+                f"{what} has {'about ' if roughly else ''}{length:,} tokens, beyond {self.info.id}'s context of "
                 f"{self.info.context:,}. Shorten it{extend}."
             )
 

@@ -176,7 +176,8 @@ class RunFolder:
         names = [*_result_files(stored), *stored.files, *self._unit_files()]
         if (report := self.path / "report.html").is_file():
             with report.open("rb") as file:
-                names += [report.name] * (_REPORT_MARK in file.read(200))
+                if _REPORT_MARK in file.read(200):
+                    names.append(report.name)
         return names
 
     def _unit_files(self) -> list[str]:

@@ -120,6 +120,8 @@ class Result:
 
     def plot(self, name: str | None = None, **options: Any) -> "Figure":
         """The main figure, or the one called `name`."""
+        from interp.views.private_figure import private
+
         figures = self.figures()
         if not figures:
             raise InterpError(f"This result has nothing to plot. {' '.join(self.notes)}")
@@ -131,7 +133,7 @@ class Result:
             instead = did_you_mean(option, taken) if taken else "It takes none."
             raise InterpError(f"The figure {name!r} has no option {option!r}. {instead}")
         try:
-            return figures[name](**options)
+            return private(figures[name](**options))
         except (TypeError, LookupError, ValueError, AttributeError) as error:
             if isinstance(error, InterpError) or not options:
                 raise

@@ -30,7 +30,7 @@ def _shown(old: Any, new: Any) -> list[str]:
     alike = next((i for i, (a, b) in enumerate(zip(*texts, strict=False)) if a != b), 0)
     start = alike - _SHOWN // 2 if max(map(len, texts)) > _SHOWN and alike > _SHOWN // 2 else 0
     stop = start + _SHOWN
-    return ["…" * bool(start) + text[start:stop] + "…" * (len(text) > stop) for text in texts]
+    return [("…" if start else "") + text[start:stop] + ("…" if text[stop:] else "") for text in texts]
 
 
 def _without_keys(identity: dict[str, Any]) -> dict[str, Any]:

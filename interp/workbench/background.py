@@ -3,7 +3,7 @@
 import json
 import logging
 import threading
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -165,7 +165,7 @@ class Background:
         monitor.begin("loading the model" if tool.needs_model else "reading the inputs", 0, 0)
         unfinished = to_go_on_with(folder, overwrite=True)
         model = self._model(request.model, unfinished) if tool.needs_model else None
-        with model.edited(*request.edits.edits(model)) if model else nullcontext():
+        with request.edits.in_force(model):
             tool.run(model, request.settings, out=folder.path, set_aside=True)
 
     def _next(self, light: bool) -> Job:

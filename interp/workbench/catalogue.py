@@ -8,7 +8,7 @@ from pathlib import Path
 from interp.errors import InterpError
 from interp.runs.folder import REPLACED, RunFolder
 from interp.runs.record import Record
-from interp.workbench.instruments import INSTRUMENTS
+from interp.workbench.instruments import instrument_of
 from interp.workbench.titles import title
 
 _MAX_DEPTH = 4
@@ -54,10 +54,7 @@ def find_runs(root: str | os.PathLike[str], *, replaced: bool = False) -> list[E
             name = path.relative_to(root).as_posix() if path != root else root.resolve().name
             try:
                 record = RunFolder(path).record()
-                if record.kind not in INSTRUMENTS:
-                    raise InterpError(
-                        f"The run in {path} is of the unknown kind {record.kind!r}. Upgrade interp."
-                    )
+                instrument_of(record, path)
                 entries.append(Entry(name, path, record))
             except InterpError as error:
                 entries.append(Entry(name, path, None, str(error)))

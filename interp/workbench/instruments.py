@@ -23,6 +23,7 @@ from interp.workbench.card import CARD
 from interp.workbench.compare import COMPARE
 
 if TYPE_CHECKING:
+    from interp.runs.record import Record
     from interp.runs.result import Result
 
 ENTRY_POINTS = "interp.instruments"
@@ -84,6 +85,15 @@ def instrument(kind: str) -> Instrument:
     return INSTRUMENTS[kind]
 
 
+def instrument_of(record: "Record", where: object) -> Instrument:
+    if record.kind not in INSTRUMENTS:
+        raise InterpError(
+            f"The run in {where} is of the unknown kind {record.kind!r}. Upgrade interp, or install the package "
+            "that adds that instrument."
+        )
+    return INSTRUMENTS[record.kind]
+
+
 def open_run(path: str | os.PathLike[str]) -> "Result":
     """The result stored in a run's folder, the finished part of an unfinished run, or a heads JSON."""
     from interp.analysis.function import function_of
@@ -94,10 +104,4 @@ def open_run(path: str | os.PathLike[str]) -> "Result":
         if folder.path.name != "run.json":
             return function_of(IMPORT_HEADS)(folder.path)
         folder = RunFolder(folder.path.parent)
-    kind = folder.record().kind
-    if kind not in INSTRUMENTS:
-        raise InterpError(
-            f"The run in {folder.path} is of the unknown kind {kind!r}. Upgrade interp, or install the package "
-            "that adds that instrument."
-        )
-    return INSTRUMENTS[kind].result.open(folder)
+    return instrument_of(folder.record(), folder.path).result.open(folder)

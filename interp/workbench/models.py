@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -14,7 +15,7 @@ from interp.model import HeadSet, ModelSpec
 from interp.runs.settings import Options, Source
 
 if TYPE_CHECKING:
-    from interp.model import Edit, Model, Outline
+    from interp.model import Model, Outline
     from interp.runs.record import Record
 
 
@@ -93,10 +94,12 @@ class EditSettings(Options):
     ablate_mode: Mode = "query-mean"
     """How those heads are ablated."""
 
-    def edits(self, model: "Model") -> tuple["Edit", ...]:
+    def in_force(self, model: "Model | None") -> AbstractContextManager[Any]:
+        if not (model and self.ablate):
+            return nullcontext()
         from interp.model import ablation
 
-        return (ablation(chosen_heads(self.ablate, model), mode=self.ablate_mode),) if self.ablate else ()
+        return model.edited(ablation(chosen_heads(self.ablate, model), mode=self.ablate_mode))
 
 
 def chosen_heads(text: Any, model: "Model") -> Any:

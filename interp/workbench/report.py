@@ -61,14 +61,17 @@ def _panel(panel: str | TokenView) -> str:
 
 def _section(name: str, result: Result) -> str:
     record = result.record
+    state = "" if record.status == "finished" else f" ({record.state})"
     parts = [
-        f"<h1>{escape(result.title)}{f' ({record.state})' * (record.status != 'finished')}</h1>",
+        f"<h1>{escape(result.title)}{state}</h1>",
         f"<p>{escape(' · '.join(filter(None, [titles.title(record, result.path), result.caption, name])))}</p>",
     ]
     parts += [f"<p><b>{escape(result.headline)}</b></p>"]
     parts += [f'<p class="note">{escape(note)}</p>' for note in result.notes]
     parts.append(_table(result.brief()))
-    parts += [draw().to_html(full_html=False, include_plotlyjs=False) for draw in result.figures().values()]
+    parts += [
+        result.plot(shown).to_html(full_html=False, include_plotlyjs=False) for shown in result.figures()
+    ]
     parts += [f"<h3>{escape(title)}</h3>{_panel(panel)}" for title, panel in result.panels().items()]
     parts += ["<h3>Data</h3>", *(_folded(title, _table(table)) for title, table in result.tables.items())]
     lines = f"<pre>{escape(python_lines(record))}</pre><pre>{escape(shell_line(record))}</pre>"

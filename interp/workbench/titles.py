@@ -37,7 +37,7 @@ def subject(kind: str, settings: Mapping[str, Any]) -> str:
     if text := next(filter(None, map(settings.get, _TEXTS)), None):
         return f"“{excerpt(text, 64)}”"
     tool = instrument(kind)
-    given = [settings[name] for name in tool.reads if settings.get(name)]
+    given = [settings[name] for name in tool.reads or tool.arguments if settings.get(name)]
     sources = [str(source) for value in given for source in (value if isinstance(value, list) else [value])]
     return listed(list(map(_file_name, sources)), most=3) or tool.reads_by_default
 
@@ -50,7 +50,7 @@ def title(record: Record, path: Path | None) -> str:
 
 def marks(record: Record) -> list[str]:
     """What must be said wherever a run is named beside others."""
-    return list(filter(None, [record.edits_in_words, record.state * (record.status != "finished")]))
+    return list(filter(None, [record.edits_in_words, "" if record.status == "finished" else record.state]))
 
 
 def legend_names(runs: Mapping[str, tuple[Record, Path | None]]) -> dict[str, str]:
@@ -63,8 +63,8 @@ def legend_names(runs: Mapping[str, tuple[Record, Path | None]]) -> dict[str, st
             if path and (is_made_up(name) or RunFolder(path).title())
             else name
         )
-        model = Path(record.model.get("id", "")).name * several_models
+        model = Path(record.model.get("id", "")).name if several_models else ""
         said = "; ".join(filter(None, [model, *marks(record)]))
         found[name] = f"{short} ({said})" if said else short
     alike = list(found.values())
-    return {name: label + f" [{name}]" * (alike.count(label) > 1) for name, label in found.items()}
+    return {name: f"{label} [{name}]" if alike.count(label) > 1 else label for name, label in found.items()}

@@ -44,8 +44,8 @@ def current():
         "--stdin-filename",
         STUB,
     ]
-    return subprocess.run(command, input=text, capture_output=True, text=True, check=True).stdout
+    return subprocess.run(command, input=text, capture_output=True, encoding="utf-8", check=True).stdout
 
 
 if __name__ == "__main__":
-    STUB.write_text(current())
+    STUB.write_text(current(), encoding="utf-8")

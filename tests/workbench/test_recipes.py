@@ -226,3 +226,18 @@ def test_a_step_never_runs_on_an_unfinished_one(write, tmp_path, monkeypatch):
     resumed, whole = (interp.run_recipe(recipe, out=tmp_path / name) for name in ("out", "whole"))
     for name in whole:
         study.assert_same(resumed[name], whole[name])
+
+
+@pytest.mark.parametrize(
+    ("steps", "message"),
+    [
+        ('instrument = "ablate"\nheads = "@attribute"', r"out.attribute is a run of 'attribute'"),
+        ('instrument = "oracle-ask"\nprompt = "a"\noracle = "@heads"', r"out.heads holds no adapter"),
+        ('instrument = "compare"\nruns = "@heads,@ablate"\npublished = "absent.csv"', "absent.csv"),
+    ],
+)
+def test_a_dry_run_checks_a_step_against_those_that_have_yet_to_run(write, tmp_path, steps, message):
+    with pytest.raises(interp.InterpError, match=message):
+        interp.run_recipe(
+            write(f"{THREE_STEPS}[[steps]]\nname = 'last'\n{steps}"), out=tmp_path / "out", dry_run=True
+        )

@@ -11,11 +11,7 @@ import regex
 
 from interp.errors import InterpError, advice
 from interp.hashing import fingerprint
-from interp.model.text.framing import (
-    THOUGHT_END,
-    Framing,
-    system_turn,
-)
+from interp.model.text.framing import THOUGHT_END, Framing, system_turn
 from interp.model.text.spacing import spaced
 from interp.model.text.template import PLACEHOLDER, ChatTemplate
 
@@ -212,12 +208,9 @@ class Tokenizer:
             whole = "".join(turn["content"] + "\n" for turn in history) + text
             origin = len(whole) - len(text)
         if use_chat and typed:
-            notes.append(_TYPED + " Its own text decides on thinking." * thinking)
-            if (
-                bos is None
-                and self.hf.bos_token
-                and self.template.skeleton()[0].startswith(self.hf.bos_token)
-            ):
+            notes.append(f"{_TYPED} Its own text decides on thinking." if thinking else _TYPED)
+            start_text = self.hf.bos_token
+            if bos is None and start_text and self.template.skeleton()[0].startswith(start_text):
                 bos = True
         whole += spaced(whole, lead_in)
         ids: list[int] = []
@@ -265,10 +258,8 @@ class Tokenizer:
         history = system_turn(system) + [
             {"role": ("user", "assistant")[i % 2], "content": text} for i, text in enumerate(turns[:-1])
         ]
-        text, closing = (
-            turns[-1] + "\n" * (not self.has_chat),
-            f"\n{THOUGHT_END}\n\n" * self.template.always_thinks(),
-        )
+        text = turns[-1] if self.has_chat else turns[-1] + "\n"
+        closing = f"\n{THOUGHT_END}\n\n" if self.template.always_thinks() else ""
         return self.prompt(text, history=history, built_in=True, lead_in=closing)
 
     def continuation(self, before: str, text: str) -> list[int]:

@@ -28,6 +28,8 @@ from interp.model.sites import Site, every
 
 _TOLERANCE = {"float32": 2e-3, "float16": 2e-2, "bfloat16": 5e-2}
 """Of the error of one step of one token, as a share of its size."""
+_SCORE_TOLERANCE = 2e-2
+"""Of z, at the least: where q·k is in the hundred thousands, as in Pythia, float32's rounding shows in α."""
 _EXPERT_TOLERANCE = 0.75
 """In half precision a near tie between two experts can round either way."""
 _COMPARED = ("resid_pre", "q", "k", "v", "z", "attn_out", "mlp_out", "resid_post")
@@ -67,16 +69,14 @@ class _Proof:
             "with interp.hook or interp.ablation."
         )
 
-    def require_same(
-        self, found: Tensor, expected: Tensor, claim: str, tolerance: float | None = None
-    ) -> None:
+    def require_same(self, found: Tensor, expected: Tensor, claim: str, least: float = 0) -> None:
         if found.shape != expected.shape:
             raise self.refusal(claim)
-        self.require_small(found.float() - expected.float().to(found.device), expected, claim, tolerance)
+        self.require_small(found.float() - expected.float().to(found.device), expected, claim, least)
 
-    def require_small(self, error: Tensor, size: Tensor, claim: str, tolerance: float | None = None) -> None:
+    def require_small(self, error: Tensor, size: Tensor, claim: str, least: float = 0) -> None:
         errors, sizes = (x.flatten(1).float().norm(dim=1).cpu() for x in (error, size))
-        if not (errors <= (tolerance or self.tolerance) * sizes + 1e-6).all():
+        if not (errors <= max(least, self.tolerance) * sizes + 1e-6).all():
             raise self.refusal(claim)
 
     def require_written(self, layer: int, resid_post: Tensor, claim: str) -> None:
@@ -121,6 +121,8 @@ class _Proof:
             has_experts = site.kind == "mlp_out" and self.anatomy.blocks[site.layer].mlp_down is None
             if site.kind == "resid_post":
                 self.require_written(site.layer, own, claim)
+            elif site.kind == "z":
+                self.require_same(self.sites[site], own, claim, _SCORE_TOLERANCE)
             elif has_experts and self.model.placement.compute_dtype != "float32":
                 self.require_same(self.sites[site], own, claim, _EXPERT_TOLERANCE)
             else:
@@ -146,9 +148,8 @@ class _Proof:
                 )
                 for row, (row_q, row_v) in enumerate(zip(q.chunk(2), v.chunk(2), strict=True))
             ]
-            self.require_same(
-                torch.cat(mixed), z, f"block {layer}'s heads are attention-weighted sums of their values"
-            )
+            claim = f"block {layer}'s heads are attention-weighted sums of their values"
+            self.require_same(torch.cat(mixed), z, claim, _SCORE_TOLERANCE)
             written = z.flatten(1) @ matrix(block.out).T + (0 if (b := bias(block.out)) is None else b)
             if norm := block.attn_post_norm:
                 written = norm.gain * written / norm.scale(written)

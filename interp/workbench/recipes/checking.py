@@ -5,7 +5,7 @@ folder. So no instrument needs to know that it is in a dry run.
 """
 
 from collections.abc import Callable, Collection, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -112,7 +112,7 @@ def _check(
     """A step's row. `awaited` names the steps that it refers to and that have yet to run."""
     model = models.of(step)
     try:
-        with model.edited(*step.edits.edits(model)) if model else nullcontext():
+        with step.edits.in_force(model):
             plan = _plan_on_stand_ins(step, model, empty) if awaited else step.tool.plan(model, step.settings)
             placement = model.placement if model else None
             record = record_of(step.tool.kind, step.settings, plan, model, placement, stored=True)

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -61,7 +60,7 @@ def _run_step(step: Step, models: StepModels, workers: Any, overwrite: bool) -> 
                 "units are kept: run the same command with more memory."
             )
     model = models.of(step)
-    with model.edited(*step.edits.edits(model)) if model else nullcontext():
+    with step.edits.in_force(model):
         out = models.out / step.name
         return step.tool.run(
             model, step.settings, out=out, overwrite=overwrite, set_aside=True, workers=workers
