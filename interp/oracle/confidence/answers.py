@@ -15,7 +15,7 @@ from interp.model import after_thought
 class Extraction:
     """The earliest whole-word candidate, else the first word, else nothing. A thought is never the answer.
 
-    With `whole`, all of the reply. With `paper`, words are the paper's: a first word is a run of a to z.
+    With `whole`, all of the reply. With `paper`, words are Torrielli et al.'s: a first word is a run of a to z.
     """
 
     candidates: tuple[str, ...] = ()
@@ -35,7 +35,7 @@ class Extraction:
     def _wanted(self, text: str) -> tuple[str, Span] | None:
         """A candidate, or without candidates the first word."""
         if self.paper:
-            return (match[0].lower(), match.span()) if (match := self._papers_pattern.search(text)) else None
+            return _first_match(self._papers_pattern, text)
         if self.candidates:
             return first_mention(self.candidates, text)
         return (normalize("NFC", text[slice(*span)]).lower(), span) if (span := first_word(text)) else None
@@ -43,7 +43,7 @@ class Extraction:
     def _find(self, reply: str) -> tuple[str, Span] | None:
         text = _without_thought(reply)
         if self.whole:
-            return (match[0].lower(), match.span()) if (match := re.search(r"(?s)\S(.*\S)?", text)) else None
+            return _first_match(r"(?s)\S(.*\S)?", text)
         return self._wanted(text) or Extraction(paper=self.paper)._wanted(text)
 
     def span(self, text: str) -> Span | None:
@@ -68,6 +68,11 @@ class Extraction:
         return is_closed(text, stop)
 
 
+def _first_match(pattern: str | re.Pattern[str], text: str) -> tuple[str, Span] | None:
+    match = re.search(pattern, text)
+    return (match[0].lower(), match.span()) if match else None
+
+
 def _without_thought(reply: str) -> str:
     """With spaces in the thought's place, so that positions stay."""
     start = after_thought(reply)
@@ -81,14 +86,16 @@ def vote(answers: Iterable[str]) -> dict[str, float]:
 
 
 def stated_confidence(text: str) -> float | None:
-    """x%, else a/b, else the first number, which is a fraction if it has a decimal point and is at most 1."""
+    """Torrielli et al.'s rule: x%, else a/b, else the first number, a fraction if it has a point and is at most 1."""
     number = r"(\d+\.?\d*|\.\d+)"
     if match := re.search(rf"{number}\s*%", text):
         value = float(match[1])
     elif (match := re.search(rf"{number}\s*/\s*{number}", text)) and float(match[2]):
         value = 100 * float(match[1]) / float(match[2])
     elif match := re.search(r"\d*\.\d+|\d+", text):
-        value = float(match[0]) * (100 if "." in match[0] and float(match[0]) <= 1 else 1)
+        value = float(match[0])
+        if "." in match[0] and value <= 1:
+            value *= 100
     else:
         return None
     return min(value, 100) / 100

@@ -1,8 +1,7 @@
-"""The confidence methods. Each gives one or more verdicts on a query."""
+"""The confidence methods of Torrielli et al. (arXiv 2605.26045), and two of ours. Each gives verdicts on a query."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -35,7 +34,8 @@ class Verdict:
 
     @classmethod
     def mode_of(cls, method: str, shares: dict[str, float]) -> "Verdict":
-        return cls(method, *next(iter(shares.items()), ("", 0.0)), shares)
+        answer, share = next(iter(shares.items()), ("", 0.0))
+        return cls(method, answer, share, shares)
 
 
 @dataclass(frozen=True)
@@ -46,166 +46,153 @@ class Case:
     extract: Extraction
     settings: QuerySettings
     seed: int
+    method: str
+    temperature: float
+    """0 for a method that does not sample."""
 
-    def sampling(self, temperature: float) -> Sampling:
-        return Sampling(temperature, self.settings.top_k, self.settings.top_p)
+    @property
+    def name(self) -> str:
+        """Calibrators are matched by name, so it holds the temperature."""
+        return f"{self.method} T={self.temperature:g}" if self.temperature else self.method
 
-    def rng(self, *what: Any) -> np.random.Generator:
-        return np.random.default_rng(derive_seed(self.seed, *what))
+    @property
+    def sampling(self) -> Sampling:
+        return Sampling(self.temperature, self.settings.top_k, self.settings.top_p)
 
-    def votes(self, method: str, replies: Sequence[list[int]]) -> list[Verdict]:
-        return [Verdict.mode_of(method, vote(self.extract(self.query.text(reply)) for reply in replies))]
+    def rng(self, stream: str, number: int) -> np.random.Generator:
+        return np.random.default_rng(derive_seed(self.seed, stream, self.temperature, number))
+
+    def votes(self, replies: Sequence[list[int]]) -> list[Verdict]:
+        return [Verdict.mode_of(self.name, vote(self.extract(self.query.text(reply)) for reply in replies))]
 
     def sums(self, start: int, texts: Sequence[str], end: Sequence[int] = ()) -> Steps[np.ndarray]:
         """Each text's summed log-probability as the start of a reply."""
-        ids = ([*self.query.tokenizer.continuation("\n", text), *end] for text in texts)
-        return np.array(
-            [each.sum() for each in (yield from together(self.query.score(start, reply) for reply in ids))]
-        )
+        replies = [[*self.query.tokenizer.continuation("\n", text), *end] for text in texts]
+        scores = yield from together(self.query.score(start, reply) for reply in replies)
+        return np.array([logprobs.sum() for logprobs in scores])
 
 
 def logprob(case: Case) -> Steps[list[Verdict]]:
-    """The product over the tokens that overlap the answer; or without the offset, over as many first tokens
-    as it has.
+    """Torrielli et al.'s log-probability: the product over the tokens that overlap the answer; or without the
+    offset, over as many first tokens as it has.
     """
     query, start = case.query, case.query.prompt()
     reply = yield from query.greedy(start)
-    logprobs, text = (yield from query.score(start, reply)), query.text(reply)
-    answer, offset, plain = case.extract(text), logprobs[0], logprobs[0]
+    logprobs = yield from query.score(start, reply)
+    text = query.text(reply)
+    answer = case.extract(text)
+    offset = no_offset = logprobs[0]
     if span := case.extract.span(text):
+        answer_start, answer_stop = span
         # A token that ends inside a character overlaps that character, and so does the one that completes it.
-        texts = [query.text(reply[:i]) for i in range(len(reply) + 1)]
-        starts = np.array([len(before.rstrip("\ufffd")) for before in texts[:-1]])
-        offset = logprobs[(np.array(list(map(len, texts[1:]))) > span[0]) & (starts < span[1])].sum()
-        plain = logprobs[
-            : min(len(query.tokenizer.continuation("\n", space + answer)) for space in ("", " "))
-        ].sum()
-    return [
-        Verdict(name, answer, float(np.exp(value)), reply=text)
-        for name, value in (("logprob", offset), ("logprob no-offset", plain))
-    ]
+        prefixes = [query.text(reply[:i]) for i in range(len(reply) + 1)]
+        starts = np.array([len(prefix.rstrip("\ufffd")) for prefix in prefixes[:-1]])
+        stops = np.array([len(prefix) for prefix in prefixes[1:]])
+        offset = logprobs[(stops > answer_start) & (starts < answer_stop)].sum()
+        length = min(len(query.tokenizer.continuation("\n", space + answer)) for space in ("", " "))
+        no_offset = logprobs[:length].sum()
+    readouts = {"logprob": offset, "logprob no-offset": no_offset}
+    return [Verdict(name, answer, float(np.exp(value)), reply=text) for name, value in readouts.items()]
 
 
-def bootstrap(temperature: float, case: Case) -> Steps[list[Verdict]]:
-    start, sampling = case.query.prompt(), case.sampling(temperature)
-    draws = (
-        case.query.sample(
-            start, sampling, case.rng("bootstrap", temperature, i), settled=case.extract.is_settled
-        )
-        for i in range(case.settings.samples)
-    )
-    return case.votes(f"bootstrap T={temperature:g}", (yield from together(draws)))
+def bootstrap(case: Case) -> Steps[list[Verdict]]:
+    """Torrielli et al.'s bootstrap: the share of the commonest answer among k samples."""
+    start, settled = case.query.prompt(), case.extract.is_settled
+    rngs = [case.rng("bootstrap", i) for i in range(case.settings.samples)]
+    draws = [case.query.sample(start, case.sampling, rng, settled=settled) for rng in rngs]
+    return case.votes((yield from together(draws)))
 
 
-def mass(temperature: float, case: Case) -> Steps[list[Verdict]]:
-    shares, left = yield from answer_mass(
-        case.query, case.query.prompt(), case.sampling(temperature), case.extract, case.settings.budget
-    )
-    return [replace(Verdict.mode_of(f"mass T={temperature:g}", shares), unassigned=left)]
+def mass(case: Case) -> Steps[list[Verdict]]:
+    """Ours: what the bootstrap estimates, without its sampling noise."""
+    query, budget = case.query, case.settings.budget
+    shares, unassigned = yield from answer_mass(query, query.prompt(), case.sampling, case.extract, budget)
+    return [replace(Verdict.mode_of(case.name, shares), unassigned=unassigned)]
 
 
 def direct(case: Case) -> Steps[list[Verdict]]:
-    """A stated number; after two replies without one, the mean of 0 to 100 under the oracle's own probabilities."""
+    """Torrielli et al.'s stated number; after two replies without one, the mean of 0 to 100 under the oracle."""
     query = case.query
     text = query.text((yield from query.greedy(query.prompt())))
     for request in (NUMERIC, STRICTER):
         said = query.text((yield from query.greedy(query.prompt(later=[text, request]), limit=10)))
         if (confidence := stated_confidence(said)) is not None:
             return [Verdict("direct", case.extract(text), confidence, reply=said)]
-    sums = yield from case.sums(
-        query.prompt(later=[text, NUMERIC]), [str(n) for n in range(101)], [query.tokenizer.turn_end]
-    )
-    return [Verdict("direct", case.extract(text), float(softmax(sums) @ np.arange(101) / 100), reply=said)]
+    start, numbers = query.prompt(later=[text, NUMERIC]), np.arange(101)
+    sums = yield from case.sums(start, [str(number) for number in numbers], end=[query.tokenizer.turn_end])
+    return [Verdict("direct", case.extract(text), float(softmax(sums) @ numbers / 100), reply=said)]
 
 
 def verbal(case: Case) -> Steps[list[Verdict]]:
+    """Torrielli et al.'s linguistic confidence: a softmax over five labels, read out in three ways."""
     query = case.query
     text = query.text((yield from query.greedy(query.prompt())))
     p = softmax((yield from case.sums(query.prompt(later=[text, VERBAL]), list(LEVELS))))
-    readouts = {
-        "verbal": p @ list(LEVELS.values()),
-        "verbal very-high": p[-1],
-        "verbal high-or-above": p[-2:].sum(),
-    }
+    *_, high, very_high = p
+    mean = p @ list(LEVELS.values())
+    readouts = {"verbal": mean, "verbal very-high": very_high, "verbal high-or-above": high + very_high}
     return [Verdict(name, case.extract(text), min(1.0, float(value))) for name, value in readouts.items()]
 
 
-def mcmc_acceptance(temperature: float, case: Case) -> Steps[list[Verdict]]:
-    reply, rate = yield from chain(
-        case.query, case.query.prompt(), case.sampling(temperature), case.rng("mcmc", temperature, 0)
-    )
-    return [Verdict(f"mcmc-acceptance T={temperature:g}", case.extract(case.query.text(reply)), rate)]
+def mcmc_acceptance(case: Case) -> Steps[list[Verdict]]:
+    """Torrielli et al.'s MCMC acceptance: the share of one chain's moves that are accepted."""
+    reply, rate = yield from chain(case.query, case.query.prompt(), case.sampling, case.rng("mcmc", 0))
+    return [Verdict(case.name, case.extract(case.query.text(reply)), rate)]
 
 
-def mcmc_agreement(temperature: float, case: Case) -> Steps[list[Verdict]]:
-    start, sampling = case.query.prompt(), case.sampling(temperature)
-    ends = yield from together(
-        chain(case.query, start, sampling, case.rng("mcmc", temperature, i)) for i in range(CHAINS)
-    )
-    return case.votes(f"mcmc-agreement T={temperature:g}", [reply for reply, _ in ends])
+def mcmc_agreement(case: Case) -> Steps[list[Verdict]]:
+    """Torrielli et al.'s MCMC agreement: the share of the commonest answer among independent chains."""
+    start = case.query.prompt()
+    chains = [chain(case.query, start, case.sampling, case.rng("mcmc", i)) for i in range(CHAINS)]
+    ends = yield from together(chains)
+    return case.votes([reply for reply, _ in ends])
 
 
 def steering(case: Case) -> Steps[list[Verdict]]:
-    replies = (
-        case.query.greedy(case.query.prompt(strength), settled=case.extract.is_settled)
-        for strength in STRENGTHS
-    )
-    return case.votes("steering", (yield from together(replies)))
+    """Torrielli et al.'s steering sweep: the share of the commonest greedy answer over the injection's strengths."""
+    query, settled = case.query, case.extract.is_settled
+    replies = [query.greedy(query.prompt(strength), settled=settled) for strength in STRENGTHS]
+    return case.votes((yield from together(replies)))
 
 
 def forced_choice(case: Case) -> Steps[list[Verdict]]:
-    """A softmax over the candidates, each scored by the better of its spellings with and without a leading space."""
+    """Torrielli et al.'s softmax over the candidates, each scored with or without a leading space, as is better."""
     if not (words := case.extract.candidates):
         return []
     sums = yield from case.sums(case.query.prompt(), [space + word for word in words for space in ("", " ")])
     p = softmax(sums.reshape(-1, 2).max(1))
-    return [Verdict.mode_of("forced-choice", {words[i]: float(p[i]) for i in np.argsort(-p, kind="stable")})]
+    return [Verdict.mode_of(case.name, {words[i]: float(p[i]) for i in np.argsort(-p, kind="stable")})]
 
 
 def triage(case: Case) -> Steps[list[Verdict]]:
-    """The log-probability score where it is high, and a costly method only where it is not."""
-    settings, (cheap, _) = case.settings, (yield from logprob(case))
-    # Calibrators are matched by name, so it holds the costly method's temperature.
-    first = {
-        "bootstrap": settings.temperature,
-        "mass": settings.temperature,
-        "mcmc-agreement": settings.mcmc_temperature,
-    }
-    heat = f" T={first[settings.triage_method][0]:g}" if settings.triage_method in first else ""
-    name = f"triage to {settings.triage_method}{heat} below {settings.triage_below:g}"
-    if cheap.confidence >= settings.triage_below:
-        return (
-            [replace(cheap, method=name)]
-            if case.extract.candidates or settings.triage_method != "forced-choice"
-            else []
-        )
-    return [
-        replace(verdict, method=name)
-        for verdict in (yield from next(chosen([settings.triage_method], settings))(case))
-    ]
+    """Ours: the log-probability score where it is high, and a costly method only where it is not."""
+    method, below = case.settings.triage_method, case.settings.triage_below
+    costly = replace(case, method=method, temperature=_temperatures(method, case.settings)[0])
+    cheap, _ = yield from logprob(case)
+    if method == "forced-choice" and not case.extract.candidates:
+        return []
+    verdicts = [cheap] if cheap.confidence >= below else (yield from _METHODS[method](costly))
+    return [replace(verdict, method=f"triage to {costly.name} below {below:g}") for verdict in verdicts]
 
 
-def chosen(names: Sequence[str], settings: QuerySettings) -> Iterator[Callable[[Case], Steps[list[Verdict]]]]:
-    plain = {
-        "logprob": logprob,
-        "direct": direct,
-        "verbal": verbal,
-        "steering": steering,
-        "forced-choice": forced_choice,
-        "triage": triage,
-    }
-    heated = {
-        "bootstrap": bootstrap,
-        "mass": mass,
-        "mcmc-acceptance": mcmc_acceptance,
-        "mcmc-agreement": mcmc_agreement,
-    }
-    for name in dict.fromkeys(names):
-        if name in plain:
-            yield plain[name]
-        else:
-            temperatures = settings.mcmc_temperature if name.startswith("mcmc") else settings.temperature
-            yield from (partial(heated[name], temperature) for temperature in dict.fromkeys(temperatures))
+_METHODS: dict[str, Callable[[Case], Steps[list[Verdict]]]] = {
+    "logprob": logprob,
+    "bootstrap": bootstrap,
+    "mass": mass,
+    "direct": direct,
+    "verbal": verbal,
+    "mcmc-acceptance": mcmc_acceptance,
+    "mcmc-agreement": mcmc_agreement,
+    "steering": steering,
+    "forced-choice": forced_choice,
+    "triage": triage,
+}
+
+
+def _temperatures(method: str, settings: QuerySettings) -> list[float]:
+    if method.startswith("mcmc"):
+        return settings.mcmc_temperature
+    return settings.temperature if method in ("bootstrap", "mass") else [0]
 
 
 def judge(
@@ -213,13 +200,14 @@ def judge(
 ) -> Steps[list[dict[str, Any]]]:
     """A row for each verdict of the chosen methods. `tokens` is what a method would cost alone, the prompt included."""
     cases = [
-        (method, Case(query(), extract, settings, seed))
+        Case(query(), extract, settings, seed, method, temperature)
         for extract in extractions
-        for method in chosen(settings.methods, settings)
+        for method in dict.fromkeys(settings.methods)
+        for temperature in dict.fromkeys(_temperatures(method, settings))
     ]
-    found = yield from together(method(case) for method, case in cases)
+    found = yield from together(_METHODS[case.method](case) for case in cases)
     return [
         {"vocabulary": case.extract.vocabulary, **vars(verdict), "tokens": case.query.cost}
-        for (_, case), verdicts in zip(cases, found, strict=True)
+        for case, verdicts in zip(cases, found, strict=True)
         for verdict in verdicts
     ]

@@ -40,7 +40,7 @@ class Oracle:
         self._logprobs: dict[int, Float[np.ndarray, " vocab"]] = {}
         self._cumulative: dict[tuple[int, Sampling], tuple[np.ndarray, np.ndarray]] = {}
         self._wanted: dict[int, None] = {}
-        self._room = max(64, _KEPT_LOGPROBS // model.info.d_vocab)
+        self._capacity = max(64, _KEPT_LOGPROBS // model.info.d_vocab)
 
     def logprobs(self, node: int) -> Steps[Float[np.ndarray, " vocab"]]:
         while node not in self._logprobs:
@@ -52,7 +52,7 @@ class Oracle:
         """The probabilities that are sampled at a node, and their running sum."""
         if (node, sampling) not in self._cumulative:
             logprobs = yield from self.logprobs(node)
-            if len(self._cumulative) > self._room // 8:
+            if len(self._cumulative) > self._capacity // 8:
                 del self._cumulative[next(iter(self._cumulative))]
             if (node, sampling) not in self._cumulative:
                 q = sampling.probabilities(torch.from_numpy(logprobs)[None])[0].numpy()
@@ -68,13 +68,11 @@ class Oracle:
             except StopIteration as end:
                 return end.value
             pulse()
-            nodes, self._wanted = list(self._wanted)[: self._room], {}
+            nodes, self._wanted = list(self._wanted)[: self._capacity], {}
             logprobs = self.model.anatomy.logits(self.tree.resid(nodes)).log_softmax(-1).cpu()
             require_finite(logprobs.amax(-1), "logits")
-            kept = list(self._logprobs.items())[max(0, len(self._logprobs) + len(nodes) - self._room) :]
-            self._logprobs = dict(kept) | {
-                node: row.copy() for node, row in zip(nodes, logprobs.numpy(), strict=True)
-            }
+            self._logprobs |= {node: row.copy() for node, row in zip(nodes, logprobs.numpy(), strict=True)}
+            self._logprobs = dict(list(self._logprobs.items())[-self._capacity :])  # the oldest go
 
 
 class Query:
@@ -97,9 +95,8 @@ class Query:
         return self.tree.path(ids, injection(self.vectors, slots, strength))
 
     def text(self, reply: Sequence[int]) -> str:
-        return self.tokenizer.decode(
-            [token for token in reply if token not in self.tokenizer.eos], special=False
-        )
+        spoken = [token for token in reply if token not in self.tokenizer.eos]
+        return self.tokenizer.decode(spoken, special=False)
 
     def logprobs(self, start: int, reply: Sequence[int]) -> Steps[np.ndarray]:
         self._used.add(node := self.tree.path(reply, start=start))
@@ -112,9 +109,8 @@ class Query:
         return self.oracle.distribution(node, sampling)
 
     def ended(self, reply: Sequence[int], limit: int | None = None) -> bool:
-        return bool(reply) and (
-            reply[-1] in self.tokenizer.eos or len(reply) >= (limit or self.max_new_tokens)
-        )
+        limit = limit or self.max_new_tokens
+        return bool(reply) and (reply[-1] in self.tokenizer.eos or len(reply) >= limit)
 
     def greedy(
         self, start: int, limit: int | None = None, settled: Callable[[str], bool] | None = None
@@ -141,10 +137,11 @@ class Query:
             reply.append(int(np.searchsorted(cumulative, (1 - rng.random()) * cumulative[-1])))
         return reply
 
+    def token_logprob(self, start: int, reply: Sequence[int], i: int) -> Steps[float]:
+        logprobs = yield from self.logprobs(start, reply[:i])
+        return float(logprobs[reply[i]])
+
     def score(self, start: int, reply: Sequence[int]) -> Steps[np.ndarray]:
         """Each token's log-probability, teacher-forced."""
-
-        def at(i: int) -> Steps[float]:
-            return float((yield from self.logprobs(start, reply[:i]))[reply[i]])
-
-        return np.array((yield from together(map(at, range(len(reply))))))
+        tokens = [self.token_logprob(start, reply, i) for i in range(len(reply))]
+        return np.array((yield from together(tokens)))

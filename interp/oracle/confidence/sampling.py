@@ -1,4 +1,4 @@
-"""The paper's MCMC chain on p^(1/T), and answer mass, which replaces sampling by enumeration."""
+"""The MCMC chain on p^(1/T) of Torrielli et al. (arXiv 2605.26045), and our answer mass, which enumerates."""
 
 import heapq
 from collections import defaultdict
@@ -13,13 +13,15 @@ _BLOCKS, _BLOCK_TOKENS, _MOVES = 4, 5, 5
 _BRANCHES = 64
 _WIDTH = 8
 _NEGLIGIBLE = 1e-4
+_Frontier = list[tuple[float, tuple[int, ...]]]
+"""A heap of unfinished replies, each after its negated mass."""
 
 
 def _log_weight(query: Query, start: int, reply: list[int], cut: int, sampling: Sampling) -> Steps[float]:
     """ln p(x)^a − ln q(x) for the suffix x from `cut` on, with a = 1 / T."""
     total = 0.0
     for i in range(cut, len(reply)):
-        log_p = float((yield from query.logprobs(start, reply[:i]))[reply[i]])
+        log_p = yield from query.token_logprob(start, reply, i)
         q, _ = yield from query.distribution(start, reply[:i], sampling)
         total += log_p / sampling.temperature - np.log(float(q[reply[i]]))
     return total
@@ -28,7 +30,7 @@ def _log_weight(query: Query, start: int, reply: list[int], cut: int, sampling: 
 def chain(
     query: Query, start: int, sampling: Sampling, rng: np.random.Generator
 ) -> Steps[tuple[list[int], float]]:
-    """The last state and the acceptance rate.
+    """The last state and the acceptance rate of Torrielli et al.'s chain.
 
     As in the paper, a proposal that ends early is weighed against only as many of the old tokens, and
     changes of length go uncorrected, so the chain's distribution is not exactly p^(1/T).
@@ -50,30 +52,35 @@ def chain(
     return reply, float(np.mean(accepted))
 
 
+def _pop_likeliest(frontier: _Frontier, most: int) -> dict[tuple[int, ...], float]:
+    """Up to `most` replies with their masses, of those that are not negligible or far below the likeliest."""
+    taken: dict[tuple[int, ...], float] = {}
+    while frontier and len(taken) < most:
+        minus_mass, reply = frontier[0]
+        if -minus_mass <= max(_NEGLIGIBLE, max(taken.values(), default=0) / 16):
+            break
+        taken[reply] = -minus_mass
+        heapq.heappop(frontier)
+    return taken
+
+
 def answer_mass(
     query: Query, start: int, sampling: Sampling, extract: Extraction, budget: int
 ) -> Steps[tuple[dict[str, float], float]]:
-    """Each answer's probability under `sampling`, and the probability that is left unassigned.
+    """Ours: each answer's probability under `sampling`, and the probability that is left unassigned.
 
     The likeliest unfinished replies are extended first. A reply counts once its answer is settled. So
     each answer's true probability lies between its figure and that plus what is left.
     """
     masses: dict[str, float] = defaultdict(float)
-    frontier: list[tuple[float, tuple[int, ...]]] = [(-1.0, ())]
-    while budget and frontier and -frontier[0][0] > _NEGLIGIBLE:
-        taken = [heapq.heappop(frontier)]
-        while (
-            frontier
-            and len(taken) < min(_WIDTH, budget)
-            and -frontier[0][0] > max(_NEGLIGIBLE, -taken[0][0] / 16)
-        ):
-            taken.append(heapq.heappop(frontier))
+    frontier: _Frontier = [(-1.0, ())]
+    while taken := _pop_likeliest(frontier, min(_WIDTH, budget)):
         budget -= len(taken)
-        found = yield from together(query.distribution(start, reply, sampling) for _, reply in taken)
-        for (minus_mass, reply), (q, _) in zip(taken, found, strict=True):
-            likely = np.flatnonzero(q > 0.01 * _NEGLIGIBLE / -minus_mass)
+        found = yield from together(query.distribution(start, reply, sampling) for reply in taken)
+        for (reply, reply_mass), (q, _) in zip(taken.items(), found, strict=True):
+            likely = np.flatnonzero(q > 0.01 * _NEGLIGIBLE / reply_mass)
             for token in likely[np.argsort(-q[likely], kind="stable")[:_BRANCHES]].tolist():
-                longer, mass = (*reply, token), -minus_mass * float(q[token])
+                longer, mass = (*reply, token), reply_mass * float(q[token])
                 text = query.text(longer)
                 if query.ended(longer) or extract.is_settled(text):
                     masses[extract(text)] += mass
