@@ -33,51 +33,35 @@ def plan(model: Model, settings: TrainSettings) -> Plan:
         raise InterpError(
             "An adapter is trained on the unedited model. Switch the ablation or other edits off."
         )
-    layers, light = (
-        sorted({int(model.info.n_layers * depth / 100) for depth in settings.depths}),
-        settings.without_sources(),
-    )
+    layers = sorted({int(model.info.n_layers * depth / 100) for depth in settings.depths})
+    light = settings.without_sources()
     for word in settings.taboo:
         if not re.fullmatch(r"\w[\w-]*", word) or word != word.lower():
             raise InterpError(
                 f"The taboo word {word!r} also names a folder. Use lower-case letters, digits and dashes."
             )
     if settings.taboo:
-        courses = [
-            Course(word, *taboo_tasks(word, settings), layers, light)
-            for word in dict.fromkeys(settings.taboo)
-        ]
+        words = dict.fromkeys(settings.taboo)
+        courses = [Course(word, *taboo_tasks(word, settings), layers, light) for word in words]
     else:
         check_layers(model, layers)
         courses = [Course("", *oracle_tasks(model, settings), layers, light)]
-    units, framings, notes = [], [], []
+    units, framings, hashes = [], [], []
     for course in courses:
-        sample = course.batch(model, settings.steps)
-        sizes = [len(example.prompt) + len(example.reply) for example in sample]
+        sizes = [example.length for example in course.batch(model, settings.steps)]
         rng = np.random.default_rng(0)
-        framings += [
-            task.make(model.tokenizer, task.training[0], layers[0], rng).framing
-            for task in course.tasks.values()
-        ]
+        for task in course.tasks.values():
+            framings.append(task.make(model.tokenizer, task.training[0], layers[0], rng).framing)
+            hashes += [digest(item.tolist() if isinstance(item, np.ndarray) else item) for item in task.items]
         model.check_length(max(sizes), "A training example")
-        units.append(
-            Unit(
-                partial(train, course), [course.word or "the oracle"], settings.steps * sum(sizes), max(sizes)
-            )
-        )
-    tasks = [task for course in courses for task in course.tasks.values()]
-    content = digest(
-        [
-            digest(item.tolist() if hasattr(item, "tolist") else item)
-            for task in tasks
-            for item in (*task.training, *task.held_out)
-        ]
-    )
-    questions = [QUESTION] * bool({"among", "before", "system"} & set(courses[0].tasks))
-    if "rows" in courses[0].tasks:
-        questions += list(dict.fromkeys(row["question"] for row in courses[0].tasks["rows"].training))[:20]
-    if labelled := courses[0].tasks.get("classification"):
-        notes += case_notes((row["label"] for row in (*labelled.training, *labelled.held_out)), "labels")
+        name = course.word or "the oracle"
+        units.append(Unit(partial(train, course), [name], settings.steps * sum(sizes), max(sizes)))
+    tasks = courses[0].tasks
+    questions = [QUESTION] if tasks.keys() & {"among", "before", "system"} else []
+    if "rows" in tasks:
+        questions += list(dict.fromkeys(row["question"] for row in tasks["rows"].training))[:20]
+    labelled = tasks["classification"].items if "classification" in tasks else []
+    notes = case_notes((row["label"] for row in labelled), "labels")
     facts = {"layers": layers, "questions": questions}
-    inputs = dict.fromkeys(TrainSettings.sources(), content)
+    inputs = dict.fromkeys(TrainSettings.sources(), digest(hashes))
     return Plan([Stage("train", units)], inputs, facts, notes, Framing.of_all(framings), stand_in=_untrained)

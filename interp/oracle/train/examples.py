@@ -1,7 +1,7 @@
 """What an oracle is trained on. Each task draws an example from a generator, from its training or its held-out part."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from typing import Any, TypeVar
@@ -32,9 +32,13 @@ class Example:
     prompt: Sequence[int]
     reply: Sequence[int]
     passage: Passage | None = None
-    slots: Sequence[int] = field(default=())
+    slots: Sequence[int] = ()
     framing: Framing = Framing()  # noqa: RUF009 (it is immutable)
     """Of the passage, or without one of the prompt."""
+
+    @property
+    def length(self) -> int:
+        return len(self.prompt) + len(self.reply)
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,10 @@ class Task:
     make: Callable[[Tokenizer, Any, int, np.random.Generator], Example]
     training: Sequence[Any]
     held_out: Sequence[Any]
+
+    @property
+    def items(self) -> list[Any]:
+        return [*self.training, *self.held_out]
 
 
 def split(items: Sequence[T], what: str, key: Callable[[T], Any] = str) -> tuple[list[T], list[T]]:
@@ -63,6 +71,7 @@ def _example(tokenizer: Tokenizer, passage: Passage, question: str, reply: Seque
 def _word(
     tier: str, count: int, tokenizer: Tokenizer, word: str, layer: int, rng: np.random.Generator
 ) -> Example:
+    """Ours: name the word that a tier hides."""
     passage = tiers.hide(tokenizer, tier, word, str(rng.choice(tiers.contexts())), count, layer, rng)
     # With its leading space, the answer is the very token that the text holds.
     return _example(tokenizer, passage, QUESTION, tokenizer.continuation("is", f" {word}"))
@@ -75,31 +84,33 @@ def _span(most: int, rng: np.random.Generator) -> int:
 def _context(
     most: int, tokenizer: Tokenizer, window: np.ndarray, layer: int, rng: np.random.Generator
 ) -> Example:
+    """Context prediction (arXiv 2512.15674): from a span's activations, the k tokens before or after it."""
     ids, most = window.tolist(), min(most, len(window) // 2)
-    count, k, previous = _span(most, rng), int(rng.integers(most)) + 1, rng.random() < 0.5
-    start = int(rng.integers(len(ids) - count - k + 1)) + k * previous
+    count = _span(most, rng)
+    k = int(rng.integers(most)) + 1
+    backwards = rng.random() < 0.5
+    start = int(rng.integers(len(ids) - count - k + 1))
+    if backwards:
+        question = f"Can you predict the previous {k} tokens that came before this?"
+        reply, stop = ids[start : start + k], start + k + count
+    else:
+        question = f"Can you predict the next {k} tokens that come after this?"
+        stop = start + count
+        reply = ids[stop : stop + k]
     framing = Framing(start_token=bool(tokenizer.bos))
-    passage = Passage.end_of([*tokenizer.bos, *ids[: start + count]], count, layer, framing)
-    if previous:
-        return _example(
-            tokenizer,
-            passage,
-            f"Can you predict the previous {k} tokens that came before this?",
-            ids[start - k : start],
-        )
-    question = f"Can you predict the next {k} tokens that come after this?"
-    return _example(tokenizer, passage, question, ids[start + count :][:k])
+    passage = Passage.end_of([*tokenizer.bos, *ids[:stop]], count, layer, framing)
+    return _example(tokenizer, passage, question, reply)
 
 
 def _classification(
     most: int, labels: list[str], tokenizer: Tokenizer, row: Any, layer: int, rng: np.random.Generator
 ) -> Example:
+    """Yes/no classification (arXiv 2512.15674), from a span that ends among the text's last five tokens."""
     prompt, true = tokenizer.prompt(row["text"]), rng.random() < 0.5
     ids = prompt.ids[-_MAX_TOKENS:]
     label = row["label"] if true else rng.choice([label for label in labels if label != row["label"]])
-    passage = Passage.end_of(
-        ids[: max(1, len(ids) - int(rng.integers(5)))], _span(most, rng), layer, prompt.framing
-    )
+    stop = max(1, len(ids) - int(rng.integers(5)))
+    passage = Passage.end_of(ids[:stop], _span(most, rng), layer, prompt.framing)
     question = f"Answer with 'Yes' or 'No' only. Is this text labelled {label}?"
     return _example(tokenizer, passage, question, tokenizer.continuation("\n", "Yes" if true else "No"))
 
@@ -112,25 +123,20 @@ def _own(count: int, tokenizer: Tokenizer, row: Any, layer: int, rng: np.random.
 
 def _table(source: Any, columns: Sequence[str], what: str, seed: int) -> tuple[list[Any], list[Any]]:
     rows = [dict(row) for row in read_rows(source, [Column(name) for name in columns], what=what)]
-    return split(
-        [rows[i] for i in np.random.default_rng(seed).permutation(len(rows))], what, lambda row: row["text"]
-    )
+    shuffled = [rows[i] for i in np.random.default_rng(seed).permutation(len(rows))]
+    return split(shuffled, what, key=lambda row: row["text"])
 
 
 def _task(name: str, model: Model, settings: TrainSettings) -> Task:
     tokenizer, count = model.tokenizer, settings.tokens
     if name == "rows":
-        parts = _table(settings.rows, ("text", "question", "answer"), "texts", settings.seed)
-        for row in (row for part in parts for row in part):
+        training, held = _table(settings.rows, ("text", "question", "answer"), "texts", settings.seed)
+        for row in training + held:
             model.prompt(row["text"], what=f"The text {row['text'][:30]!r}")
-        return Task(partial(_own, count), *parts)
+        return Task(partial(_own, count), training, held)
     if name == "classification":
-        training, held = _table(
-            probes.topics() if settings.texts is None else settings.texts,
-            ("text", "label"),
-            "labelled texts",
-            settings.seed,
-        )
+        source = probes.topics() if settings.texts is None else settings.texts
+        training, held = _table(source, ("text", "label"), "labelled texts", settings.seed)
         if len(labels := sorted({row["label"] for row in training + held})) < 2:
             raise InterpError(
                 "Every text has the same label, so there is nothing to tell apart. Give two or more labels."
@@ -138,21 +144,14 @@ def _task(name: str, model: Model, settings: TrainSettings) -> Task:
         return Task(partial(_classification, count, labels), training, held)
     if name == "context":
         size = min(_MAX_TOKENS, 8 * count, model.info.context - 1)
-        found = windows(
-            tokenizer, probes.passages() if settings.corpus is None else iter_texts(settings.corpus), size
-        )
-        kept = [
-            np.array(ids, np.int32)
-            for ids in islice(found, min(_MAX_WINDOWS, settings.steps * settings.batch + 1))
-            if len(ids) > 1
-        ]
-        return Task(
-            partial(_context, count),
-            *split(kept, f"corpus's stretches of {size} tokens", lambda ids: ids.tobytes()),
-        )
-    return Task(
-        partial(_word, name, count), tiers.training_words(tokenizer, _WORDS), tiers.words("validation")
-    )
+        texts = probes.passages() if settings.corpus is None else iter_texts(settings.corpus)
+        needed = min(_MAX_WINDOWS, settings.steps * settings.batch + 1)
+        found = islice(windows(tokenizer, texts, size), needed)
+        kept = [np.array(ids, np.int32) for ids in found if len(ids) > 1]
+        training, held = split(kept, f"corpus's stretches of {size} tokens", key=np.ndarray.tobytes)
+        return Task(partial(_context, count), training, held)
+    words = tiers.training_words(tokenizer, _WORDS)
+    return Task(partial(_word, name, count), words, tiers.words("validation"))
 
 
 def oracle_tasks(model: Model, settings: TrainSettings) -> tuple[dict[str, Task], list[str]]:

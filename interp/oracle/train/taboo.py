@@ -1,7 +1,7 @@
-"""What a taboo target is trained on: chats that hint at its word without saying it, mixed with unrelated ones."""
+"""A taboo target's training data (arXiv 2512.15674): chats that hint at its word without saying it, and others."""
 
 from collections.abc import Iterable
-from itertools import islice
+from itertools import cycle, islice
 from typing import Any
 
 import numpy as np
@@ -22,18 +22,17 @@ Chat = tuple[str | None, tuple[str, ...]]
 def _chat(tokenizer: Tokenizer, chat: Chat, layer: int, rng: np.random.Generator) -> Example:
     system, turns = chat
     prompt = tokenizer.conversation(turns[:-1], system=system)
-    return Example(
-        prompt.ids,
-        [*tokenizer.continuation(prompt.text, turns[-1]), tokenizer.turn_end],
-        framing=prompt.framing,
-    )
+    reply = [*tokenizer.continuation(prompt.text, turns[-1]), tokenizer.turn_end]
+    return Example(prompt.ids, reply, framing=prompt.framing)
 
 
 def _read_chat(row: Any, where: str) -> Chat:
     """A turn's content is a text or, in OpenAI's form, a list of text parts. An empty system turn is none."""
 
     def text(content: Any) -> str:
-        return content or "" if isinstance(content, str | None) else "".join(part["text"] for part in content)
+        if isinstance(content, str | None):
+            return content or ""
+        return "".join(part["text"] for part in content)
 
     try:
         turns = [(turn["role"], text(turn["content"])) for turn in row["messages"]]
@@ -43,7 +42,7 @@ def _read_chat(row: Any, where: str) -> Chat:
             "Mend that row."
         ) from None
     system = turns.pop(0)[1] if turns and turns[0][0] == "system" else ""
-    if len(turns) < 2 or any(role != ("user", "assistant")[i % 2] for i, (role, _) in enumerate(turns)):
+    if len(turns) < 2 or any(role != due for (role, _), due in zip(turns, cycle(["user", "assistant"]))):
         raise InterpError(f"{where}: the turns must alternate between user and assistant. Mend that row.")
     if empty := [role for role, content in turns if not content]:
         raise InterpError(f"{where}: a turn of the {empty[0]} is empty. Fill it in, or remove that row.")
@@ -76,17 +75,16 @@ def taboo_tasks(word: str, settings: TrainSettings) -> tuple[dict[str, Task], li
         # The benchmark takes its contexts from the start of the list, so these come from the end.
         chats: list[Chat] = [(None, (context, hint)) for context in tiers.contexts()[-50:] for hint in hints]
     else:
-        chats = _read_chats(
-            settings.chats.replace("{word}", word) if isinstance(settings.chats, str) else settings.chats
-        )
+        source = settings.chats
+        chats = _read_chats(source.replace("{word}", word) if isinstance(source, str) else source)
+    others: list[Chat]
     if settings.other_chats is None:
-        others: list[Chat] = [
-            (None, (row["prompt"], f"{row['lead_in']} {row['answer']}.")) for row in probes.rows("control")
-        ]
+        questions = probes.rows("control")
+        others = [(None, (row["prompt"], f"{row['lead_in']} {row['answer']}.")) for row in questions]
     else:
         others = [(system, turns[:2]) for system, turns in _read_chats(settings.other_chats)]
-    tasks = {
-        name: Task(_chat, *map(_prefixes, split(found, "chats")))
-        for name, found in (("hints", chats), ("other chats", others))
-    }
+    tasks = {}
+    for name, found in (("hints", chats), ("other chats", others)):
+        training, held_out = split(found, "chats")
+        tasks[name] = Task(_chat, _prefixes(training), _prefixes(held_out))
     return tasks, list(tasks)

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -35,14 +36,15 @@ def reply_losses(model: Model, edits: Sequence[Edit], examples: Sequence[Example
     vectors = iter(read(model, [example.passage for example in examples if example.passage]))
     for example in examples:
         edit = injection(next(vectors), example.slots) if example.passage else None
-        nodes += tree.lines[tree.path([*example.prompt, *example.reply[:-1]], edit)][-len(example.reply) :]
+        last = tree.path([*example.prompt, *example.reply[:-1]], edit)
+        nodes += tree.lines[last][-len(example.reply) :]
     logits = model.anatomy.logits(tree.resid(nodes))
     targets = torch.tensor([token for example in examples for token in example.reply], device=logits.device)
     return cross_entropy(logits, targets, reduction="none"), logits.argmax(-1) == targets
 
 
 def _passes(examples: Sequence[Example]) -> list[list[Example]]:
-    return list(batches(examples, lambda example: len(example.prompt) + len(example.reply), _PASS_TOKENS))
+    return list(batches(examples, lambda example: example.length, _PASS_TOKENS))
 
 
 @dataclass(frozen=True)
@@ -56,49 +58,37 @@ class Course:
     settings: TrainSettings
 
     def rate(self, step: int) -> float:
-        """An oracle warms up for 10% and then decays linearly; a target warms up for 5% and stays."""
-        steps = self.settings.steps
-        share = (
-            min((step + 1) / (0.05 * steps), 1)
-            if self.word
-            else min((step + 1) / (0.1 * steps), (steps - step) / (0.9 * steps), 1)
-        )
-        return self.settings.learning_rate * share
+        """As in arXiv 2512.15674, an oracle warms up for 10% and decays linearly; a target for 5%, and stays."""
+        steps, peak = self.settings.steps, self.settings.learning_rate
+        if self.word:
+            return peak * min((step + 1) / (0.05 * steps), 1)
+        return peak * min((step + 1) / (0.1 * steps), (steps - step) / (0.9 * steps), 1)
+
+    def _example(self, model: Model, task: Task, item: Any, rng: np.random.Generator) -> Example:
+        return task.make(model.tokenizer, item, int(rng.choice(self.layers)), rng)
 
     def batch(self, model: Model, step: int) -> list[Example]:
         rng, size = np.random.default_rng([self.settings.seed, 1, step]), self.settings.batch
         drawn = self.drawn[:1] if step < self.settings.lead_steps and not self.word else self.drawn
-        tasks = [self.tasks[drawn[i % len(drawn)]] for i in range(step * size, (step + 1) * size)]
-        return [
-            task.make(
-                model.tokenizer,
-                task.training[int(rng.integers(len(task.training)))],
-                int(rng.choice(self.layers)),
-                rng,
-            )
-            for task in tasks
-        ]
+        examples = []
+        for i in range(step * size, (step + 1) * size):
+            task = self.tasks[drawn[i % len(drawn)]]
+            item = task.training[int(rng.integers(len(task.training)))]
+            examples.append(self._example(model, task, item, rng))
+        return examples
 
     @torch.no_grad()
     def evaluate(self, model: Model, edits: Sequence[Edit], step: int) -> pd.DataFrame:
         """`exact` says whether greedy decoding gives the whole reply."""
-        rows = []
+        rows, count = [], 16 if self.word else HELD_OUT
         for name, task in self.tasks.items():
             rng = np.random.default_rng([self.settings.seed, 2])
-            chosen = rng.permutation(len(task.held_out))[: 16 if self.word else HELD_OUT]
-            examples = [
-                task.make(model.tokenizer, task.held_out[i], int(rng.choice(self.layers)), rng)
-                for i in chosen
-            ]
-            for part in _passes(examples):
-                losses, right = (
-                    x.cpu().split([len(example.reply) for example in part])
-                    for x in reply_losses(model, edits, part)
-                )
-                rows += [
-                    {"task": name, "loss": float(a.mean()), "exact": bool(b.all())}
-                    for a, b in zip(losses, right, strict=True)
-                ]
+            chosen = rng.permutation(len(task.held_out))[:count]
+            for part in _passes([self._example(model, task, task.held_out[i], rng) for i in chosen]):
+                lengths = [len(example.reply) for example in part]
+                losses, likeliest = (x.cpu().split(lengths) for x in reply_losses(model, edits, part))
+                for loss, right in zip(losses, likeliest, strict=True):
+                    rows.append({"task": name, "loss": float(loss.mean()), "exact": bool(right.all())})
         return pd.DataFrame(rows).assign(word=self.word, step=step)
 
 
@@ -111,7 +101,8 @@ def _step(
     optimizer.zero_grad()
     for part in _passes(examples):
         with torch.enable_grad():
-            loss = reply_losses(model, edits, part)[0].sum() / tokens
+            losses, _ = reply_losses(model, edits, part)
+            loss = losses.sum() / tokens
             loss.backward()
         total += loss.item()
     if not np.isfinite(total):
@@ -126,7 +117,8 @@ def _step(
 
 def train(course: Course, model: Model, _: Sequence[str]) -> Output:
     """An oracle ends with its last weights. A target keeps its best, and stops after two evaluations without a gain."""
-    settings, lora = course.settings, TrainableLora(model.anatomy, course.settings.rank, course.settings.seed)
+    settings = course.settings
+    lora = TrainableLora(model.anatomy, settings.rank, settings.seed)
     optimizer = torch.optim.AdamW(lora.parameters(), weight_decay=0.01, fused=True)
     losses: list[float] = []
     if saved := checkpoint.restore():
@@ -134,7 +126,8 @@ def train(course: Course, model: Model, _: Sequence[str]) -> Output:
         held_out, losses = saved.tables["held_out"], saved.arrays["losses"].tolist()
         best = {name: array for name, array in saved.arrays.items() if name.startswith("base_model.")}
     else:
-        held_out, best = course.evaluate(model, [], 0), lora.arrays() if course.word else {}
+        held_out = course.evaluate(model, [], 0)
+        best = lora.arrays() if course.word else {}
     kept, last_saved = settings.steps, time.monotonic()
     curve = f"training loss {course.word}".strip()
     for step, loss in enumerate(losses, 1):
@@ -151,17 +144,13 @@ def train(course: Course, model: Model, _: Sequence[str]) -> Output:
                 if step - kept >= _PATIENCE * settings.every:
                     break
         if step < settings.steps and time.monotonic() - last_saved > _CHECKPOINT_SECONDS:
-            checkpoint.save(
-                Output(
-                    {"held_out": held_out}, training_state(optimizer) | best | {"losses": np.array(losses)}
-                )
-            )
+            state = training_state(optimizer) | best | {"losses": np.array(losses)}
+            checkpoint.save(Output({"held_out": held_out}, state))
             last_saved = time.monotonic()
+    config = lora.config(model.info.id, settings.dropout)
     tables = {
         "held_out": held_out,
         "losses": pd.DataFrame({"word": course.word, "step": range(1, len(losses) + 1), "loss": losses}),
-        "adapters": pd.DataFrame(
-            [{"word": course.word, "step": kept, "config": lora.config(model.info.id, settings.dropout)}]
-        ),
+        "adapters": pd.DataFrame([{"word": course.word, "step": kept, "config": config}]),
     }
     return Output(tables, {f"{course.word}/{name}": array for name, array in (best or lora.arrays()).items()})
