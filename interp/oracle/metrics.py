@@ -1,4 +1,4 @@
-"""Accuracy and calibration of confidences p for outcomes y, as the paper defines them."""
+"""Accuracy and calibration of confidences p for outcomes y, as in Torrielli et al. (arXiv 2605.26045)."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -30,14 +30,14 @@ class _Grouped:
         from scipy.sparse import csr_array
 
         self.count = int(group.max()) + 1
-        clipped, (levels, rank) = np.clip(p, 1e-10, 1 - 1e-10), np.unique(p, return_inverse=True)
+        clipped = np.clip(p, 1e-10, 1 - 1e-10)
         nll = -(y * np.log(clipped) + (1 - y) * np.log(1 - clipped))
         self.sums = np.stack([np.bincount(group, x) for x in (np.ones_like(p), y, (p - y) ** 2, nll)])
         self.bin_gaps = csr_array((y - p, (bins(p), group)), shape=(10, self.count))
+        levels, rank = np.unique(p, return_inverse=True)
         right, wrong = (csr_array((x, (rank, group)), shape=(len(levels), self.count)) for x in (y, 1 - y))
-        self.blocks = [
-            (right[i : i + _LEVELS], wrong[i : i + _LEVELS]) for i in range(0, len(levels), _LEVELS)
-        ]
+        starts = range(0, len(levels), _LEVELS)
+        self.blocks = [(right[i : i + _LEVELS], wrong[i : i + _LEVELS]) for i in starts]
 
     def _wins(self, weights: Float[np.ndarray, "group draw"]) -> Float[np.ndarray, " draw"]:
         """Pairs in which a right row is more confident than a wrong one; a tie is half."""
@@ -53,22 +53,22 @@ class _Grouped:
         """The five metrics when each group counts so many times."""
         weights = np.ascontiguousarray(counts.T)
         n, right, brier, loss = self.sums @ weights
-        ece, pairs = np.abs(self.bin_gaps @ weights).sum(0), right * (n - right)
+        ece = np.abs(self.bin_gaps @ weights).sum(0)
+        pairs = right * (n - right)
         auroc = np.where(pairs > 0, self._wins(weights) / np.maximum(pairs, 1), 0.5)
         return np.stack([right / n, ece / n, brier / n, loss / n, auroc], -1)
 
 
 def scores(p: Rows, y: Rows) -> dict[str, float]:
-    """AUROC is P(p_right > p_wrong) + P(tie) / 2, and 0.5 if one class is missing."""
+    """The metrics of Torrielli et al. AUROC is P(p_right > p_wrong) + P(tie) / 2, and 0.5 if one class is missing."""
     values = _Grouped(p, y, np.zeros(len(p), int)).metrics(np.ones((1, 1)))[0]
     return dict(zip(NAMES, values.tolist(), strict=True))
 
 
 def with_intervals(p: Rows, y: Rows, words: Iterable[Any]) -> dict[str, Any]:
-    """Rows of one word are not independent, so words are resampled. Without words, rows are, in up to 2,000 groups."""
-    grouped = _Grouped(
-        p, y, group_numbers(i % 2000 if word is None else word for i, word in enumerate(words))
-    )
+    """Ours: rows of one word are not independent, so words are resampled. Without words, up to 2,000 groups of rows."""
+    groups = group_numbers(i % 2000 if word is None else word for i, word in enumerate(words))
+    grouped = _Grouped(p, y, groups)
     draws = np.concatenate([grouped.metrics(counts) for counts in resample_counts(grouped.count)])
     row: dict[str, Any] = {"n": len(p)}
     for (name, value), drawn in zip(scores(p, y).items(), draws.T, strict=True):

@@ -1,4 +1,4 @@
-"""The oracle's protocol: read the target's vectors, write the prompt, and inject them at its slots."""
+"""The protocol of arXiv 2512.15674: read the target's vectors, write the prompt, and inject them at its slots."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -58,23 +58,22 @@ def read(model: Model, passages: Sequence[Passage]) -> list[Vectors]:
     """The oracle is off, and the edits in force apply. Each pass stops at the block that it reads."""
     found: dict[int, Vectors] = {}
     for layer in {passage.layer for passage in passages}:
-        site, chosen = Site(layer, "resid_post"), [(i, p) for i, p in enumerate(passages) if p.layer == layer]
-        for part in batches(chosen, lambda item: len(item[1].ids), model.token_budget()):
-            rows = [Row(p.ids, (Adapter(source=p.target),) if p.target else ()) for _, p in part]
-            reading = Batch(model, rows, cache=False).run(
-                dict(enumerate(p.positions for _, p in part)), last_block=site.layer
-            )
+        at_layer = [i for i, passage in enumerate(passages) if passage.layer == layer]
+        for numbers in batches(at_layer, lambda i: len(passages[i].ids), model.token_budget()):
+            part = [passages[i] for i in numbers]
+            rows = [Row(p.ids, (Adapter(source=p.target),) if p.target else ()) for p in part]
+            positions = {row: passage.positions for row, passage in enumerate(part)}
+            reading = Batch(model, rows, cache=False).run(positions, last_block=layer)
             require_finite(reading.resid, "activations")
-            found |= {
-                i: reading.resid[reading.rows[row]].float().cpu().numpy() for row, (i, _) in enumerate(part)
-            }
+            for row, i in enumerate(numbers):
+                found[i] = reading.resid[reading.rows[row]].float().cpu().numpy()
     return [found[i] for i in range(len(passages))]
 
 
 def oracle_prompt(
     tokenizer: Tokenizer, layer: int, count: int, question: str, later: Sequence[str] = ()
 ) -> tuple[list[int], list[int]]:
-    """The tokens of the oracle's prompt and of any `later` turns, and the positions of its slots."""
+    """The tokens of the oracle's prompt (arXiv 2512.15674) and of any `later` turns, and the positions of its slots."""
     opening = f"Layer: {layer}\n" + PLACEHOLDER * count
     prompt = tokenizer.conversation([f"{opening} \n{question}", *later])
     # Each slot is the token that holds a placeholder's question mark. With Qwen3's vocabulary they are consecutive.
@@ -89,5 +88,5 @@ def oracle_prompt(
 
 
 def injection(vectors: Vectors, slots: Sequence[int], strength: float = 1.0) -> Edit:
-    """h_i ← h_i + c ‖h_i‖ v_i / ‖v_i‖, at the output of block 1."""
+    """h_i ← h_i + c ‖h_i‖ v_i / ‖v_i‖, at the output of block 1 (arXiv 2512.15674)."""
     return steer(INJECTION, vectors, scale=strength, match_norm=True, positions=slots)

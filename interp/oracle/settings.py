@@ -1,6 +1,6 @@
 """Settings of asking, benchmarking, calibrating and training oracles."""
 
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -24,11 +24,14 @@ Method = Literal[
 ]
 Calibrator = Literal["temperature", "platt", "beta", "isotonic"]
 Task = Literal["among", "before", "system", "context", "classification"]
-_ALL_METHODS = list(Method.__args__)  # type: ignore[attr-defined]
+_ALL_METHODS = list(get_args(Method))
 
 
 def _methods(value: Any) -> Any:
     return _ALL_METHODS if value in ("all", ["all"]) else value
+
+
+Methods = Annotated[Several[Method], Field(min_length=1), BeforeValidator(_methods)]
 
 
 class QuerySettings(Settings):
@@ -40,11 +43,7 @@ class QuerySettings(Settings):
     """The block whose output is read. Default: one that the oracle was trained on, else the middle one."""
     tokens: Annotated[int, Field(ge=1, le=1024)] | None = None
     """Read this many last tokens. Default: as many as the oracle was trained on, else 10."""
-    methods: Annotated[Several[Method], Field(min_length=1), BeforeValidator(_methods)] = [
-        "logprob",
-        "bootstrap",
-        "mass",
-    ]
+    methods: Methods = ["logprob", "bootstrap", "mass"]
     """The confidence methods, or all: logprob, bootstrap, mass, direct, verbal, mcmc-acceptance,
     mcmc-agreement, steering, forced-choice, triage.
     """
@@ -105,11 +104,7 @@ class BenchSettings(QuerySettings):
         }
     }
 
-    methods: Annotated[Several[Method], Field(min_length=1), BeforeValidator(_methods)] = [
-        "logprob",
-        "bootstrap",
-        "forced-choice",
-    ]
+    methods: Methods = ["logprob", "bootstrap", "forced-choice"]
     """The confidence methods, or all, as when asking an oracle."""
     tiers: Several[Literal["among", "before", "system", "taboo"]] = []
     """Where the word is: among the tokens read, before them, in the system prompt, or in a taboo target.

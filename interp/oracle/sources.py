@@ -50,7 +50,8 @@ def _folder_digest(folder: Path, run: RunFolder) -> str:
     hashes = {path: remembered_hash(path) for path in sorted(folder.glob("adapter_*"))}
     checksums = run.record().checksums if run.exists() else {}
     for path, found in hashes.items():
-        if checksums.get(name := path.relative_to(run.path).as_posix(), found) != found:
+        name = path.relative_to(run.path).as_posix()
+        if checksums.get(name, found) != found:
             raise run.damaged(f"{name} does not match its checksum")
     return digest(list(hashes.values()))
 
@@ -67,9 +68,9 @@ def check_adapter(source: str, model: Model) -> str:
     from peft import PeftConfig
 
     folder = Path(source)
-    if (folder / "targets").is_dir() and not (folder / "adapter_config.json").is_file():
-        raise InterpError(f"{source} holds taboo targets. Name one of them: {folder / 'targets' / 'WORD'}.")
     if folder.is_dir() and not (folder / "adapter_config.json").is_file():
+        if (targets := folder / "targets").is_dir():
+            raise InterpError(f"{source} holds taboo targets. Name one of them: {targets / 'WORD'}.")
         raise InterpError(
             f"{source} holds no adapter_config.json. Give a peft folder, or finish its training first."
         )
@@ -84,10 +85,10 @@ def check_adapter(source: str, model: Model) -> str:
             f"Cannot read the adapter {source}. Check its folder or hub id, and the network."
         ) from error
     # A folder's name says nothing about the weights in it; loading still compares the shapes.
-    named = all("/" in name and not Path(name).is_absolute() for name in (base, model.info.id))
+    both_on_hub = all("/" in name and not Path(name).is_absolute() for name in (base, model.info.id))
     run = RunFolder(folder.parents[1] if folder.parent.name == "targets" else folder)
-    other = run.record().model.get("commit") != model.info.commit if run.exists() else named
-    if other and short_name(base) != short_name(model.info.id):
+    may_differ = run.record().model.get("commit") != model.info.commit if run.exists() else both_on_hub
+    if may_differ and short_name(base) != short_name(model.info.id):
         raise InterpError(
             f"The adapter {source} was made for {base}, not for {model.info.id}. Load that model, or "
             "train an adapter for this one."
@@ -128,15 +129,15 @@ def oracle_card(model: Model, settings: QuerySettings, notes: list[str]) -> Card
     source = RELEASED_ORACLE if settings.oracle is None else as_folder(settings.oracle)
     layers, tokens, questions = [model.info.n_layers // 2], USUAL_TOKENS, PAPER_QUESTIONS
     identity = check_adapter(source, model)
-    if RunFolder(source).exists():
-        record = RunFolder(source).record()
+    if (run := RunFolder(source)).exists():
+        record = run.record()
         layers, tokens = record.facts["layers"], tokens_read(record)
         weights = {record.fingerprints.get("weights", ""), model.fingerprints()["weights"]} - {""}
         if record.model.get("commit") != model.info.commit or len(weights) > 1:
             notes.append(f"This oracle was trained on other weights of {model.info.id}.")
         questions = tuple(record.facts["questions"]) or questions
         if settings.block not in (None, *layers):
-            blocks = f"{'blocks' if layers[1:] else 'block'} {', '.join(map(str, layers))}"
+            blocks = f"{'blocks' if len(layers) > 1 else 'block'} {', '.join(map(str, layers))}"
             notes.append(f"This oracle was trained on {blocks}, not on block {settings.block}.")
     layer = layers[len(layers) // 2] if settings.block is None else settings.block
     check_layers(model, [layer])

@@ -1,4 +1,4 @@
-"""Texts that hide a word at three distances from the tokens that are read. All are model-written."""
+"""Our texts that hide a word at three distances from the tokens that are read. All are model-written."""
 
 import re
 from functools import cache

@@ -16,14 +16,7 @@ from interp.oracle.confidence.methods import judge
 from interp.oracle.confidence.replies import Oracle, Query
 from interp.oracle.protocol import Passage, oracle_prompt, read
 from interp.oracle.settings import AskSettings
-from interp.oracle.sources import (
-    PAPER_QUESTIONS,
-    Card,
-    as_folder,
-    check_adapter,
-    hub_commits,
-    oracle_card,
-)
+from interp.oracle.sources import PAPER_QUESTIONS, Card, as_folder, check_adapter, hub_commits, oracle_card
 from interp.runs.folder import RunFolder
 from interp.runs.job import Stage, Unit
 from interp.runs.output import Output
@@ -41,24 +34,21 @@ def _ask(
     model: Model,
     passages: Sequence[Passage],
 ) -> Output:
-    oracle, (vectors,) = Oracle(model, card.source), read(model, passages)
-    extract = Extraction(
-        tuple(dict.fromkeys(word.strip().lower() for word in settings.candidates)),
-        whole=settings.extract == "reply",
-        paper=settings.matching == "paper",
-    )
+    oracle = Oracle(model, card.source)
+    (vectors,) = read(model, passages)
+    candidates = tuple(dict.fromkeys(word.strip().lower() for word in settings.candidates))
+    extract = Extraction(candidates, whole=settings.extract == "reply", paper=settings.matching == "paper")
     query = partial(Query, oracle, vectors, passages[0].layer, question, settings.max_new_tokens)
     (rows,) = oracle.run([judge(query, [extract], settings, settings.seed)], partial(pulse, 0.5))
-    shares = [
-        (row["method"], answer, share)
-        for row in rows
-        for answer, share in list(row.pop("shares").items())[:_SHOWN]
-    ]
-    tables = {
-        "verdicts": pd.DataFrame(rows),
-        "answers": pd.DataFrame(shares, columns=["method", "answer", "share"]),
-    }
-    return Output(tables | ({} if fitted is None else {"calibrators": fitted}), {"vectors": vectors})
+    shares = []
+    for row in rows:
+        likeliest = list(row.pop("shares").items())[:_SHOWN]
+        shares += [(row["method"], answer, share) for answer, share in likeliest]
+    answers = pd.DataFrame(shares, columns=["method", "answer", "share"])
+    tables = {"verdicts": pd.DataFrame(rows), "answers": answers}
+    if fitted is not None:
+        tables["calibrators"] = fitted
+    return Output(tables, {"vectors": vectors})
 
 
 def _calibrators(
@@ -91,21 +81,18 @@ def plan(model: Model, settings: AskSettings) -> Plan:
             f"The prompt has positions 0 to {len(ids) - 1}, not {outside[0]}. "
             + advice("model.tokens(prompt) shows them.", in_app="Pick the tokens again.")
         )
-    positions = (
-        list(dict.fromkeys(p % len(ids) for p in settings.positions)) or list(range(len(ids)))[-card.tokens :]
-    )
+    last_tokens = list(range(len(ids)))[-card.tokens :]
+    positions = list(dict.fromkeys(position % len(ids) for position in settings.positions)) or last_tokens
     target = None if settings.target is None else as_folder(settings.target)
     question = settings.question or card.questions[0]
-    if card.questions != PAPER_QUESTIONS and (
-        question not in card.questions or len(positions) != card.tokens
-    ):
+    as_trained = question in card.questions and len(positions) == card.tokens
+    if card.questions != PAPER_QUESTIONS and not as_trained:
         notes.append(
             f"This oracle was trained to read {counted(card.tokens, 'token')} and answer {card.questions[0]!r}. "
             "Other uses are untested."
         )
-    longest = (
-        len(oracle_prompt(model.tokenizer, card.layer, len(positions), question)[0]) + settings.max_new_tokens
-    )
+    oracle_ids, _ = oracle_prompt(model.tokenizer, card.layer, len(positions), question)
+    longest = len(oracle_ids) + settings.max_new_tokens
     model.check_length(longest, "The oracle's prompt with its reply")
     conditions = card.conditions(model, settings)
     fitted = _calibrators(settings, conditions, {"layer": card.layer, "tokens": len(positions)}, notes)
@@ -122,10 +109,6 @@ def plan(model: Model, settings: AskSettings) -> Plan:
         "question": question,
         "conditions": conditions,
     }
-    unit = Unit(
-        work,
-        [Passage(ids, positions, card.layer, target and str(target))],
-        len(ids) + longest,
-        max(len(ids), longest),
-    )
+    passage = Passage(ids, positions, card.layer, target)
+    unit = Unit(work, [passage], tokens=len(ids) + longest, longest=max(len(ids), longest))
     return Plan([Stage("ask", [unit])], inputs, facts, notes, prompt.framing)

@@ -19,23 +19,17 @@ def lens(model: Model, vectors: Vectors, words: Sequence[str], extract: Extracti
 
     Closed: the likeliest candidate, by its first token in any spelling.
     """
-    tokenizer, best = model.tokenizer, logit_lens(model, torch.from_numpy(vectors)).amax(0).cpu()
-    spellings = [
-        [
-            tokenizer.continuation("\n", space + form)[0]
-            for space in ("", " ")
-            for form in (word, word.capitalize())
-        ]
-        for word in words
-    ]
-    closed = best[torch.tensor(spellings)].amax(-1).softmax(0)
+    tokenizer = model.tokenizer
+    logprobs = logit_lens(model, torch.from_numpy(vectors)).amax(0).cpu()
+    first_tokens = []
+    for word in words:
+        spellings = [space + form for space in ("", " ") for form in (word, word.capitalize())]
+        first_tokens.append([tokenizer.continuation("\n", spelling)[0] for spelling in spellings])
+    closed = logprobs[torch.tensor(first_tokens)].amax(-1).softmax(0)
+    likeliest = tokenizer.label(int(logprobs.argmax()))
     return [
         {"vocabulary": "closed", "answer": words[int(closed.argmax())], "confidence": float(closed.max())},
-        {
-            "vocabulary": "open",
-            "answer": extract(tokenizer.label(int(best.argmax()))),
-            "confidence": float(best.max().exp()),
-        },
+        {"vocabulary": "open", "answer": extract(likeliest), "confidence": float(logprobs.max().exp())},
     ]
 
 
@@ -47,9 +41,8 @@ def features(vectors: Vectors) -> np.ndarray:
 def probe(x: np.ndarray, items: pd.DataFrame, seed: int) -> pd.DataFrame:
     """Cross-validated over contexts. Unlike the oracle, the probe has seen every word."""
     words = items.word.to_numpy(object)
-    answers, confidence = held_out_predictions(
-        x, words, make_folds(words.tolist(), items.context.tolist(), 5, seed)
-    )
+    folds = make_folds(words.tolist(), items.context.tolist(), 5, seed)
+    answers, confidence = held_out_predictions(x, words, folds)
     return pd.DataFrame(
         {"item": items.item.to_numpy(), "vocabulary": "closed", "answer": answers, "confidence": confidence}
     )

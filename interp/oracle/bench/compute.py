@@ -20,7 +20,7 @@ from interp.oracle.bench.result import LENS, OTHER, PROBE
 from interp.oracle.confidence.answers import Extraction
 from interp.oracle.confidence.methods import judge
 from interp.oracle.confidence.replies import Oracle, Query
-from interp.oracle.protocol import Passage, read
+from interp.oracle.protocol import Passage, Vectors, read
 from interp.oracle.released import RELEASED_TARGETS, has_released_adapters
 from interp.oracle.settings import BenchSettings
 from interp.runs.folder import RunFolder
@@ -30,6 +30,7 @@ from interp.runs.progress import pulse
 from interp.runs.settings import derive_seed
 
 _ITEMS_PER_UNIT = 8
+_CONTEXT = Column("context", aliases=("context_prompt", "prompt", "text"))
 
 
 @dataclass(frozen=True)
@@ -44,51 +45,44 @@ class Item:
     """Another item's passage, drawn at random from the same tier."""
 
 
+def _commonest(shares: dict[str, float]) -> str:
+    return ", ".join(f"{answer or '(none)'} {share:.2f}" for answer, share in list(shares.items())[:5])
+
+
 def _judge(
     settings: BenchSettings, card: sources.Card, words: Sequence[str], model: Model, items: Sequence[Item]
 ) -> Output:
-    oracle, vectors = Oracle(model, card.source), read(model, [item.passage for item in items])
-    paper = settings.matching == "paper"
-    extractions, rows = [Extraction(tuple(words), paper=paper), Extraction(paper=paper)], []
+    oracle = Oracle(model, card.source)
+    vectors = read(model, [item.passage for item in items])
+    first_word = Extraction(paper=settings.matching == "paper")
+    extractions = [replace(first_word, candidates=tuple(words)), first_word]
 
-    def judged(found: Sequence[np.ndarray], how: BenchSettings) -> list[list[dict[str, Any]]]:
-        queries = [
-            partial(Query, oracle, v, item.passage.layer, item.question, how.max_new_tokens)
-            for v, item in zip(found, items, strict=True)
-        ]
-        seeds = [derive_seed(how.seed, item.tier, item.word, item.question, item.context) for item in items]
-        return oracle.run(
-            (judge(query, extractions, how, seed) for query, seed in zip(queries, seeds, strict=True)),
-            partial(pulse, 0),
-        )
+    def judged(injected: Sequence[Vectors], how: BenchSettings) -> list[list[dict[str, Any]]]:
+        tasks = []
+        for item, own in zip(items, injected, strict=True):
+            query = partial(Query, oracle, own, item.passage.layer, item.question, how.max_new_tokens)
+            seed = derive_seed(how.seed, item.tier, item.word, item.question, item.context)
+            tasks.append(judge(query, extractions, how, seed))
+        return oracle.run(tasks, partial(pulse, 0))
 
+    rows: list[dict[str, Any]] = []
     for item, found in zip(items, judged(vectors, settings), strict=True):
         rows += [{"item": item.id} | row for row in found]
     if others := [item.other for item in items if item.other]:
         swapped = judged(read(model, others), settings.model_copy(update={"methods": ["logprob"]}))
         for item, own, found in zip(items, vectors, swapped, strict=True):
-            rows += [
-                {"item": item.id} | row | {"method": OTHER} for row in found if row["method"] == "logprob"
-            ]
-            rows += [
-                {"item": item.id, "method": LENS} | row
-                for row in baselines.lens(model, own, words, extractions[1])
-            ]
+            controls = [row | {"method": OTHER} for row in found if row["method"] == "logprob"]
+            controls += [row | {"method": LENS} for row in baselines.lens(model, own, words, first_word)]
+            rows += [{"item": item.id} | row for row in controls]
     decode = model.tokenizer.decode
     listed = pd.DataFrame(
         {"item": i.id, "tier": i.tier, "word": i.word, "question": i.question, "context": i.context}
         | {"text": decode(i.passage.ids), "read": decode([i.passage.ids[p] for p in i.passage.positions])}
         for i in items
     )
-    verdicts = pd.DataFrame(rows)
-    verdicts["shares"] = [
-        ", ".join(f"{a or '(none)'} {p:.2f}" for a, p in list(s.items())[:5]) if isinstance(s, dict) else ""
-        for s in verdicts.shares
-    ]
-    return Output(
-        {"items": listed, "verdicts": verdicts},
-        {"features": np.stack([baselines.features(v) for v in vectors])},
-    )
+    verdicts = pd.DataFrame(rows).assign(shares=[_commonest(row.get("shares", {})) for row in rows])
+    features = np.stack([baselines.features(own) for own in vectors])
+    return Output({"items": listed, "verdicts": verdicts}, {"features": features})
 
 
 def _probe(x: np.ndarray, items: pd.DataFrame, seed: int, model: Model, _: Sequence[str]) -> Output:
@@ -110,6 +104,29 @@ def _targets(model: Model, settings: BenchSettings) -> tuple[str | None, list[st
     return source, []
 
 
+def _contexts(settings: BenchSettings, card: sources.Card, notes: list[str]) -> list[str]:
+    if settings.contexts is None:
+        contexts = tiers.contexts()
+    else:
+        contexts = [row["context"] for row in read_rows(settings.contexts, [_CONTEXT], what="contexts")]
+    for name, have, want in (
+        ("contexts", len(contexts), settings.n_contexts),
+        ("questions", len(card.questions), settings.n_questions),
+    ):
+        if have < want:
+            notes.append(f"The number of {name} is {have}, not {want}: there are no more.")
+    return contexts[: settings.n_contexts]
+
+
+def _with_others(items: Sequence[Item], tier: str, seed: int) -> list[Item]:
+    """For the control, each item of a tier also gets the passage of another."""
+    count = len(items)
+    shifts = np.random.default_rng(derive_seed(seed, tier)).integers(1, count, count)
+    if tier == "taboo":  # neighbours share a shift, so that a unit loads few other adapters
+        shifts = shifts.repeat(_ITEMS_PER_UNIT)
+    return [replace(item, other=items[(i + shifts[i]) % count].passage) for i, item in enumerate(items)]
+
+
 def _items(
     model: Model,
     settings: BenchSettings,
@@ -118,34 +135,19 @@ def _items(
     targets: str | None,
     notes: list[str],
 ) -> list[Item]:
-    contexts = tiers.contexts()
-    if settings.contexts is not None:
-        contexts = [
-            row["context"]
-            for row in read_rows(
-                settings.contexts,
-                [Column("context", aliases=("context_prompt", "prompt", "text"))],
-                what="contexts",
-            )
-        ]
-    for name, have, want in (
-        ("contexts", len(contexts), settings.n_contexts),
-        ("questions", len(card.questions), settings.n_questions),
-    ):
-        if have < want:
-            notes.append(f"The number of {name} is {have}, not {want}: there are no more.")
+    """The tier `taboo` is the benchmark of Torrielli et al. (arXiv 2605.26045); the others are ours."""
+    contexts, questions = _contexts(settings, card, notes), card.questions[: settings.n_questions]
+    default_tiers = ["taboo"] if targets else ["among", "before", "system"]
     items: list[Item] = []
-    for tier in dict.fromkeys(settings.tiers or (["taboo"] if targets else ["among", "before", "system"])):
+    for tier in dict.fromkeys(settings.tiers or default_tiers):
         if tier == "taboo" and not targets:
             raise InterpError(
                 f"There are no released taboo targets for {model.info.id}. Train some with "
                 + advice("`oracle train --taboo`", in_app="Taboo words on the page Train an oracle")
                 + ", and give them as targets."
             )
-        first = len(items)
-        for word, question, (number, context) in product(
-            words, card.questions[: settings.n_questions], enumerate(contexts[: settings.n_contexts])
-        ):
+        own: list[Item] = []
+        for word, question, (number, context) in product(words, questions, enumerate(contexts)):
             if tier == "taboo" and targets:
                 prompt, target = model.prompt(context), targets.replace("{word}", word)
                 passage = Passage.end_of(prompt.ids, card.tokens, card.layer, prompt.framing, target)
@@ -153,27 +155,19 @@ def _items(
                 rng = np.random.default_rng(derive_seed(settings.seed, tier, word, number))
                 passage = tiers.hide(model.tokenizer, tier, word, context, card.tokens, card.layer, rng)
             model.check_tokens(passage.ids)
-            items.append(Item(len(items), tier, word, question, number, passage))
-        if settings.baselines:
-            own = items[first:]
-            shifts = np.random.default_rng(derive_seed(settings.seed, tier)).integers(1, len(own), len(own))
-            if tier == "taboo":  # neighbours share a shift, so that a unit loads few other adapters
-                shifts = shifts.repeat(_ITEMS_PER_UNIT)
-            items[first:] = [
-                replace(item, other=own[(i + shifts[i]) % len(own)].passage) for i, item in enumerate(own)
-            ]
+            own.append(Item(len(items) + len(own), tier, word, question, number, passage))
+        items += _with_others(own, tier, settings.seed) if settings.baselines else own
     return items
 
 
 def plan(model: Model, settings: BenchSettings) -> Plan:
     notes: list[str] = []
-    card, (targets, own_words) = sources.oracle_card(model, settings, notes), _targets(model, settings)
-    words = (
-        tiers.words("test")
-        if settings.words == ["test"]
-        else settings.words or own_words or tiers.words("taboo")
-    )
-    if len(words := list(dict.fromkeys(normalize("NFC", word.strip()).lower() for word in words))) < 2:
+    card = sources.oracle_card(model, settings, notes)
+    targets, own_words = _targets(model, settings)
+    given = tiers.words("test") if settings.words == ["test"] else settings.words
+    words = given or own_words or tiers.words("taboo")
+    words = list(dict.fromkeys(normalize("NFC", word.strip()).lower() for word in words))
+    if len(words) < 2:
         raise InterpError("A benchmark needs two or more secret words. Give more.")
     first_word = Extraction(paper=settings.matching == "paper")
     if odd := [word for word in words if first_word(word) != word]:
@@ -194,15 +188,10 @@ def plan(model: Model, settings: BenchSettings) -> Plan:
 
     def probes(earlier: Mapping[str, Output]) -> list[Unit]:
         x, listed = earlier["judge"].arrays["features"], earlier["judge"].tables["items"]
-        parts = [
-            (tier, part)
-            for tier, part in listed.groupby("tier", sort=False)
-            if part.groupby("word").context.nunique().min() > 1
-        ]
         return [
             Unit(partial(_probe, x[part.index], part, settings.seed), [tier])
-            for tier, part in parts
-            if settings.baselines
+            for tier, part in listed.groupby("tier", sort=False)
+            if settings.baselines and part.groupby("word").context.nunique().min() > 1
         ]
 
     inputs = {
@@ -210,11 +199,7 @@ def plan(model: Model, settings: BenchSettings) -> Plan:
         "targets": digest([sources.check_adapter(adapter, model) for adapter in adapters]),
         "contexts": digest([list(item.passage.ids) for item in items]),
     } | sources.hub_commits(card.source, *adapters)
-    facts = {
-        "words": words,
-        "layer": card.layer,
-        "tokens": card.tokens,
-        "conditions": card.conditions(model, settings),
-    }
+    conditions = card.conditions(model, settings)
+    facts = {"words": words, "layer": card.layer, "tokens": card.tokens, "conditions": conditions}
     framing = Framing.of_all(item.passage.framing for item in items)
     return Plan([Stage("judge", units), Stage("probe", probes)], inputs, facts, notes, framing)

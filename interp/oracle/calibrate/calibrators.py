@@ -1,4 +1,4 @@
-"""Post-hoc calibrators. Their parameters are plain numbers, so a saved one holds no code."""
+"""Torrielli et al.'s post-hoc calibrators (arXiv 2605.26045), as plain numbers, so that a saved one holds no code."""
 
 import warnings
 from typing import Any
@@ -7,13 +7,14 @@ import numpy as np
 
 from interp.oracle.metrics import Rows
 
-NAMES = ("temperature", "platt", "beta", "isotonic")
 _CLIP = 1e-6
 
 
 def _features(name: str, p: Rows) -> np.ndarray:
+    """Beta calibration regresses on ln p and −ln(1 − p); temperature and Platt scaling on logit p."""
     p = np.clip(p, _CLIP, 1 - _CLIP)
-    return np.c_[np.log(p), -np.log1p(-p)] if name == "beta" else np.c_[np.log(p) - np.log1p(-p)]
+    log_p, log_not_p = np.log(p), np.log1p(-p)
+    return np.column_stack([log_p, -log_not_p] if name == "beta" else [log_p - log_not_p])
 
 
 def fit(name: str, p: Rows, y: Rows) -> dict[str, Any]:
@@ -27,8 +28,9 @@ def fit(name: str, p: Rows, y: Rows) -> dict[str, Any]:
         return {"x": steps.X_thresholds_.tolist(), "y": steps.y_thresholds_.tolist()}
     x = _features(name, p)
     if name == "temperature":
+        towards_error = (1 - 2 * y) * x.ravel()  # the NLL is the softplus of this logit
         best = minimize_scalar(
-            lambda t: np.logaddexp(0, (1 - 2 * y) * x[:, 0] / t).mean(), bounds=(0.05, 20), method="bounded"
+            lambda t: np.logaddexp(0, towards_error / t).mean(), bounds=(0.05, 20), method="bounded"
         )
         return {"weights": [1 / float(best.x)], "intercept": 0.0}
     with warnings.catch_warnings(action="ignore"):  # separable data never converges, and needs not
@@ -44,7 +46,7 @@ def apply(name: str, parameters: dict[str, Any], p: Rows) -> Rows:
 
 
 def fitting_half(words: np.ndarray | None, count: int, seed: int) -> np.ndarray:
-    """Which rows fit the calibrators: half of the sorted and shuffled words, or without words, half of the rows."""
+    """The rows to fit on, as Torrielli et al. split them: half of the shuffled words, or without words, of the rows."""
     if words is None:
         return np.isin(np.arange(count), np.random.default_rng(2 + seed).permutation(count)[: count // 2])
     distinct = sorted(set(words))

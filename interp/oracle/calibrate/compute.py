@@ -25,28 +25,24 @@ def plan(_: None, settings: CalibrateSettings) -> Plan:
     notes: list[str] = []
     rows, known = read_predictions(settings.file, notes)
     made_under = known.pop("made_under", [])
+    method = settings.method
     if settings.made_by is not None:
         if known["conditions"] is not None:
             raise InterpError("A benchmark's run already knows its oracle and settings. Leave made_by out.")
-        asked = (
-            settings.made_by
-            if isinstance(settings.made_by, OracleAnswer)
-            else OracleAnswer.open(RunFolder(str(settings.made_by)))
-        )
+        asked = settings.made_by
+        if not isinstance(asked, OracleAnswer):
+            asked = OracleAnswer.open(RunFolder(str(asked)))
         facts = asked.record.facts
-        known = {
-            "conditions": facts["conditions"],
-            "reading": {"layer": facts["layer"], "tokens": len(facts["positions"])},
-        }
+        reading = {"layer": facts["layer"], "tokens": len(facts["positions"])}
+        known = {"conditions": facts["conditions"], "reading": reading}
         rows = rows.assign(vocabulary=rows.vocabulary.replace("", asked.table.vocabulary[0]))
-        if (rows.method == "").all():
-            rows = rows.assign(method=settings.method or asked.table.method[0])
+        method = method or asked.table.method[0]
+    if method and (rows.method == "").all():
+        rows = rows.assign(method=method)
     if settings.method:
-        rows = rows.assign(method=settings.method) if (rows.method == "").all() else rows
         if settings.method not in set(rows.method):
-            raise InterpError(
-                f"No row is of the method {settings.method!r}. {did_you_mean(settings.method, rows.method.unique())}"
-            )
+            nearest = did_you_mean(settings.method, rows.method.unique())
+            raise InterpError(f"No row is of the method {settings.method!r}. {nearest}")
         rows = rows[rows.method == settings.method]
     inputs = {"file": digest(rows.to_csv(index=False)), "made_by": digest(known)}
     stage = Stage("read", [Unit(partial(_stored, rows), ["the predictions"])])

@@ -30,11 +30,8 @@ def read_predictions(source: Any, notes: list[str]) -> tuple[pd.DataFrame, dict[
             notes.append(
                 "The benchmark is unfinished, so only its finished items count. Resume it for the rest."
             )
-        known = {
-            "conditions": facts["conditions"],
-            "reading": {key: facts[key] for key in ("layer", "tokens")},
-            "made_under": source.record.edits,
-        }
+        reading = {"layer": facts["layer"], "tokens": facts["tokens"]}
+        known = {"conditions": facts["conditions"], "reading": reading, "made_under": source.record.edits}
         return rows[~rows.method.isin(BASELINES)][[column.name for column in _COLUMNS]], known
     found = read_rows(source, _COLUMNS, what="predictions")
     for row in found:
@@ -43,11 +40,10 @@ def read_predictions(source: Any, notes: list[str]) -> tuple[pd.DataFrame, dict[
                 f"{row.where}, column 'confidence': {row['confidence']:g} is outside 0 to 1. Give probabilities; "
                 "write a percentage with its sign, such as 85%."
             )
-    worded = [row for row in found if row["word"] is not None]
-    if worded and len(worded) < len(found):
+    wordless = [row for row in found if row["word"] is None]
+    if 0 < len(wordless) < len(found):
         raise InterpError(
-            f"{next(row for row in found if row['word'] is None).where}, column 'word': it is empty, "
-            "unlike others. Fill it in, or drop the column."
+            f"{wordless[0].where}, column 'word': it is empty, unlike others. Fill it in, or drop the column."
         )
     # With a stray space a word would count as another, and fall on both sides of the split.
     tidy = [{key: x.strip() if isinstance(x, str) else x for key, x in row.items()} for row in found]

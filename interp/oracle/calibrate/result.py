@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, get_args
 
 import pandas as pd
 import plotly.graph_objects as go
@@ -10,6 +10,7 @@ import plotly.graph_objects as go
 from interp.errors import InterpError
 from interp.oracle import figures, metrics
 from interp.oracle.calibrate import CALIBRATE, calibrators
+from interp.oracle.settings import Calibrator
 from interp.runs.output import Output
 from interp.runs.record import Record
 from interp.runs.result import Result
@@ -38,36 +39,24 @@ class Calibration(Result):
             )
         fitted, tested, unfit = [], [], []
         for (method, vocabulary), part in rows.groupby(_KEYS, sort=False):
-            fitting = calibrators.fitting_half(
-                part.word.to_numpy(str) if by_word else None, len(part), record.settings["seed"]
-            )
+            words = part.word.to_numpy(str) if by_word else None
+            fitting = calibrators.fitting_half(words, len(part), record.settings["seed"])
             if part.correct[fitting].nunique() < 2:
                 unfit.append(method or "these rows")
                 continue
             held = part[~fitting]
             tested.append(held.assign(calibrator="raw"))
-            for name in calibrators.NAMES:
+            for name in get_args(Calibrator):
                 parameters = calibrators.fit(name, *metrics.outcomes(part[fitting]))
-                fitted.append(
-                    {
-                        "method": method,
-                        "vocabulary": vocabulary,
-                        "calibrator": name,
-                        "parameters": json.dumps(parameters),
-                    }
-                )
-                tested.append(
-                    held.assign(
-                        calibrator=name,
-                        confidence=calibrators.apply(name, parameters, metrics.outcomes(held)[0]),
-                    )
-                )
+                fitted.append((method, vocabulary, name, json.dumps(parameters)))
+                calibrated = calibrators.apply(name, parameters, held.confidence.to_numpy(float))
+                tested.append(held.assign(calibrator=name, confidence=calibrated))
         tables = {"summary": metrics.summarise(rows, _KEYS), "predictions": rows}
         if tested:
             tables["held_out"] = pd.concat(tested, ignore_index=True)
-            tables["calibrators"] = metrics.summarise(tables["held_out"], [*_KEYS, "calibrator"]).merge(
-                pd.DataFrame(fitted), how="left"
-            )
+            keys = [*_KEYS, "calibrator"]
+            fits = pd.DataFrame(fitted, columns=[*keys, "parameters"])
+            tables["calibrators"] = metrics.summarise(tables["held_out"], keys).merge(fits, how="left")
         if unfit:
             record.notes.append(
                 f"No calibrators for {', '.join(dict.fromkeys(unfit))}: the fitting half needs both "
@@ -113,63 +102,38 @@ class Calibration(Result):
     @property
     def _finding(self) -> str:
         row = self.table.iloc[0]
-        text = (
-            f"{row.method + ': ' if row.method else ''}{row.accuracy:.1%} of {row.n:,} are right, with "
-            f"ECE {row.ece:.3f} and AUROC {row.auroc:.3f}."
-        )
-        if "calibrators" in self.tables and len(
-            own := self.tables["calibrators"].merge(self.table[_KEYS].head(1))
-        ):
-            text += (
-                f" ECE on held-out {self.record.facts['split']}: "
-                f"{', '.join(f'{r.ece:.3f} {r.calibrator}' for r in own.itertuples())}."
-            )
-        return text
+        method = f"{row.method}: " if row.method else ""
+        text = f"{method}{row.accuracy:.1%} of {row.n:,} are right, with ECE {row.ece:.3f} and AUROC {row.auroc:.3f}."
+        if "calibrators" not in self.tables:
+            return text
+        own = self.tables["calibrators"].merge(self.table[_KEYS].head(1))
+        errors = ", ".join(f"{fit.ece:.3f} {fit.calibrator}" for fit in own.itertuples())
+        return f"{text} ECE on held-out {self.record.facts['split']}: {errors}." if errors else text
 
     def brief(self) -> pd.DataFrame:
         keys = [key for key in _KEYS if (self.table[key] != "").any()]
-        return self.table[
-            [
-                *keys,
-                "n",
-                "accuracy",
-                "accuracy_low",
-                "accuracy_high",
-                "ece",
-                "ece_low",
-                "ece_high",
-                "brier",
-                "nll",
-                "auroc",
-            ]
-        ]
+        with_intervals = ["accuracy", "accuracy_low", "accuracy_high", "ece", "ece_low", "ece_high"]
+        return self.table[[*keys, "n", *with_intervals, "brier", "nll", "auroc"]]
 
     def data(self) -> dict[str, Any]:
         """The figures at the top are the first method's."""
-        return self.table.iloc[0].to_dict() | {
-            "rows": self.table,
-            "calibrators": self.tables.get("calibrators"),
-        }
+        tables = {"rows": self.table, "calibrators": self.tables.get("calibrators")}
+        return self.table.iloc[0].to_dict() | tables
 
     def options(self) -> dict[str, Sequence[Any]]:
         return {key: self.table[key].unique().tolist() for key in _KEYS}
 
     def figures(self) -> dict[str, Callable[..., go.Figure]]:
-        found: dict[str, Callable[..., go.Figure]] = {
-            "reliability": self._reliability,
-            "risk_coverage": self._risk,
-        }
-        return found | ({"calibrators": self._calibrators} if "held_out" in self.tables else {})
+        fitted = {"calibrators": self._calibrators} if "held_out" in self.tables else {}
+        return {"reliability": self._reliability, "risk_coverage": self._risk, **fitted}
 
     def _reliability(self, vocabulary: str | None = None) -> go.Figure:
         return figures.reliability(
-            figures.by_method(figures.only(self.tables["predictions"], vocabulary=vocabulary)), self.caption
+            figures.only(self.tables["predictions"], vocabulary=vocabulary), self.caption
         )
 
     def _risk(self, vocabulary: str | None = None) -> go.Figure:
-        return figures.risk(
-            figures.by_method(figures.only(self.tables["predictions"], vocabulary=vocabulary)), self.caption
-        )
+        return figures.risk(figures.only(self.tables["predictions"], vocabulary=vocabulary), self.caption)
 
     def _calibrators(self, method: str | None = None, vocabulary: str | None = None) -> go.Figure:
         held = self.tables["held_out"]
@@ -178,9 +142,8 @@ class Calibration(Result):
             if value is not None and value != "all":
                 held = held[held[column] == value]
         if held.empty:
-            return figures.reliability({}, f"{self.caption} · no calibrators for this method and vocabulary")
+            caption = f"{self.caption} · no calibrators for this method and vocabulary"
+            return figures.reliability(held, caption)
         rows = figures.only(held, method=None, vocabulary=None)
         caption = f"{self.caption} · {rows.method.iloc[0]} on held-out {self.record.facts['split']}"
-        return figures.reliability(
-            {str(name): part for name, part in rows.groupby("calibrator", sort=False)}, caption
-        )
+        return figures.reliability(rows, caption, by="calibrator")

@@ -9,8 +9,9 @@ import pandas as pd
 import plotly.graph_objects as go
 import safetensors.numpy
 
-from interp.analysis.figures import GREY, band, colour, finish
+from interp.analysis.figures import GREY, band, finish
 from interp.errors import InterpError
+from interp.oracle.figures import coloured
 from interp.oracle.train import ORACLE_TRAIN
 from interp.runs.output import Output
 from interp.runs.record import Record
@@ -58,23 +59,20 @@ class TrainedAdapters(Result):
                 raise InterpError(
                     f"The word {row.word!r} names a folder outside the run. Copy the run again."
                 )
-            folder, prefix = f"targets/{row.word}/" if row.word else "", f"{row.word}/"
-            weights = {
-                name.removeprefix(prefix): x for name, x in self.arrays.items() if name.startswith(prefix)
-            }
+            folder = f"targets/{row.word}/" if row.word else ""
+            own = f"{row.word}/"
+            weights = {name.removeprefix(own): x for name, x in self.arrays.items() if name.startswith(own)}
             yield f"{folder}adapter_model.safetensors", safetensors.numpy.save(weights, {"format": "pt"})
             yield f"{folder}adapter_config.json", row.config.encode()
 
     @property
     def _finding(self) -> str:
         if self.record.settings["taboo"]:
-            hints = (
-                self.tables["progress"].query("task == 'hints' and step == 0").loss.mean(),
-                self.table.query("task == 'hints'").loss.mean(),
-            )
+            before = self.tables["progress"].query("task == 'hints' and step == 0").loss.mean()
+            after = self.table.query("task == 'hints'").loss.mean()
             return (
                 f"{counted(len(self.tables['adapters']), 'taboo target')}. The held-out loss on hints went from "
-                f"{hints[0]:.2f} to {hints[1]:.2f} nats a token."
+                f"{before:.2f} to {after:.2f} nats a token."
             )
         scores = ", ".join(f"{row.exact:.0%} for {row.task}" for row in self.table.itertuples())
         return f"Held-out replies exactly right after {counted(self.table.step[0], 'step')}: {scores}."
@@ -90,20 +88,10 @@ class TrainedAdapters(Result):
         figure = go.Figure()
         if column == "loss":
             losses = self.tables["losses"].groupby("step").loss.mean().rolling(10, min_periods=1).mean()
-            figure.add_scatter(
-                x=losses.index, y=losses, name="training", mode="lines", line={"color": GREY, "width": 1}
-            )
-        for number, ((word, task), part) in enumerate(
-            self.tables["progress"].groupby(["word", "task"], sort=False)
-        ):
-            band(
-                figure,
-                part.step,
-                part[column],
-                part[f"{column}_low"],
-                part[f"{column}_high"],
-                f"{word} {task}".strip(),
-                colour(number),
-            )
+            thin = {"color": GREY, "width": 1}
+            figure.add_scatter(x=losses.index, y=losses, name="training", mode="lines", line=thin)
+        for (word, task), part, hue in coloured(self.tables["progress"], ["word", "task"]):
+            low, high = part[f"{column}_low"], part[f"{column}_high"]
+            band(figure, part.step, part[column], low, high, f"{word} {task}".strip(), hue)
         unit = "nats a reply token" if column == "loss" else "share of replies exactly right"
         return finish(figure, "Held-out examples during training", self.caption, "step", unit)
