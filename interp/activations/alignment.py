@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 from interp.views.token_view import TokenView, Track
 from interp.wording import counted
@@ -31,7 +32,7 @@ def align(source: Sequence[object], other: Sequence[object]) -> Alignment:
     # The two last positions give the answers, so they are a pair also where one prompt merely goes on.
     start = min(_shared(source, other), min(len(source), len(other)) - max(end, 1))
     own, theirs = range(start, len(source) - end), range(start, len(other) - end)
-    first_paired = own.stop - bool(own and theirs)
+    first_paired = own[-1] if own and theirs else own.stop
     shift = len(other) - len(source)
     pairs = {i: i for i in range(start)} | {i: i + shift for i in range(first_paired, len(source))}
     return Alignment(pairs, (own, theirs))
@@ -44,5 +45,5 @@ def mismatch_view(tokens: Sequence[str], other_tokens: Sequence[str], alignment:
         Track(f"{name}: {counted(len(own), 'token')}", own, marked=marked)
         for name, own, marked in zip(names, (tokens, other_tokens), alignment.differing, strict=True)
     ]
-    focus = min([*alignment.differing[0], *alignment.differing[1]], default=0)
+    focus = min(chain(*alignment.differing), default=0)
     return TokenView(tracks, focus, hint="The marked tokens differ.", height=9)

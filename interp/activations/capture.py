@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 
-import numpy as np
 import pandas as pd
 
 from interp.activations.detail import detail, explored_bytes
@@ -87,12 +86,10 @@ def _capture(sites: Sequence[Site], model: Model, texts: Sequence[tuple[int, lis
     for site in sorted(found):
         found[site] = found[site].cpu().float()
         require_finite(found[site], f"activations at {site}")
-    tokens = [
-        pd.DataFrame(
-            {"text": number, "position": range(len(ids)), "id": ids, "token": model.tokenizer.pieces(ids)}
-        )
-        for number, ids in texts
-    ]
+    tokens = []
+    for number, ids in texts:
+        pieces = model.tokenizer.pieces(ids)
+        tokens.append(pd.DataFrame({"text": number, "position": range(len(ids)), "id": ids, "token": pieces}))
     return Output({"tokens": pd.concat(tokens)}, {str(site): found[site].numpy() for site in sites})
 
 
@@ -114,15 +111,15 @@ def plan(model: Model, settings: CaptureSettings) -> Plan:
     texts, framing = _texts(model, settings, sites, notes)
     for ids in texts:
         model.check_tokens(ids)
-    per_query = 2 * info.n_layers * info.n_heads * len(texts[0])
-    explore = _explores(model, settings, sites, texts)
-    queries = min(settings.detail, len(texts[0]), max(1, GIB // 4 // per_query))
-    units = [
-        Unit(partial(_capture, sites), part, int(np.sum(sizes := [len(ids) for _, ids in part])), max(sizes))
-        for part in batches(list(enumerate(texts)), lambda text: len(text[1]), 2048)
-    ]
-    first = Unit(partial(detail, queries, explore), texts[:1], len(texts[0]), len(texts[0]))
-    details = [first] if queries or explore else []
+    length, explore = len(texts[0]), _explores(model, settings, sites, texts)
+    bytes_a_query = 2 * info.n_layers * info.n_heads * length
+    queries = min(settings.detail, length, max(1, GIB // 4 // bytes_a_query))
+    units = []
+    for part in batches(list(enumerate(texts)), lambda numbered: len(numbered[1]), 2048):
+        sizes = [len(ids) for _, ids in part]
+        units.append(Unit(partial(_capture, sites), part, sum(sizes), max(sizes)))
+    first_text = Unit(partial(detail, queries, explore), texts[:1], length, length)
+    details = [first_text] if queries or explore else []
     facts = {"sites": list(map(str, sites))}
     stages = [Stage("capture", units), Stage("detail", details)]
     return Plan(stages, {"corpus": digest(texts)}, facts, notes, framing)

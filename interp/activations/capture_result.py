@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
+from jaxtyping import Float
 
 from interp.activations import CAPTURE, explorer
 from interp.analysis.figures import BLUE, ORANGE, finish, literal, token_map
@@ -26,6 +27,15 @@ def _within(name: str, value: int, size: int) -> int:
     return value % size
 
 
+def _row_norms(x: Float[np.ndarray, "token channel"]) -> Float[np.ndarray, " token"]:
+    """Without a copy of x, which may be most of the memory in use."""
+    return np.sqrt(np.einsum("tc,tc->t", x, x))
+
+
+def _loudest_channel(x: Float[np.ndarray, "token channel"]) -> int:
+    return int(np.abs(x).max(0).argmax())
+
+
 class Activations(Result):
     """`result[site]` has a row for each row of `tables["tokens"]`.
 
@@ -44,16 +54,11 @@ class Activations(Result):
         tokens, rows = content.tables["tokens"], []
         for site in record.facts["sites"]:
             x = content.arrays[site].reshape(len(tokens), -1)
-            # Neither of these makes a copy of x, which may be most of the memory in use.
-            token = int(np.maximum(x.max(-1), -x.min(-1)).argmax())
-            channel, norms = np.abs(x[token]).argmax(), np.sqrt(np.einsum("tc,tc->t", x, x))
-            largest = {
-                "largest": x[token, channel],
-                "channel": channel,
-                "position": tokens.position[token],
-                "token": tokens.token[token],
-            }
-            rows.append({"site": site, "median_norm": np.median(norms), "max_norm": norms.max()} | largest)
+            token = int(np.maximum(x.max(-1), -x.min(-1)).argmax())  # np.abs would copy x
+            channel, norms = np.abs(x[token]).argmax(), _row_norms(x)
+            row = {"site": site, "median_norm": np.median(norms), "max_norm": norms.max()}
+            where = {"channel": channel, "position": tokens.position[token], "token": tokens.token[token]}
+            rows.append(row | {"largest": x[token, channel]} | where)
         content.tables = {"summary": pd.DataFrame(rows)} | content.tables
         return content
 
@@ -66,14 +71,18 @@ class Activations(Result):
             raise InterpError(f"The site {site!r} was not captured. {did_you_mean(site, self.sites)}")
         return self.arrays[site]
 
-    def _channels(self, site: str | None) -> tuple[str, np.ndarray]:
-        """A site, by default the middle one, as [token, channel]."""
+    def _flat(self, site: str) -> Float[np.ndarray, "token channel"]:
+        return self[site].reshape(len(self.tables["tokens"]), -1)
+
+    def _channels(self, site: str | None) -> tuple[str, Float[np.ndarray, "token channel"]]:
+        """A site, by default the middle one, and its activations."""
         site = site or self.sites[len(self.sites) // 2]
-        return site, self[site].reshape(len(self.tables["tokens"]), -1)
+        return site, self._flat(site)
 
     def top_tokens(self, site: str, channel: int, k: int = 20) -> pd.DataFrame:
         """The tokens with the largest magnitude in a channel, each with the words before it."""
-        x, tokens = self._channels(site)[1], self.tables["tokens"]
+        _, x = self._channels(site)
+        tokens = self.tables["tokens"]
         values = x[:, _within("channel", channel, x.shape[1])]
         order = np.argsort(-np.abs(values), kind="stable")[:k]
         before = ["".join(tokens.token[i - min(6, tokens.position[i]) : i]) for i in order]
@@ -84,19 +93,16 @@ class Activations(Result):
         return "lens" in self.tables or "lens_word" in self.arrays
 
     def figures(self) -> dict[str, Callable[..., go.Figure]]:
-        figures: dict[str, Callable[..., go.Figure]] = {
-            "norms": self._norms,
-            "token_channels": self._token,
-            "channel_top_tokens": self._channel,
-        }
+        found: dict[str, Callable[..., go.Figure]]
+        found = {"norms": self._norms, "token_channels": self._token, "channel_top_tokens": self._channel}
         if self._has_detail:
-            figures |= {"logit_lens": self._lens, "attention": self._attention}
-        return figures
+            found |= {"logit_lens": self._lens, "attention": self._attention}
+        return found
 
     def options(self) -> dict[str, Sequence[Any]]:
         site, x = self._channels(None)
-        width = max(self._channels(name)[1].shape[1] for name in self.sites)
-        loudest = int(np.abs(x).max(0).argmax())
+        width = max(self._flat(name).shape[1] for name in self.sites)
+        loudest = _loudest_channel(x)
         return {
             "kind": list(dict.fromkeys(Site.of(name).kind for name in self.sites)),
             "site": [site, *(name for name in self.sites if name != site)],
@@ -113,80 +119,52 @@ class Activations(Result):
             raise InterpError(
                 f"No site of the kind {kind!r} was captured. Choose from: {', '.join(self.options()['kind'])}."
             )
-        norms = np.stack([np.linalg.norm(self._channels(str(site))[1], axis=-1) for site in sites])
+        norms = np.stack([np.linalg.norm(self._flat(str(site)), axis=-1) for site in sites])
         logs = np.log10(np.maximum(norms, 1e-12))
         tokens = self.tables["tokens"].token.tolist()
         figure = token_map(
-            logs,
-            tokens,
-            f"Norm of {kind}",
-            self.caption,
-            "log₁₀ of the L2 norm",
-            signed=False,
-            zmin=logs.min(),
-            zmax=logs.max(),
+            logs, tokens, f"Norm of {kind}", self.caption, "log₁₀ of the L2 norm", signed=False
         )
-        return figure.update_traces(y=[site.layer for site in sites])
+        return figure.update_traces(y=[site.layer for site in sites], zmin=logs.min(), zmax=logs.max())
 
     def _token(self, site: str | None = None, position: int = -1) -> go.Figure:
         site, x = self._channels(site)
         position = _within("position", position, len(x))
+        values = x[position]
         # Stems, because thousands of bars are each thinner than a pixel.
-        stems = np.stack(
-            [np.zeros_like(x[position]), x[position], np.full_like(x[position], np.nan)], 1
-        ).ravel()
-        hover = "channel %{x}: %{y:.4g}<extra></extra>"
-        figure = go.Figure(
-            go.Scatter(
-                x=np.repeat(np.arange(x.shape[1]), 3),
-                y=stems,
-                mode="lines",
-                line={"color": BLUE, "width": 1.5},
-                hovertemplate=hover,
-            )
-        )
+        channels = np.arange(x.shape[1]).repeat(3)
+        stems = np.column_stack([np.zeros_like(values), values, np.full_like(values, np.nan)]).ravel()
+        line, hover = {"color": BLUE, "width": 1.5}, "channel %{x}: %{y:.4g}<extra></extra>"
+        figure = go.Figure(go.Scatter(x=channels, y=stems, mode="lines", line=line, hovertemplate=hover))
         title = f"Channels of {self.tables['tokens'].token[position]!r} (position {position}) at {site}"
         return finish(figure, title, self.caption, "channel", "activation", 380)
 
     def _channel(self, site: str | None = None, channel: int | None = None) -> go.Figure:
         site, x = self._channels(site)
-        channel = int(np.abs(x).max(0).argmax()) if channel is None else channel
+        channel = _loudest_channel(x) if channel is None else channel
         top = self.top_tokens(site, channel)
-        labels = [
-            f"{literal(before)}<b>{literal(token)}</b>"
-            for before, token in zip(top.before, top.token, strict=True)
-        ]
-        bars = go.Bar(
-            x=top.value,
-            orientation="h",
-            marker_color=np.where(top.value < 0, BLUE, ORANGE),
-            hovertext=labels,
-            hoverinfo="text+x",
-        )
+        labels = [f"{literal(row.before)}<b>{literal(row.token)}</b>" for row in top.itertuples()]
+        hues = np.where(top.value < 0, BLUE, ORANGE)
+        bars = go.Bar(x=top.value, orientation="h", marker_color=hues, hovertext=labels, hoverinfo="text+x")
         figure = go.Figure(bars).update_yaxes(tickvals=top.index, ticktext=labels, autorange="reversed")
-        return finish(
-            figure,
-            f"Top tokens of channel {channel} at {site}",
-            self.caption,
-            "activation",
-            "token, after its context",
-            560,
-        )
+        title = f"Top tokens of channel {channel} at {site}"
+        return finish(figure, title, self.caption, "activation", "token, after its context", 560)
 
     def _first_text(self) -> list[str]:
         return self.tables["tokens"].query("text == 0").token.tolist()
 
     def _stretch(self, position: int | None, stored: range, size: int) -> range:
         """Up to `size` of the `stored` positions, around `position` or else at their end."""
-        position = (
-            stored[-1] if position is None else _within("position", position, len(self.tables["tokens"]))
-        )
-        stop = min(stored.stop, max(position + size // 2, stored.start + size))
+        count = len(self.tables["tokens"])
+        centre = stored[-1] if position is None else _within("position", position, count)
+        stop = min(stored.stop, max(centre + size // 2, stored.start + size))
         return range(max(stored.start, stop - size), stop)
 
     def _stretch_caption(self, what: str, shown: range) -> str:
         count = len(self._first_text())
-        return self.caption + f" · {what} {shown.start} to {shown[-1]} of {count:,}" * (len(shown) < count)
+        if len(shown) == count:
+            return self.caption
+        return f"{self.caption} · {what} {shown.start} to {shown[-1]} of {count:,}"
 
     def _lens(self, position: int | None = None) -> go.Figure:
         lens = explorer.lens_bars(self.tables, self.arrays)
@@ -199,15 +177,10 @@ class Activations(Result):
             "textfont": {"size": 9},
             "zmax": 1,
         }
-        figure = token_map(
-            lens.values[rows].T,
-            self._first_text()[shown.start : shown.stop],
-            "Logit lens: each block's likeliest next token",
-            self._stretch_caption("positions", shown),
-            "its probability",
-            first=shown.start,
-            **options,
-        )
+        tokens = self._first_text()[shown.start : shown.stop]
+        title, unit = "Logit lens: each block's likeliest next token", "its probability"
+        caption = self._stretch_caption("positions", shown)
+        figure = token_map(lens.values[rows].T, tokens, title, caption, unit, first=shown.start, **options)
         return figure.update_layout(height=220 + 16 * len(words))
 
     def _head(self, block: int, head: int) -> Head:
@@ -237,21 +210,17 @@ class Activations(Result):
         """
         site, x = self._channels(site)
         position = len(self._first_text()) - 1 if position is None else _within("position", position, len(x))
-        chosen = self._head(*(parse_head(head) if head else (self.record.model["n_layers"] // 2, 0)))
-        tokens, norms = self.tables["tokens"].token.tolist(), np.sqrt(np.einsum("tc,tc->t", x, x))
+        block, number = parse_head(head) if head else (self.record.model["n_layers"] // 2, 0)
+        chosen, norms = self._head(block, number), _row_norms(x)
         title = f"Norm at {site} (the first token's, {norms[0]:.4g}, is off this scale)"
-        has_attention = "queries" in self.arrays
+        track = Track(title, self.tables["tokens"].token.tolist(), norms, scale_from=min(1, len(x) - 1))
         lens = [explorer.lens_bars(self.tables, self.arrays)] if self._has_detail else []
-        return TokenView(
-            [Track(title, tokens, norms, scale_from=int(len(tokens) > 1))],
-            position,
-            "one",
-            [position],
-            explorer.attention_of(chosen, self.tables, self.arrays) if has_attention else None,
-            [*lens, explorer.channel_bars(site, x)],
-            hint="Click a token."
-            + " Attention from each token was not kept in this run." * (not has_attention),
-        )
+        bars = [*lens, explorer.channel_bars(site, x)]
+        if "queries" in self.arrays:
+            attention, hint = explorer.attention_of(chosen, self.tables, self.arrays), "Click a token."
+        else:
+            attention, hint = None, "Click a token. Attention from each token was not kept in this run."
+        return TokenView([track], position, "one", [position], attention, bars, hint)
 
     def panels(self) -> dict[str, TokenView]:
         return {"Token by token": self.explore()}

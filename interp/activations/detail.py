@@ -60,23 +60,19 @@ def _every_token(model: Model, batch: Batch, reading: Reading) -> Output:
         lens.append(_likeliest(model, reading.sites.pop(Site(layer, "resid_post"))))
     tops, probabilities = (download(column, dim=1).numpy() for column in zip(*lens, strict=True))
     ids, codes = np.unique(tops, return_inverse=True)
+    queries = (reading.sites[Site(layer, "rot_q")].transpose(0, 1).float() for layer in layers)
     arrays = {
         "lens_word": codes.reshape(tops.shape).astype(np.int32),
         "lens_probability": probabilities.astype(np.float32),
-        "queries": download(
-            reading.sites[Site(layer, "rot_q")].transpose(0, 1).float() for layer in layers
-        ).numpy(),
+        "queries": download(queries).numpy(),
         "keys": download(batch.keys(layer, 0, length) for layer in layers).numpy(),
     }
-    forms = [batch.form(layer) for layer in layers]
-    tables = {
-        "lens_words": pd.DataFrame({"id": ids, "token": map(model.tokenizer.label, ids.tolist())}),
-        "attention_forms": pd.DataFrame(
-            {"scaling": form.scaling, "window": form.window or 0, "softcap": form.softcap or 0.0}
-            for form in forms
-        ),
-    }
-    return Output(tables, arrays)
+    words = pd.DataFrame({"id": ids, "token": map(model.tokenizer.label, ids.tolist())})
+    forms = pd.DataFrame(
+        {"scaling": form.scaling, "window": form.window or 0, "softcap": form.softcap or 0.0}
+        for form in map(batch.form, layers)
+    )
+    return Output({"lens_words": words, "attention_forms": forms}, arrays)
 
 
 def detail(count: int, explore: bool, model: Model, texts: Sequence[list[int]]) -> Output:
@@ -87,4 +83,6 @@ def detail(count: int, explore: bool, model: Model, texts: Sequence[list[int]]) 
     read = {0: range(len(ids)) if explore else last}
     reading = batch.run(read, keep=every("rot_q", info) + every("resid_post", info))
     parts = [_last_tokens(model, batch, reading, last)] if count else []
-    return Output.join([*parts, _every_token(model, batch, reading)] if explore else parts)
+    if explore:
+        parts.append(_every_token(model, batch, reading))
+    return Output.join(parts)

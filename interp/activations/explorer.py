@@ -42,21 +42,12 @@ def lens_bars(tables: Mapping[str, pd.DataFrame], arrays: Mapping[str, np.ndarra
     else:
         codes, words = pd.factorize(tables["lens"].top_token)
         grid = tables["lens"].assign(code=codes).pivot(index="position", columns="block")
-        first, codes, probabilities = (
-            int(grid.index[0]),
-            grid.code.to_numpy(),
-            grid.top_probability.to_numpy(),
-        )
-    return Bars(
-        "Logit lens: each block's likeliest token after",
-        [f"block {block}" for block in range(codes.shape[1])],
-        probabilities,
-        codes,
-        words,
-        limit=1,
-        first=first,
-        absent=f"The lens is stored for positions {first} to {first + len(codes) - 1} only.",
-    )
+        first = int(grid.index[0])
+        codes, probabilities = grid.code.to_numpy(), grid.top_probability.to_numpy()
+    title = "Logit lens: each block's likeliest token after"
+    blocks = [f"block {block}" for block in range(codes.shape[1])]
+    absent = f"The lens is stored for positions {first} to {first + len(codes) - 1} only."
+    return Bars(title, blocks, probabilities, codes, words, limit=1, first=first, absent=absent)
 
 
 def channel_bars(site: str, x: Float[np.ndarray, "token channel"]) -> Bars:

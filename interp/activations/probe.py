@@ -15,18 +15,7 @@ from interp.analysis.study import Plan
 from interp.errors import InterpError
 from interp.inputs import Column, digest, read_rows
 from interp.inputs.labels import case_notes
-from interp.model import (
-    Batch,
-    Framing,
-    Model,
-    Row,
-    Seen,
-    Site,
-    batches,
-    download,
-    every,
-    require_finite,
-)
+from interp.model import Batch, Framing, Model, Row, Seen, Site, batches, download, every, require_finite
 from interp.probes import topics
 from interp.runs.job import Stage, Unit
 from interp.runs.output import Output
@@ -38,13 +27,8 @@ _COLUMNS = [Column("text"), Column("label"), Column("group", required=False)]
 def _labelled(source: Any) -> pd.DataFrame:
     table = pd.DataFrame(read_rows(topics() if source is None else source, _COLUMNS, what="labelled texts"))
     # Copies of one text form a group, so that none is tested after training on another.
-    return table.assign(
-        label=table.label.str.strip(),
-        group=[
-            text if pd.isna(group) else group.strip()
-            for text, group in zip(table.text, table.group, strict=True)
-        ],
-    )
+    groups = [row.text if pd.isna(row.group) else row.group.strip() for row in table.itertuples()]
+    return table.assign(label=table.label.str.strip(), group=groups)
 
 
 def _features(settings: ProbeSettings, model: Model, texts: Sequence[list[int]]) -> Output:
@@ -57,9 +41,8 @@ def _features(settings: ProbeSettings, model: Model, texts: Sequence[list[int]])
             by_text.append(x.of(row, range(first, len(ids))).float().mean(0))
         pooled.append(torch.stack(by_text))
 
-    Batch(model, [Row(ids) for ids in texts], cache=False).run(
-        watch=dict.fromkeys(every(settings.site, model.info), pool)
-    )
+    batch = Batch(model, [Row(ids) for ids in texts], cache=False)
+    batch.run(watch=dict.fromkeys(every(settings.site, model.info), pool))
     features = download(pooled, dim=1)
     require_finite(features, "activations")
     return Output(arrays={"features": features.numpy()})
@@ -86,9 +69,7 @@ def plan(model: Model, settings: ProbeSettings) -> Plan:
     true = table.label.to_numpy(object)
     folds = make_folds(true.tolist(), table.group.tolist(), settings.folds, settings.seed)
     labels = {"true": true, "shuffled": np.random.default_rng(settings.seed).permutation(true)}
-    prompts = [
-        settings.framed(model, text, what=f"Text {number}") for number, text in enumerate(table.text, 1)
-    ]
+    prompts = [settings.framed(model, text, what=f"Text {n}") for n, text in enumerate(table.text, 1)]
     texts = [prompt.ids for prompt in prompts]
     reading = [
         Unit(partial(_features, settings), part, sum(map(len, part)), max(map(len, part)))
@@ -101,9 +82,8 @@ def plan(model: Model, settings: ProbeSettings) -> Plan:
                 "Some texts ran out of memory even alone. Shorten them, or use a larger machine."
             )
         x = earlier["features"].arrays["features"]
-        return [
-            Unit(partial(_fit, settings, labels, folds, x[:, block]), [block]) for block in range(x.shape[1])
-        ]
+        fit = partial(_fit, settings, labels, folds)
+        return [Unit(partial(fit, x[:, block]), [block]) for block in range(x.shape[1])]
 
     listed = Unit(partial(_listed, table), ["the texts"])
     stages = [Stage("texts", [listed]), Stage("features", reading), Stage("fit", fits)]

@@ -21,6 +21,10 @@ _SITES = {
     "mlp_out": "the MLP's output",
     "z": "each head",
 }
+_CELL = (
+    '<td style="white-space:pre-wrap;text-align:left;vertical-align:top;padding:.4em .8em;'
+    'border-top:1px solid #8884">{}</td>'
+)
 
 
 def _alignment(record: Record) -> Alignment:
@@ -68,35 +72,30 @@ class Patching(Result):
         if self.record.settings["site"] == "resid_post":
             return ""
         (best,) = self.table.head(1).itertuples()
-        where = (
-            f"head {best.block}.{best.head}"
-            if "head" in self.table
-            else f"{best.token!r} in block {best.block}"
-        )
-        return f" Patching {where} restores most, {best.restored:.0%}."
+        if "head" in self.table:
+            return f" Patching head {best.block}.{best.head} restores most, {best.restored:.0%}."
+        return f" Patching {best.token!r} in block {best.block} restores most, {best.restored:.0%}."
 
     def panels(self) -> dict[str, TokenView]:
         facts = self.record.facts
-        return {
-            "The two prompts": mismatch_view(facts["tokens"], facts["other_tokens"], _alignment(self.record))
-        }
+        view = mismatch_view(facts["tokens"], facts["other_tokens"], _alignment(self.record))
+        return {"The two prompts": view}
 
     def figures(self) -> dict[str, Callable[..., go.Figure]]:
         return {"restored": self._restored}
 
     def _restored(self) -> go.Figure:
-        across, unit = "head" if "head" in self.table else "position", "share of the difference restored"
+        across = "head" if "head" in self.table else "position"
+        unit = "share of the difference restored"
         values = self.table.pivot(index="block", columns=across, values="restored")
         title = f"Patching {_SITES[self.record.settings['site']]} from the prompt into the other"
         if across == "head":
             return head_map(values.to_numpy(), title, self.caption, unit, ablated=self.record.ablated)
-        tokens, other_tokens = self.record.facts["tokens"], self.record.facts["other_tokens"]
-        others = {i: other_tokens[j] for i, j in _alignment(self.record).pairs.items()}
-        labels = [
-            token if others.get(i, token) == token else f"{token} /{others[i]}"
-            for i, token in enumerate(tokens)
-        ]
-        by_position = values.reindex(columns=range(len(tokens))).to_numpy()
+        labels, other_tokens = list(self.record.facts["tokens"]), self.record.facts["other_tokens"]
+        for i, j in _alignment(self.record).pairs.items():
+            if labels[i] != other_tokens[j]:
+                labels[i] += f" /{other_tokens[j]}"
+        by_position = values.reindex(columns=range(len(labels))).to_numpy()
         return token_map(by_position, labels, title, self.caption, unit, signed=True)
 
 
@@ -124,31 +123,18 @@ class Steering(Result):
         for name, hue in (("steered", ORANGE), ("random", GREY)):
             part = self.table[self.table.vector.isin([name, "none"])].sort_values("scale")
             figure.add_scatter(x=part.scale, y=part.next_token_kl, name=name, line_color=hue)
-        return finish(
-            figure,
-            "How far the next token's distribution moves",
-            self.caption,
-            "scale",
-            "KL from unsteered (nats)",
-            320,
-        )
+        title = "How far the next token's distribution moves"
+        return finish(figure, title, self.caption, "scale", "KL from unsteered (nats)", 320)
 
     def panels(self) -> dict[str, str]:
-        cell = (
-            '<td style="white-space:pre-wrap;text-align:left;vertical-align:top;padding:.4em '
-            '.8em;border-top:1px solid #8884">{}</td>'
-        )
-        rows = []
+        rows = [["<b>scale</b>", "<b>steered</b>", "<b>random vector</b>"]]
         for scale, part in self.table.groupby("scale"):
-            texts = part.generation.tolist() * (3 - len(part))
-            rows.append(
-                "<tr>" + "".join(cell.format(escape(text)) for text in [f"{scale:g}", *texts]) + "</tr>"
-            )
-        head = "".join(cell.format(f"<b>{name}</b>") for name in ("scale", "steered", "random vector"))
-        table = f'<table class="interp-text" style="width:100%"><tr>{head}</tr>{"".join(rows)}</table>'
-        return {
-            "Generations": f'<p style="white-space:pre-wrap">{escape(self.record.settings["prompt"])} …</p>{table}'
-        }
+            # At scale 0 the one unsteered generation fills both columns.
+            steered, random = part.generation.iloc[[0, -1]]
+            rows.append([f"{scale:g}", escape(steered), escape(random)])
+        body = "".join(f"<tr>{''.join(map(_CELL.format, row))}</tr>" for row in rows)
+        prompt = f'<p style="white-space:pre-wrap">{escape(self.record.settings["prompt"])} …</p>'
+        return {"Generations": f'{prompt}<table class="interp-text" style="width:100%">{body}</table>'}
 
 
 class Probes(Result):
@@ -163,12 +149,10 @@ class Probes(Result):
         texts, predictions = outputs["texts"].tables["texts"], outputs["fit"].tables["predictions"]
         rows = []
         for block, part in predictions.groupby("block"):
-            true, shuffled = (
-                mean_interval(part.correct[part.labels == arm], texts.group) for arm in ("true", "shuffled")
-            )
-            rows.append(
-                {"block": block, "n": len(texts)} | true.columns("accuracy") | shuffled.columns("shuffled")
-            )
+            row = {"block": block, "n": len(texts)}
+            for labels, column in (("true", "accuracy"), ("shuffled", "shuffled")):
+                row |= mean_interval(part.correct[part.labels == labels], texts.group).columns(column)
+            rows.append(row)
         summary = pd.DataFrame(rows).assign(majority=texts.label.value_counts(normalize=True).max())
         if not (summary.accuracy_low > summary[["shuffled", "majority"]].max(axis=1)).any():
             record.notes.append(
@@ -190,16 +174,11 @@ class Probes(Result):
     def _accuracy(self) -> go.Figure:
         table, figure = self.table, go.Figure()
         for column, name, hue in (("accuracy", "true labels", ORANGE), ("shuffled", "shuffled labels", GREY)):
-            band(
-                figure, table.block, table[column], table[f"{column}_low"], table[f"{column}_high"], name, hue
-            )
-        figure.add_hline(
-            table.majority[0],
-            line={"color": GREY, "width": 1, "dash": "dot"},
-            annotation_text="commonest label",
-        )
+            low, high = table[f"{column}_low"], table[f"{column}_high"]
+            band(figure, table.block, table[column], low, high, name, hue)
+        dotted = {"color": GREY, "width": 1, "dash": "dot"}
+        figure.add_hline(table.majority[0], line=dotted, annotation_text="commonest label")
         figure.update_yaxes(range=[0, 1.02])
+        title = f"Probe accuracy at {self.record.settings['site']}"
         caption = f"{self.caption} · {self.record.facts['folds']}-fold cross-validation · 95% intervals"
-        return finish(
-            figure, f"Probe accuracy at {self.record.settings['site']}", caption, "block", "held-out accuracy"
-        )
+        return finish(figure, title, caption, "block", "held-out accuracy")

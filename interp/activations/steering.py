@@ -23,32 +23,27 @@ def _mean_activation(model: Model, site: Site, text: str, bos: bool | None) -> n
     ids = model.prompt(text, chat=False, bos=bos).ids
     if len(ids) == 1:
         ids = [*model.tokenizer.encode("\n")[-1:], *ids]
-    reading = Batch(model, [Row(ids)], cache=False).run(
-        {0: range(1, len(ids))}, keep=[site], last_block=site.layer
-    )
-    require_finite(reading.sites[site], f"activations at {site}")
-    return reading.sites[site].float().mean(0).cpu().numpy()
+    batch = Batch(model, [Row(ids)], cache=False)
+    x = batch.run({0: range(1, len(ids))}, keep=[site], last_block=site.layer).sites[site]
+    require_finite(x, f"activations at {site}")
+    return x.float().mean(0).cpu().numpy()
 
 
 @torch.no_grad()
 def _steer(
     settings: SteerSettings, site: Site, vector: np.ndarray | None, model: Model, prompts: Sequence[list[int]]
 ) -> Output:
-    (ids,), tokenizer = prompts, model.tokenizer
+    (ids,) = prompts
     if vector is None:
         assert settings.towards and settings.away
-        towards, away = (
-            _mean_activation(model, site, text, settings.bos) for text in (settings.towards, settings.away)
-        )
-        vector = towards - away
+        towards = _mean_activation(model, site, settings.towards, settings.bos)
+        vector = towards - _mean_activation(model, site, settings.away, settings.bos)
     if not vector.any():
         raise InterpError("The steering vector is zero. Give texts that differ, or another vector.")
     random = np.random.default_rng(settings.seed).normal(size=vector.shape)
     vectors = {"steered": vector, "random": random * np.linalg.norm(vector) / np.linalg.norm(random)}
-    arms = [
-        ("none", 0.0),
-        *((name, scale) for scale in dict.fromkeys(settings.scales) if scale for name in vectors),
-    ]
+    scales = [scale for scale in dict.fromkeys(settings.scales) if scale != 0]
+    arms = [("none", 0.0)] + [(name, scale) for scale in scales for name in vectors]
     rows = [Row(ids, (steer(site, vectors[name], scale=scale),) if scale else ()) for name, scale in arms]
     batch = Batch(model, rows, max_new_tokens=settings.max_new_tokens)
     reading = batch.run()
@@ -56,7 +51,7 @@ def _steer(
     require_finite(logprobs, "logits")
     table = pd.DataFrame(arms, columns=["vector", "scale"]).assign(
         next_token_kl=(logprobs[0].exp() * (logprobs[0] - logprobs)).sum(-1).tolist(),
-        generation=reply_texts(batch, reading, tokenizer),
+        generation=reply_texts(batch, reading, model.tokenizer),
     )
     return Output({"summary": table}, {"vector": vector.astype(np.float32)})
 
@@ -69,10 +64,5 @@ def plan(model: Model, settings: SteerSettings) -> Plan:
     ids = prompt.ids
     tokens = (len(ids) + settings.max_new_tokens) * (1 + 2 * len(settings.scales))
     unit = Unit(partial(_steer, settings.without_sources(), site, vector), [ids], tokens, len(ids))
-    return Plan(
-        [Stage("steer", [unit])],
-        {"vector": digest(None if vector is None else vector.tolist())},
-        {"site": str(site)},
-        thought_notes(prompt),
-        prompt.framing,
-    )
+    inputs = {"vector": digest(None if vector is None else vector.tolist())}
+    return Plan([Stage("steer", [unit])], inputs, {"site": str(site)}, thought_notes(prompt), prompt.framing)
