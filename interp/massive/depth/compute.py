@@ -27,16 +27,14 @@ _CHECKPOINT_SECONDS = 20
 
 def _prompt(model: Model, settings: MassiveSettings) -> Prompt:
     assert settings.prompt is not None
-    return model.prompt(
-        settings.prompt, chat=settings.chat, bos=settings.bos if settings.chat else bool(settings.bos)
-    )
+    bos = settings.bos if settings.chat else bool(settings.bos)
+    return model.prompt(settings.prompt, chat=settings.chat, bos=bos)
 
 
 def _cut(model: Model, texts: Iterable[str], size: int, bos: bool | None) -> Iterator[list[int]]:
     start = model.tokenizer.opening(bool(bos))
-    return (
-        start + ids for ids in windows(model.tokenizer, texts, min(size, model.info.context) - len(start))
-    )
+    text_tokens = min(size, model.info.context) - len(start)
+    return (start + ids for ids in windows(model.tokenizer, texts, text_tokens))
 
 
 def _windows(model: Model, settings: MassiveSettings, corpus: Corpus) -> Iterator[list[int]]:
@@ -49,9 +47,10 @@ def _track(
     settings: MassiveSettings, corpus: Corpus, expected: int, model: Model, _: Sequence[Any]
 ) -> Output:
     tracker = Tracker(model, settings.top, settings.test_windows, checkpoint.restore())
-    remaining, saved = islice(_windows(model, settings, corpus), tracker.windows, None), time.monotonic()
+    remaining = islice(_windows(model, settings, corpus), tracker.windows, None)
+    saved = time.monotonic()
     while part := list(islice(remaining, max(1, _BATCH_TOKENS // settings.window))):
-        pulse(min(0.99, tracker.state.arrays["counts"][1] / expected) if expected else 0)
+        pulse(min(0.99, tracker.tokens / expected) if expected else 0)
         tracker.add(part)
         if time.monotonic() - saved > _CHECKPOINT_SECONDS:
             checkpoint.save(tracker.state)
@@ -62,19 +61,15 @@ def _track(
 def _explaining(settings: MassiveSettings, reference: list[list[int]]) -> list[Stage]:
     def kept(earlier: Mapping[str, Output]) -> list[list[int]]:
         arrays = earlier["track"].arrays
-        found = [
-            arrays[name].tolist() for i in range(settings.test_windows) if (name := f"window.{i}") in arrays
-        ]
-        return [ids for ids in found if len(ids) > 1]
+        names = (f"window.{i}" for i in range(settings.test_windows))
+        return [arrays[name].tolist() for name in names if len(arrays.get(name, ())) > 1]
 
     def rule(earlier: Mapping[str, Output]) -> interventions.Rule | None:
         onset = onset_block(earlier["track"].tables["entries"], settings.threshold, settings.ratio)
         block = onset if settings.block is None else settings.block
-        return (
-            None
-            if block is None or not kept(earlier)
-            else interventions.Rule(block, settings.threshold, settings.ratio)
-        )
+        if block is None or not kept(earlier):
+            return None
+        return interventions.Rule(block, settings.threshold, settings.ratio)
 
     def who_writes(earlier: Mapping[str, Output]) -> list[Unit]:
         entries = earlier["track"].tables["entries"]
@@ -87,11 +82,8 @@ def _explaining(settings: MassiveSettings, reference: list[list[int]]) -> list[S
         return [Unit(interventions.sink_shares, kept(earlier))] if kept(earlier) else []
 
     def means(earlier: Mapping[str, Output]) -> list[Unit]:
-        return (
-            [Unit(partial(interventions.reference_means, found), reference)]
-            if (found := rule(earlier))
-            else []
-        )
+        found = rule(earlier)
+        return [Unit(partial(interventions.reference_means, found), reference)] if found else []
 
     def arms(earlier: Mapping[str, Output]) -> list[Unit]:
         if not (found := rule(earlier)):
@@ -107,35 +99,38 @@ def _explaining(settings: MassiveSettings, reference: list[list[int]]) -> list[S
     ]
 
 
-def plan(model: Model, settings: MassiveSettings) -> Plan:
+def _corpus(settings: MassiveSettings) -> Corpus:
     if settings.prompt is not None:
-        corpus = Corpus([settings.prompt]) if settings.prompt.strip() else None
-    elif settings.text is not None:
-        corpus = Corpus(settings.text, whole=True)
-    else:
-        corpus = Corpus(["\n\n".join(passages()[:2])] if settings.corpus is None else settings.corpus)
-    if corpus is None:
-        raise InterpError("The prompt is blank. Give some text.")
-    size = min(settings.window, model.info.context)
-    limits = ((corpus.characters or 0) // 4, size * (settings.max_windows or 0))  # about 4 characters a token
-    expected = min(filter(None, limits), default=0)
+        if not settings.prompt.strip():
+            raise InterpError("The prompt is blank. Give some text.")
+        return Corpus([settings.prompt])
+    if settings.text is not None:
+        return Corpus(settings.text, whole=True)
+    return Corpus(["\n\n".join(passages()[:2])] if settings.corpus is None else settings.corpus)
+
+
+def plan(model: Model, settings: MassiveSettings) -> Plan:
+    corpus = _corpus(settings)
     if settings.prompt is not None:
         prompt = _prompt(model, settings)
-        framing, size, expected = prompt.framing, len(prompt.ids), len(prompt.ids)
+        framing = prompt.framing
+        size = expected = len(prompt.ids)
     else:
-        ignored = ("chat applies to a prompt only, so these texts are read without the template.",)
-        framing = Framing(start_token=bool(settings.bos), notes=ignored * settings.chat)
+        ignored = "chat applies to a prompt only, so these texts are read without the template."
+        framing = Framing(start_token=bool(settings.bos), notes=(ignored,) if settings.chat else ())
+        size = min(settings.window, model.info.context)
+        in_corpus = (corpus.characters or 0) // 4  # about 4 characters a token
+        expected = min(filter(None, [in_corpus, size * (settings.max_windows or 0)]), default=0)
     if settings.top > model.info.d_model:
         raise InterpError(
             f"top is {settings.top}, but a token has only {model.info.d_model} channels. Lower it."
         )
-    Site(settings.block or 0, "resid_post").shape(model.info)
+    Site(settings.block or 0, "resid_post").shape(model.info)  # refuses a block that the model lacks
     texts = passages()[-4:] if settings.reference is None else iter_texts(settings.reference)
     reference = [next(_cut(model, [text], 128, settings.bos)) for text in islice(texts, 16)]
     settings = settings.without_sources()
-    stages = [
-        Stage("track", [Unit(partial(_track, settings, corpus, expected), ["the text"], expected, size)])
-    ]
+    track = Unit(partial(_track, settings, corpus, expected), ["the text"], expected, size)
+    stages = [Stage("track", [track])]
     if settings.explain:
         stages += _explaining(settings, reference)
     content = corpus.digest

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ from jaxtyping import Bool, Float
 from torch import Tensor
 
 from interp.analysis.shares import SINK_TOKENS, attention_on
+from interp.massive.depth.result import is_massive
 from interp.massive.depth.tracker import median
 from interp.model import Batch, Edit, Model, Row, Site, batches, download, every, patch, token_logprobs
 from interp.runs.output import Output
@@ -24,19 +26,19 @@ class Rule:
     ratio: float
 
     def __call__(self, h: Float[Tensor, "position channel"]) -> Bool[Tensor, "position channel"]:
-        return (h.abs() > self.threshold) & (h.abs() >= self.ratio * median(h.abs()))
+        return is_massive(h, median(h.abs()), self.threshold, self.ratio)
 
 
 @torch.no_grad()
 def sink_shares(model: Model, windows: Sequence[list[int]]) -> Output:
-    """a₀ [sequence, block, head]: each head's mean attention on key 0, in stretches of 64 tokens."""
+    """a₀ [sequence, block, head]: each head's mean attention on key 0, in stretches of 64 tokens (Gu et al.)."""
     stretches = [ids[i : i + SINK_TOKENS] for ids in windows for i in range(0, len(ids), SINK_TOKENS)]
     length = max(map(len, stretches))
+    whole = [ids for ids in stretches if len(ids) == length][:32]
     shares = []
-    for part in batches(
-        [ids for ids in stretches if len(ids) == length][:32], len, model.token_budget() // 2
-    ):
-        batch, read = Batch(model, [Row(ids) for ids in part]), dict.fromkeys(range(len(part)), range(length))
+    for part in batches(whole, len, model.token_budget() // 2):
+        batch = Batch(model, [Row(ids) for ids in part])
+        read = dict.fromkeys(range(len(part)), range(length))
         reading = batch.run(read, keep=every("rot_q", model.info))
         for row, where in reading.rows.items():
             on_first = [
@@ -44,18 +46,17 @@ def sink_shares(model: Model, windows: Sequence[list[int]]) -> Output:
                 for site, q in reading.sites.items()
             ]
             shares.append(download(alpha.mean((1, 2)) for alpha in on_first))
-    return Output(
-        arrays={"sink_share": torch.stack(shares).numpy(), "sink_tokens": np.full(len(shares), length)}
-    )
+    arrays = {"sink_share": torch.stack(shares).numpy(), "sink_tokens": np.full(len(shares), length)}
+    return Output(arrays=arrays)
 
 
-def _states(batch: Batch, rule: Rule, **options: object) -> Tensor:
+def _states(batch: Batch, rule: Rule, **options: Any) -> Tensor:
     site = Site(rule.block, "resid_post")
-    return batch.run({0: range(len(batch.tokens[0]))}, keep=[site], **options).sites[site].float().cpu()  # type: ignore[arg-type]
+    return batch.run({0: range(len(batch.tokens[0]))}, keep=[site], **options).sites[site].float().cpu()
 
 
 def reference_means(rule: Rule, model: Model, windows: Sequence[list[int]]) -> Output:
-    """Sums and counts [token class, channel] of the massive entries and of all. Class 0 is the first token."""
+    """Totals [massive entries or all, first token or later ones, sum or count, channel]."""
     totals = torch.zeros(2, 2, 2, model.info.d_model, dtype=torch.float64)
     for ids in windows:
         h = _states(Batch(model, [Row(ids)], cache=False), rule, last_block=rule.block)
@@ -73,40 +74,35 @@ def _overwrite(site: Site, mask: Tensor, values: Tensor) -> tuple[Edit, ...]:
     return tuple(edits)
 
 
+def _median_sized(h: Float[Tensor, "position channel"], count: int) -> Bool[Tensor, "position channel"]:
+    nearest = (h.abs() - median(h.abs())).abs().flatten().topk(count, largest=False).indices
+    return torch.zeros(h.numel(), dtype=torch.bool).index_fill(0, nearest, True).view_as(h)
+
+
 @torch.no_grad()
 def intervene(
     rule: Rule, totals: np.ndarray, model: Model, windows: Sequence[tuple[int, list[int]]]
 ) -> Output:
-    """Each window's summed loss when its massive entries, or as many median-sized ones, are edited once."""
-    massive, anywhere = torch.tensor(totals.sum(0)).unbind(0)
+    """Sun et al.'s interventions: each window's loss with its massive entries, or as many median ones, edited once."""
+    (massive_sum, massive_count), (all_sum, all_count) = torch.tensor(totals.sum(0)).transpose(1, 2)
     # A channel that is never massive in the reference falls back to its mean over all such tokens.
-    means = torch.where(
-        massive[:, 1] > 0, massive[:, 0] / massive[:, 1], anywhere[:, 0] / anywhere[:, 1].clamp(min=1)
-    )
+    means = torch.where(massive_count > 0, massive_sum / massive_count, all_sum / all_count.clamp(min=1))
     site, rows = Site(rule.block, "resid_post"), []
     for number, ids in windows:
         intact = Batch(model, [Row(ids)], cache=False)
         h = _states(intact, rule, save=[rule.block, model.info.n_layers])
-        mask, control = rule(h), torch.zeros(h.numel(), dtype=torch.bool)
-        control[(h.abs() - median(h.abs())).abs().flatten().topk(int(mask.sum()), largest=False).indices] = (
-            True
-        )
+        massive = rule(h)
+        count, tokens = int(massive.sum()), len(ids) - 1
+        token_class = torch.arange(len(h)).clamp(max=1)
         arms = {
             "intact": (),
-            "zero": _overwrite(site, mask, torch.zeros_like(h)),
-            "mean": _overwrite(site, mask, means[torch.arange(len(h)).clamp(max=1)]),
-            "control": _overwrite(site, control.view_as(h), torch.zeros_like(h)),
+            "zero": _overwrite(site, massive, torch.zeros_like(h)),
+            "mean": _overwrite(site, massive, means[token_class]),
+            "control": _overwrite(site, _median_sized(h, count), torch.zeros_like(h)),
         }
         for arm, edits in arms.items():
-            resid = intact.fork([(0, edits)]).run({0: range(len(ids) - 1)}).resid
+            resid = intact.fork([(0, edits)]).run({0: range(tokens)}).resid
             loss = -float(token_logprobs(intact, resid, ids[1:]).sum())
-            rows.append(
-                {
-                    "arm": arm,
-                    "window": number,
-                    "entries": int(mask.sum()) * bool(edits),
-                    "tokens": len(ids) - 1,
-                    "loss": loss,
-                }
-            )
+            entries = count if edits else 0
+            rows.append({"arm": arm, "window": number, "entries": entries, "tokens": tokens, "loss": loss})
     return Output({"losses": pd.DataFrame(rows)})

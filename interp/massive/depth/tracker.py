@@ -12,6 +12,9 @@ from interp.errors import InterpError
 from interp.model import Batch, Model, Row, Seen, Site, download, every
 from interp.runs.output import Output
 
+POSITION, CHANNEL, VALUE, MEDIAN = range(4)
+"""The fields of an entry, along an array's last axis."""
+
 
 def median(magnitudes: Tensor) -> Tensor:
     """The median of all entries; for an even count, the lower of the middle two."""
@@ -22,7 +25,7 @@ def median(magnitudes: Tensor) -> Tensor:
 
 
 def largest(h: Float[Tensor, "position channel"], k: int) -> Float[Tensor, "k 4"]:
-    """The k largest entries as rows of (position, channel, value, the median magnitude)."""
+    """The k largest entries of a block's output, each beside the median magnitude, as Sun et al. report them."""
     magnitudes = h.abs()
     positions = magnitudes.amax(-1).topk(min(k, len(h))).indices  # no other row can hold one
     flat = magnitudes[positions].flatten().topk(k).indices
@@ -37,9 +40,8 @@ def measure(model: Model, windows: Sequence[list[int]], k: int) -> Float[np.ndar
     def watch(site: Site, x: Seen) -> None:
         found.append(torch.stack([largest(x.of(row).float(), k) for row in range(len(windows))]))
 
-    Batch(model, [Row(ids) for ids in windows], cache=False).run(
-        watch=dict.fromkeys(every("resid_post", model.info), watch)
-    )
+    batch = Batch(model, [Row(ids) for ids in windows], cache=False)
+    batch.run(watch=dict.fromkeys(every("resid_post", model.info), watch))
     result = download(found, dim=1).double().numpy()
     if broken := np.flatnonzero(~np.isfinite(result).all((0, 2, 3))).tolist():
         raise InterpError(
@@ -54,42 +56,43 @@ class Tracker:
 
     def __init__(self, model: Model, k: int, keep: int, state: Output | None) -> None:
         self.model, self.k, self.keep = model, k, keep
-        self.state = state or Output(
-            arrays={
-                "counts": np.zeros(2, np.int64),  # windows, tokens
-                "sums": np.zeros(
-                    (2, model.info.n_layers, k + 1)
-                ),  # of x and x², for the top k and the median
-                "best": np.zeros(
-                    (model.info.n_layers, 0, 6)
-                ),  # as `largest`, then the window and the token's id
-            }
-        )
+        blocks = model.info.n_layers
+        empty = {
+            "counts": np.zeros(2, np.int64),  # windows, tokens
+            "sums": np.zeros((2, blocks, k + 1)),  # of x and x², for the top k and the median
+            "best": np.zeros((blocks, 0, 6)),  # an entry's fields, then its window and its token's id
+        }
+        self.state = state or Output(arrays=empty)
 
     @property
     def windows(self) -> int:
         return int(self.state.arrays["counts"][0])
 
+    @property
+    def tokens(self) -> int:
+        return int(self.state.arrays["counts"][1])
+
     def add(self, windows: Sequence[list[int]]) -> None:
         arrays = self.state.arrays
         for ids, found in zip(windows, measure(self.model, windows, self.k), strict=True):
-            values = np.c_[np.abs(found[..., 2]), found[:, 0, 3]]
-            arrays["sums"] = arrays["sums"] + np.stack([values, values**2])
-            if values.max() > np.abs(arrays["best"][..., 2]).max(initial=-1):
+            tops, medians = np.abs(found[..., VALUE]), found[:, 0, MEDIAN]
+            sizes = np.column_stack([tops, medians])
+            arrays["sums"] = arrays["sums"] + np.stack([sizes, sizes**2])
+            if tops.max() > np.abs(arrays["best"][..., VALUE]).max(initial=-1):
                 arrays["peak_window"] = np.array(ids)
             if self.windows < self.keep:
                 arrays[f"window.{self.windows}"] = np.array(ids)
-            tokens = np.array(ids)[found[..., 0].astype(int)]
+            tokens = np.array(ids)[found[..., POSITION].astype(int)]
             new = np.dstack([found, np.full_like(tokens, self.windows), tokens])
-            arrays["best"] = np.stack(
-                [self._distinct(np.r_[old, fresh]) for old, fresh in zip(arrays["best"], new, strict=True)]
-            )
+            candidates = np.concatenate([arrays["best"], new], axis=1)
+            arrays["best"] = np.stack([self._distinct(entries) for entries in candidates])
             arrays["counts"] = arrays["counts"] + (1, len(ids))
 
     def _distinct(self, entries: np.ndarray) -> np.ndarray:
         """The k largest, each (position, channel) once: every window's first token would otherwise fill the list."""
-        entries = entries[np.argsort(-np.abs(entries[:, 2]), kind="stable")]
-        return entries[np.sort(np.unique(entries[:, :2], axis=0, return_index=True)[1])[: self.k]]
+        entries = entries[np.argsort(-np.abs(entries[:, VALUE]), kind="stable")]
+        _, first_of_each = np.unique(entries[:, [POSITION, CHANNEL]], axis=0, return_index=True)
+        return entries[np.sort(first_of_each)[: self.k]]
 
     def output(self) -> Output:
         best, label = self.state.arrays["best"], self.model.tokenizer.label

@@ -1,6 +1,7 @@
 """Who writes a residual entry and who cancels it: attention or MLP, which head or neuron, through which weight."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import pandas as pd
 import torch
@@ -10,6 +11,9 @@ from interp.model import Batch, Model, Norm, Row, Site, bias, download, every
 from interp.runs.output import Output
 
 _SHOWN = 5
+_FLOWS = {"attention": "attn_out", "mlp": "mlp_out", "value": "resid_post"}
+_WRITER_COLUMNS = ["position", "channel", "role", "block", "side", "total"]
+_PART_COLUMNS = ["part", "index", "contribution", "activation", "weight"]
 
 
 def _terms(
@@ -19,32 +23,26 @@ def _terms(
     weight = model.weight(module)
     terms = weight[channel] * x.to(weight)
     if norm:
-        output = weight @ x.to(weight) + (0 if (b := bias(module)) is None else b)
-        terms = terms * norm.gain[channel] / norm.scale(output)
+        output, b = weight @ x.to(weight), bias(module)
+        terms = terms * norm.gain[channel] / norm.scale(output if b is None else output + b)
     return terms, weight[channel]
 
 
-def _parts(
-    model: Model, layer: int, side: str, x: Tensor, channel: int, sign: float
-) -> list[dict[str, object]]:
-    """The heads or neurons that push hardest in the direction of `sign`."""
+def _parts(model: Model, layer: int, side: str, x: Tensor, channel: int, sign: float) -> list[dict[str, Any]]:
+    """The heads or neurons that push hardest in the direction of `sign`.
+
+    A neuron's `weight` is the candidate for a super weight (Yu et al., arXiv 2411.07191).
+    """
     block = model.anatomy.blocks[layer]
     if side == "attention":
-        heads = _terms(model, block.out, block.attn_post_norm, x.flatten(), channel)[0].view_as(x).sum(-1)
-        order = (sign * heads).argsort(descending=True)[:_SHOWN].tolist()
-        return [{"part": "head", "index": i, "contribution": float(heads[i])} for i in order]
-    assert block.mlp_down
-    terms, weights = _terms(model, block.mlp_down, block.mlp_post_norm, x, channel)
-    return [
-        {
-            "part": "neuron",
-            "index": i,
-            "contribution": float(terms[i]),
-            "activation": float(x[i]),
-            "weight": float(weights[i]),
-        }
-        for i in (sign * terms).argsort(descending=True)[:_SHOWN].tolist()
-    ]
+        terms, _ = _terms(model, block.out, block.attn_post_norm, x.flatten(), channel)
+        part, columns = "head", {"contribution": terms.view_as(x).sum(-1)}
+    else:
+        assert block.mlp_down
+        terms, weights = _terms(model, block.mlp_down, block.mlp_post_norm, x, channel)
+        part, columns = "neuron", {"contribution": terms, "activation": x, "weight": weights}
+    order = (sign * columns["contribution"]).argsort(descending=True)[:_SHOWN].tolist()
+    return [{"part": part, "index": i} | {name: float(v[i]) for name, v in columns.items()} for i in order]
 
 
 @torch.no_grad()
@@ -58,42 +56,21 @@ def explain(ids: list[int], model: Model, entries: Sequence[tuple[int, int]]) ->
     flows, parts = [], []
     for i, (position, channel) in enumerate(entries):
         entry = {"position": position, "channel": channel}
-        flow = pd.DataFrame(
-            entry
-            | {"block": range(info.n_layers)}
-            | {
-                name: download(sites[site][i, channel] for site in every(kind, info)).tolist()
-                for name, kind in (("attention", "attn_out"), ("mlp", "mlp_out"), ("value", "resid_post"))
-            }
-        )
+        flow = pd.DataFrame(entry | {"block": range(info.n_layers)})
+        for name, kind in _FLOWS.items():
+            flow[name] = download(sites[site][i, channel] for site in every(kind, info)).tolist()
         flows.append(flow)
         sign = 1.0 if flow.value[flow.value.abs().idxmax()] > 0 else -1.0
         pushes = (sign * flow[["attention", "mlp"]]).stack()
-        for role, direction, (layer, side) in (
-            ("writes", 1, pushes.idxmax()),
-            ("cancels", -1, pushes.idxmin()),
-        ):
+        for role, direction in (("writes", 1), ("cancels", -1)):
+            layer, side = (direction * pushes).idxmax()
             if direction * pushes[layer, side] <= 0:
                 continue
             source = Site(layer, "z" if side == "attention" else "neurons")
-            found = (
-                _parts(model, layer, side, sites[source][i].float(), channel, direction * sign)
-                if source in sites
-                else []
-            )
-            whole = entry | {"role": role, "block": layer, "side": side, "total": flow[side][layer]}
-            parts += [whole | part for part in found or [{"part": "experts"}]]
-    columns = [
-        "position",
-        "channel",
-        "role",
-        "block",
-        "side",
-        "total",
-        "part",
-        "index",
-        "contribution",
-        "activation",
-        "weight",
-    ]
-    return Output({"flows": pd.concat(flows), "writers": pd.DataFrame(parts, columns=columns)})
+            found = [{"part": "experts"}]
+            if source in sites:
+                found = _parts(model, layer, side, sites[source][i].float(), channel, direction * sign)
+            writer = entry | {"role": role, "block": layer, "side": side, "total": flow[side][layer]}
+            parts += [writer | part for part in found]
+    writers = pd.DataFrame(parts, columns=_WRITER_COLUMNS + _PART_COLUMNS)
+    return Output({"flows": pd.concat(flows), "writers": writers})
