@@ -28,7 +28,8 @@ def probe_ids(tokenizer: Any, text: str | None) -> torch.Tensor:
     if len(ids) < 2:
         raise InterpError("The probe text has fewer than two tokens. Give a sentence or more.")
     length = min(len(ids), SINK_TOKENS)
-    return torch.tensor(ids[: length * min(4, len(ids) // length)]).view(-1, length)
+    count = min(4, len(ids) // length)
+    return torch.tensor(ids[: count * length]).view(count, length)
 
 
 def _given_ids(probe: Any) -> torch.Tensor:
@@ -69,7 +70,8 @@ class LifecycleCallback(TrainerCallback):
     ) -> None:
         self.settings = CallbackSettings.build(options)
         self.ids = probe_ids(probe, self.settings.text) if callable(probe) else _given_ids(probe)
-        self.out, self._overwrite, self.steps, self._missed = out, overwrite, 0, 0
+        self.out, self._overwrite = out, overwrite
+        self.steps = self._missed = 0
         self.outputs: list[Output] = []
         self._forces: Forces | None = None
         self._record = Record(
@@ -91,7 +93,8 @@ class LifecycleCallback(TrainerCallback):
                     f"{self.out} already holds a run. Choose another folder, or pass overwrite=True."
                 )
             earlier = Lifecycle.open(RunFolder(self.out))
-        self._forces, self.steps, self.outputs = Forces(network, self.settings.block), step, []
+        self._forces = Forces(network, self.settings.block)
+        self.steps, self.outputs = step, []
         if step and earlier and earlier.tables["steps"].step.min() <= step:
             self.outputs = [earlier.measurements(up_to=step)]
 
@@ -117,10 +120,9 @@ class LifecycleCallback(TrainerCallback):
             self.measure(model)
         except (InterpError, torch.OutOfMemoryError) as error:  # this must never end someone's training
             self._missed += 1
-            self._record.notes = [
-                f"{self._missed} measurement(s) failed, the last at step {self.steps}: {error}"
-            ]
-            warnings.warn(f"interp: {self._record.notes[0]}", stacklevel=3)
+            note = f"{self._missed} measurement(s) failed, the last at step {self.steps}: {error}"
+            self._record.notes = [note]
+            warnings.warn(f"interp: {note}", stacklevel=3)
 
     def measure(self, model: Any) -> None:
         assert self._forces
@@ -151,10 +153,7 @@ class LifecycleCallback(TrainerCallback):
             self.step(given["model"], given["optimizer"])
 
     def on_train_end(self, args: Any, state: Any, control: Any, **given: Any) -> None:
+        is_measured = self.steps % self.settings.every == 0
         # With `load_best_model_at_end`, the weights are by now another step's.
-        if (
-            state.is_world_process_zero
-            and self.steps % self.settings.every
-            and not args.load_best_model_at_end
-        ):
+        if state.is_world_process_zero and not is_measured and not args.load_best_model_at_end:
             self._measure_or_warn(given["model"])

@@ -8,6 +8,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from transformers import AutoConfig, AutoTokenizer
+
 from interp.analysis.study import Plan
 from interp.errors import InterpError
 from interp.inputs import digest, read_text
@@ -18,15 +20,10 @@ from interp.model import Framing, ModelSpec, Tokenizer, explained, locate, open_
 from interp.runs.job import Stage, Unit
 from interp.runs.output import Output
 
+_EARLY_STEPS = [0, *(2**i for i in range(10))]
 _PYTHIA_STEPS = {
     "quick": [0, 128, 512, 1000, 4000, 16_000, 64_000, 143_000],
-    "paper": [
-        0,
-        *(2**i for i in range(10)),
-        *range(1000, 10_000, 1000),
-        *range(10_000, 143_000, 10_000),
-        143_000,
-    ],
+    "paper": [*_EARLY_STEPS, *range(1000, 10_000, 1000), *range(10_000, 143_000, 10_000), 143_000],
 }
 
 
@@ -49,16 +46,16 @@ def _step(name: str, model: str) -> int | None:
 def _checkpoints(model: str, names: Sequence[str], preset: str) -> list[Checkpoint]:
     folder = Path(model).expanduser()
     if not model or folder.is_dir():
-        paths = [folder / Path(name).expanduser() for name in names] or [
-            p.parent for p in sorted(folder.glob("*/config.json"))
-        ]
+        named = [folder / Path(name).expanduser() for name in names]
+        paths = named or [config.parent for config in sorted(folder.glob("*/config.json"))]
         if missing := next((path for path in paths if not path.is_dir()), None):
             raise InterpError(
                 f"There is no checkpoint folder {missing}. For hub revisions, also give the model."
             )
         found = [Checkpoint(model or "checkpoints", p.name, _step(p.name, ""), str(p), None) for p in paths]
     else:
-        names = names or [f"step{step}" for step in _PYTHIA_STEPS[preset] if "pythia" in model.lower()]
+        if not names and "pythia" in model.lower():
+            names = [f"step{step}" for step in _PYTHIA_STEPS[preset]]
         found = [Checkpoint(model, name, _step(name, model), model, name) for name in names]
     if not names:
         found.sort(key=lambda checkpoint: (checkpoint.step is None, checkpoint.step or 0))
@@ -71,19 +68,16 @@ def _checkpoints(model: str, names: Sequence[str], preset: str) -> list[Checkpoi
 
 def _tokenizer(checkpoint: Checkpoint) -> Any:
     """A `Trainer` often leaves the tokenizer beside its checkpoints rather than in them."""
-    from transformers import AutoTokenizer
-
     source = Path(checkpoint.source)
     beside = (
         checkpoint.revision is None
         and not (source / "tokenizer_config.json").exists()
         and (source.parent / "tokenizer_config.json").exists()
     )
+    where = source.parent if beside else checkpoint.source
     with explained(checkpoint.source, checkpoint.revision):
         tokenizer = AutoTokenizer.from_pretrained(
-            source.parent if beside else checkpoint.source,
-            revision=checkpoint.revision,
-            trust_remote_code=False,
+            where, revision=checkpoint.revision, trust_remote_code=False
         )
     if len(tokenizer) <= len(tokenizer.all_special_ids):  # transformers makes an empty one from no files
         raise InterpError(f"{checkpoint.source} has no tokenizer. Save one in it or in the folder above.")
@@ -91,8 +85,6 @@ def _tokenizer(checkpoint: Checkpoint) -> Any:
 
 
 def _shape(checkpoint: Checkpoint) -> str:
-    from transformers import AutoConfig
-
     with explained(checkpoint.source, checkpoint.revision):
         config = AutoConfig.from_pretrained(
             checkpoint.source, revision=checkpoint.revision, trust_remote_code=False
@@ -122,7 +114,8 @@ def _measure(
 def probe_tokens(settings: LifecycleSettings) -> list[str]:
     """The tokens among which `position` counts."""
     first = _checkpoints(next(iter(settings.model), ""), settings.checkpoints, settings.preset)[0]
-    tokenizer, text = _tokenizer(first), None if settings.text is None else read_text(settings.text)
+    tokenizer = _tokenizer(first)
+    text = None if settings.text is None else read_text(settings.text)
     return Tokenizer(tokenizer, first.source).pieces(probe_ids(tokenizer, text)[0].tolist())
 
 
@@ -142,27 +135,19 @@ def plan(_: None, settings: LifecycleSettings) -> Plan:
         steps = [checkpoint.step for checkpoint in found]
         if None in steps or len(set(steps)) < len(steps):
             steps = list(range(len(found)))
-            notes.append("The checkpoints' names do not give distinct steps, so they are numbered in order.")
+            notes = ["The checkpoints' names do not give distinct steps, so they are numbered in order."]
         for step, checkpoint in sorted(zip(steps, found, strict=True), key=lambda pair: pair[0] or 0):
             name, commit = locate(checkpoint.source, checkpoint.revision)
             commits.append([checkpoint.run, step, commit])
             # A hub commit covers its tokenizer too.
             probe = None if checkpoint.revision else probe_ids(_tokenizer(checkpoint), text)
             contents.append([step, stored_fingerprints(name, commit), probe])
-            units.append(
-                Unit(
-                    partial(_measure, settings.without_sources(), text, step or 0), [checkpoint], 5 * 256, 64
-                )
-            )
+            work = partial(_measure, settings.without_sources(), text, step or 0)
+            units.append(Unit(work, [checkpoint], tokens=5 * 256, longest=64))
     shapes = {_shape(unit.items[0]): unit.items[0].source for unit in units}
     if len(shapes) > 1:
         listed = "; ".join(f"{source} has {shape}" for shape, source in shapes.items())
         raise InterpError(f"Checkpoints need the same width and depth, but {listed}. Track them separately.")
     content = digest(contents)
-    return Plan(
-        [Stage("measure", units)],
-        {"model": content, "checkpoints": content, "text": digest(text)},
-        {"commits": commits},
-        notes[:1],
-        Framing(),
-    )
+    inputs = {"model": content, "checkpoints": content, "text": digest(text)}
+    return Plan([Stage("measure", units)], inputs, {"commits": commits}, notes, Framing())

@@ -1,8 +1,9 @@
-"""A real training experiment: a weight-decay sweep over seeds, and the fork that drops decay at the peak."""
+"""McClendon et al.'s two experiments, as we reconstruct them: a weight-decay sweep, and a fork at the peak."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -28,8 +29,9 @@ from interp.runs.progress import pulse, trace
 _MEASUREMENTS_PER_CHECKPOINT = 5
 
 
-def cosine(step: int, steps: int) -> float:
-    return 0.5 * (1 + math.cos(math.pi * step / steps))
+def scheduled(schedule: str, rate: float, step: int, steps: int) -> float:
+    """The learning rate at `step` of a run that starts at `rate`."""
+    return rate * 0.5 * (1 + math.cos(math.pi * step / steps)) if schedule == "cosine" else rate
 
 
 class Training:
@@ -54,14 +56,11 @@ class Training:
         self.probe = torch.tensor(data.sample(8, min(64, settings.length), (0,)))
 
     def rate(self, step: int) -> float:
-        settings = self.settings
-        return settings.learning_rate * (cosine(step, settings.steps) if settings.schedule == "cosine" else 1)
+        return scheduled(self.settings.schedule, self.settings.learning_rate, step, self.settings.steps)
 
     def step(self, number: int, rate: float, decay: float) -> None:
-        ids = torch.tensor(
-            self.data.sample(self.settings.batch, self.settings.length, (1, self.seed, number))
-        )
-        ids = ids.to(self.network.device)
+        batch = self.data.sample(self.settings.batch, self.settings.length, (1, self.seed, number))
+        ids = torch.tensor(batch).to(self.network.device)
         self.optimizer.param_groups[0].update(lr=rate, weight_decay=decay)
         self.optimizer.zero_grad()
         with torch.enable_grad():
@@ -82,9 +81,8 @@ class Training:
 
         if saved := checkpoint.restore():
             restore_training(self.optimizer, saved.arrays)
-            outputs = [
-                Output(saved.tables, {k: v for k, v in saved.arrays.items() if not k.startswith("training.")})
-            ]
+            measured = {name: x for name, x in saved.arrays.items() if not name.startswith("training.")}
+            outputs = [Output(saved.tables, measured)]
         else:
             outputs = [measure(steps.start)]
         every = self.settings.every
@@ -112,9 +110,8 @@ def _trunk(settings: TrainingSettings, data: Backcopy, _: None, runs: Sequence[t
     ((seed, at),) = runs
     training = Training(settings, data, seed)
     training.run(range(at), training.rate, settings.fork_decay or 0)
-    return Output(
-        arrays={f"{seed}:{name}": array for name, array in training_state(training.optimizer).items()}
-    )
+    state = training_state(training.optimizer)
+    return Output(arrays={f"{seed}:{name}": array for name, array in state.items()})
 
 
 def _arm(
@@ -127,34 +124,24 @@ def _arm(
     ((seed, at, decay, schedule),) = arms
     training = Training(settings, data, seed)
     restore_training(training.optimizer, state)
-    start = training.rate(at)
+    rate = partial(scheduled, schedule, training.rate(at), steps=settings.fork_steps)
     fork = f"λ={decay:g}, {schedule} rate"
-
-    def rate(step: int) -> float:
-        return start * (cosine(step - at, settings.fork_steps) if schedule == "cosine" else 1)
-
-    return training.run(
-        range(at, at + settings.fork_steps), rate, decay, run=f"fork: {fork}, seed {seed}", fork=fork
-    )
+    labels = {"run": f"fork: {fork}, seed {seed}", "fork": fork}
+    return training.run(range(at, at + settings.fork_steps), lambda step: rate(step - at), decay, **labels)
 
 
 def plan(_: None, settings: TrainingSettings) -> Plan:
     text = "\n\n".join(passages()) if settings.text is None else read_text(settings.text)
     data, settings = Backcopy.from_text(text), settings.without_sources()
-    seeds, tokens = range(settings.seed, settings.seed + settings.seeds), settings.batch * settings.length
-    runs = [(seed, decay) for seed in seeds for decay in dict.fromkeys(settings.decays)]
-    stages = [
-        Stage(
-            "measure", [Unit(partial(_sweep, settings, data), [run], settings.steps * tokens) for run in runs]
-        )
-    ]
+    seeds = range(settings.seed, settings.seed + settings.seeds)
+    tokens = settings.batch * settings.length
+    sweep = partial(_sweep, settings, data)
+    runs = product(seeds, dict.fromkeys(settings.decays))
+    stages = [Stage("measure", [Unit(sweep, [run], settings.steps * tokens) for run in runs])]
 
     def peaks(earlier: Mapping[str, Output]) -> dict[int, int]:
-        steps = (
-            earlier["measure"]
-            .tables["steps"]
-            .assign(magnitude=np.abs(earlier["measure"].arrays["state"]).max(-1))
-        )
+        measured = earlier["measure"]
+        steps = measured.tables["steps"].assign(magnitude=np.abs(measured.arrays["state"]).max(-1))
         runs = steps[steps.decay == settings.fork_decay].groupby("seed")
         found = {seed: peak(part.step.to_numpy(), part.magnitude.to_numpy())[0] for seed, part in runs}
         return {int(seed): int(at) for seed, at in found.items() if np.isfinite(at)}
@@ -165,18 +152,15 @@ def plan(_: None, settings: TrainingSettings) -> Plan:
     def arms(earlier: Mapping[str, Output]) -> list[Unit]:
         units = []
         for seed, at in peaks(earlier).items():
-            state = {
-                k.split(":")[1]: v for k, v in earlier["trunk"].arrays.items() if k.startswith(f"{seed}:")
-            }
-            for decay in (settings.fork_decay, 0.0):
-                units += [
-                    Unit(partial(_arm, settings, data, state), [(seed, at, decay, s)])
-                    for s in ("constant", "cosine")
-                ]
+            trunk, prefix = earlier["trunk"].arrays, f"{seed}:"
+            state = {name.removeprefix(prefix): x for name, x in trunk.items() if name.startswith(prefix)}
+            for decay, schedule in product((settings.fork_decay, 0.0), ("constant", "cosine")):
+                units.append(Unit(partial(_arm, settings, data, state), [(seed, at, decay, schedule)]))
         return units
 
     if settings.fork_decay:
-        guess = Unit(partial(_trunk, settings, data), [], settings.steps * tokens // 2)
-        arm = Unit(partial(_trunk, settings, data), [], settings.fork_steps * tokens)
-        stages += [Stage("trunk", trunks, [guess] * len(seeds)), Stage("fork", arms, [arm] * 4 * len(seeds))]
+        half_a_run = Unit(sweep, [], settings.steps * tokens // 2)
+        an_arm = Unit(sweep, [], settings.fork_steps * tokens)
+        stages.append(Stage("trunk", trunks, estimate=[half_a_run] * len(seeds)))
+        stages.append(Stage("fork", arms, estimate=[an_arm] * 4 * len(seeds)))
     return Plan(stages, {"text": digest(text)}, framing=Framing(start_token=True))

@@ -12,7 +12,7 @@ from plotly.subplots import make_subplots
 from interp.analysis.figures import BLUE, GREEN, GREY, ORANGE, colour, finish, literal
 from interp.errors import InterpError, did_you_mean
 from interp.massive.lifecycle import LIFECYCLE, LIFECYCLE_TRAIN
-from interp.massive.lifecycle.tables import decay_fits, fork_slopes, lifecycle_tables
+from interp.massive.lifecycle.tables import decay_fits, fork_slopes, lifecycle_tables, runs_with_peaks
 from interp.runs.output import Output
 from interp.runs.record import Record
 from interp.runs.result import Result
@@ -30,6 +30,7 @@ _CURVES = {
     "loss": ("Loss on the probe text", "nats a token"),
 }
 _MEASURED = ["run", "step", "block", "loss", "sink_rate", "token_gradient"]
+_BRIEF = ["run", "birth", "sink_birth", "lock_in", "peak_step", "peak_size", "final_size", "carriers"]
 
 
 class Lifecycle(Result):
@@ -72,10 +73,8 @@ class Lifecycle(Result):
     def measurements(self, up_to: int) -> Output:
         """What was measured up to a step, for a resumed training to go on from."""
         steps = self.tables["steps"]
-        kept, raw = (
-            (steps.step <= up_to).to_numpy(),
-            [c for c in steps if c in _MEASURED or c.startswith("loss_without")],
-        )
+        kept = (steps.step <= up_to).to_numpy()
+        raw = [column for column in steps if column in _MEASURED or column.startswith("loss_without")]
         tables = {"steps": steps[kept][raw]}
         if "attenuation" in self.tables:
             tables["attenuation"] = self.tables["attenuation"].query("step <= @up_to")
@@ -92,41 +91,31 @@ class Lifecycle(Result):
     def _finding(self) -> str:
         row = self.table.iloc[0]
         level = f"above {self.record.settings['birth_ratio']:g} times the median"
-        birth = (
-            f"stays {level} from step {row.birth:,.0f}" if np.isfinite(row.birth) else f"never stays {level}"
-        )
-        peak = (
-            f"peaks at {row.peak_size:,.1f} at step {row.peak_step:,.0f}"
-            if np.isfinite(row.peak_step)
-            else "has no peak"
-        )
+        birth, peak = f"never stays {level}", "has no peak"
+        if np.isfinite(row.birth):
+            birth = f"stays {level} from step {row.birth:,.0f}"
+        if np.isfinite(row.peak_step):
+            peak = f"peaks at {row.peak_size:,.1f} at step {row.peak_step:,.0f}"
         return (
             f"{row.run}: the top entry {birth}. The sink's largest channel {peak}, and ends at "
             f"{row.final_size:,.1f} (channels {row.carriers})."
         )
 
     def brief(self) -> pd.DataFrame:
-        return self.table[
-            ["run", "birth", "sink_birth", "lock_in", "peak_step", "peak_size", "final_size", "carriers"]
-        ]
+        return self.table[_BRIEF]
 
     def data(self) -> dict[str, Any]:
-        return {"runs": self.table} | {
-            name: t for name, t in self.tables.items() if name not in ("summary", "attenuation")
-        }
+        left_out = ("summary", "attenuation")
+        return {"runs": self.table} | {name: t for name, t in self.tables.items() if name not in left_out}
 
     def options(self) -> dict[str, Sequence[Any]]:
-        return {
-            "run": self.table.run.tolist(),
-            "step": sorted(self.tables["steps"].step.unique().tolist(), reverse=True),
-        }
+        steps = sorted(self.tables["steps"].step.unique().tolist(), reverse=True)
+        return {"run": self.table.run.tolist(), "step": steps}
 
     def figures(self) -> dict[str, Callable[..., go.Figure]]:
-        figures: dict[str, Callable[..., go.Figure]] = {
-            "magnitude": partial(self._curves, "magnitude"),
-            "at_a_step": self._at_step,
-        }
-        figures |= {name: partial(self._curves, name) for name in _CURVES} | {"redundancy": self._redundancy}
+        curves = {name: partial(self._curves, name) for name in _CURVES}
+        figures: dict[str, Callable[..., go.Figure]] = {"magnitude": curves.pop("magnitude")}
+        figures |= {"at_a_step": self._at_step, **curves, "redundancy": self._redundancy}
         if "attenuation" in self.tables:
             figures["attenuation"] = self._attenuation
         if "balance_fit" in self.tables["steps"]:
@@ -142,37 +131,26 @@ class Lifecycle(Result):
     def _curves(self, column: str, forks: bool = False) -> go.Figure:
         steps, figure = self.tables["steps"], go.Figure()
         if "fork" in steps:
-            steps = (
-                steps[(steps.fork != "") | (steps.decay == self.record.settings["fork_decay"])]
-                if forks
-                else steps[steps.fork == ""]
-            )
+            shown = steps.fork == ""
+            if forks:
+                shown = ~shown | (steps.decay == self.record.settings["fork_decay"])
+            steps = steps[shown]
         families = steps.run.str.replace(r", seed \d+$", "", regex=True)
         for number, (family, runs) in enumerate(steps.groupby(families, sort=False)):
-            for i, (_, part) in enumerate(runs.groupby("run", sort=False)):
+            name, line = literal(family), {"color": colour(number), "width": 1.5}
+            for i, (run, part) in enumerate(runs.groupby("run", sort=False)):
                 if "gaps" in self.tables:  # rows without values, at which the line breaks
                     gaps = self.tables["gaps"]
-                    part = pd.concat([part, gaps[gaps.run == part.run.iloc[0]]]).sort_values("step")
-                name, mode = literal(family), "lines" if len(part) > 30 else "lines+markers"
-                figure.add_scatter(
-                    x=part.step,
-                    y=part[column],
-                    name=name,
-                    legendgroup=name,
-                    showlegend=not i,
-                    mode=mode,
-                    line={"color": colour(number), "width": 1.5},
-                )
+                    part = pd.concat([part, gaps[gaps.run == run]]).sort_values("step")
+                mode = "lines" if len(part) > 30 else "lines+markers"
+                legend = {"name": name, "legendgroup": name, "showlegend": i == 0}
+                figure.add_scatter(x=part.step, y=part[column], mode=mode, line=line, **legend)
         if column in ("magnitude", "ratio", "token_gradient"):
             figure.update_yaxes(type="log", dtick="D2", minorloglabels="complete")
         title, unit = _CURVES[column]
-        return finish(
-            figure,
-            "Dropping weight decay at the peak" if forks else title,
-            self.caption,
-            "training step",
-            unit,
-        )
+        if forks:
+            title = "Dropping weight decay at the peak"
+        return finish(figure, title, self.caption, "training step", unit)
 
     def _at_step(self, run: str | None = None, step: int | None = None) -> go.Figure:
         part = self._run(run)
@@ -180,29 +158,21 @@ class Lifecycle(Result):
         x, depth = self.arrays["state"], self.arrays["depth"]
         figure = make_subplots(1, 2, column_widths=[0.62, 0.38], horizontal_spacing=0.1)
         stems = np.stack([np.zeros_like(x[row]), x[row], np.full_like(x[row], np.nan)], 1).ravel()
+        channels = np.repeat(np.arange(x.shape[1]), 3)
         figure.add_scatter(
-            x=np.repeat(np.arange(x.shape[1]), 3),
-            y=stems,
-            mode="lines",
-            line_color=BLUE,
-            name="sink token",
-            row=1,
-            col=1,
+            x=channels, y=stems, mode="lines", line_color=BLUE, name="sink token", row=1, col=1
         )
         for i, (name, hue) in enumerate((("top", ORANGE), ("median", GREY))):
             figure.add_scatter(y=depth[row, :, i], name=name, line_color=hue, row=1, col=2)
         # The axes stay the same at every step, so that growth shows as the slider moves.
-        limit, sizes = 1.05 * np.abs(x[part.index]).max(), np.log10(np.maximum(depth[part.index], 1e-6))
+        limit = 1.05 * np.abs(x[part.index]).max()
+        decades = np.log10(np.maximum(depth[part.index], 1e-6))
+        log_range = [decades.min() - 0.1, decades.max() + 0.1]
         figure.update_layout(
             xaxis_title="channel",
             yaxis={"title": "activation", "range": [-limit, limit]},
             xaxis2={"title": "block", "dtick": 1 + depth.shape[1] // 8},
-            yaxis2={
-                "title": "magnitude",
-                "type": "log",
-                "dtick": 1,
-                "range": [sizes.min() - 0.1, sizes.max() + 0.1],
-            },
+            yaxis2={"title": "magnitude", "type": "log", "dtick": 1, "range": log_range},
         )
         return finish(figure, f"{part.run[row]}, at step {part.step[row]:,}", self.caption)
 
@@ -216,12 +186,8 @@ class Lifecycle(Result):
 
     def _redundancy(self, run: str | None = None) -> go.Figure:
         lines = {f"loss_without_{i}": (f"carrier {i} zeroed", colour(i)) for i in (1, 2, 3)}
-        return self._lines(
-            run,
-            lines | {"loss_without_all": ("all three", ORANGE)},
-            "Redundancy",
-            "added loss (nats a token)",
-        )
+        lines["loss_without_all"] = ("all three", ORANGE)
+        return self._lines(run, lines, "Redundancy", "added loss (nats a token)")
 
     def _forces(self, run: str | None = None) -> go.Figure:
         lines = {"push": ("AdamW's push ⟨w, u⟩", ORANGE), "force": ("F, with the step's own size", GREEN)}
@@ -241,23 +207,18 @@ class Lifecycle(Result):
         name, figure = self._run(run).run.iloc[0], go.Figure()
         table = self.tables["attenuation"].query("run == @name and rms > 0")
         for i, (variant, part) in enumerate(table.groupby("variant", sort=False)):
-            figure.add_scatter(
-                x=part.rms,
-                y=part.attenuation,
-                name=variant,
-                mode="markers",
-                marker={"color": colour(i), "size": 5},
-            )
+            marker = {"color": colour(i), "size": 5}
+            figure.add_scatter(x=part.rms, y=part.attenuation, name=variant, mode="markers", marker=marker)
         ends = np.array([table.rms.min(), table.rms.max()])
         figure.add_scatter(x=ends, y=1 / ends, name="1 / ρ", mode="lines", line={"color": GREY, "width": 1})
         figure.update_xaxes(type="log", dtick=1).update_yaxes(type="log", dtick=1)
-        return finish(
-            figure,
-            f"Gradient attenuation through the next norm: {name}",
-            self.caption,
-            "collective RMS ρ",
-            "G",
-        )
+        title = f"Gradient attenuation through the next norm: {name}"
+        return finish(figure, title, self.caption, "collective RMS ρ", "G")
+
+
+def _slope_in_words(fit: Any, decimals: int) -> str:
+    value, low, high = (f"{x:.{decimals}f}" for x in (fit.slope, fit.slope_low, fit.slope_high))
+    return value if np.isnan(fit.slope_low) else f"{value} (95%: {low} to {high})"
 
 
 class DecaySweep(Lifecycle):
@@ -270,12 +231,11 @@ class DecaySweep(Lifecycle):
     def reduce(cls, record: Record, outputs: Mapping[str, Output]) -> Output:
         content = super().reduce(record, outputs)
         summary = content.tables["summary"]
-        content.tables["fits"] = pd.concat(
-            [decay_fits(summary), content.tables.get("fits")], ignore_index=True
-        )
+        fits = [decay_fits(summary), content.tables.get("fits")]
+        content.tables["fits"] = pd.concat(fits, ignore_index=True)
         if len(forks := fork_slopes(content.tables["steps"])):
             content.tables["forks"] = forks
-        if len(flat := summary.query("fork == '' and decay > 0 and peak_step != peak_step")):
+        if len(flat := summary.query("fork == '' and decay > 0 and peak_step.isna()")):
             record.notes.append(
                 f"No peak before the last step, so left out of the fits and forks: {'; '.join(flat.run)}."
             )
@@ -297,12 +257,8 @@ class DecaySweep(Lifecycle):
     def _finding(self) -> str:
         if self._peak_fits().empty:
             return super()._finding
-        time, size = (
-            f"{r.slope:.{d}f} (95%: {r.slope_low:.{d}f} to {r.slope_high:.{d}f})".replace(
-                " (95%: nan to nan)", ""
-            )
-            for r, d in zip(self._peak_fits().itertuples(), (0, 2), strict=True)
-        )
+        step_fit, size_fit = self._peak_fits().itertuples()
+        time, size = _slope_in_words(step_fit, 0), _slope_in_words(size_fit, 2)
         return f"The peak's size goes as λ to the power {size}. Its step changes by {time} for each unit of ln λ."
 
     def figures(self) -> dict[str, Callable[..., go.Figure]]:
@@ -314,43 +270,24 @@ class DecaySweep(Lifecycle):
         return figures
 
     def _peaks(self) -> go.Figure:
-        peaks = self.table.query("fork == '' and decay > 0").dropna(subset="peak_step")
-        figure, x = make_subplots(1, 2, horizontal_spacing=0.12), np.log(peaks.decay)
+        peaks = runs_with_peaks(self.table)
+        step_fit, size_fit = self._peak_fits().itertuples()
+        figure = make_subplots(1, 2, horizontal_spacing=0.12)
+        x = np.log(peaks.decay)
         ends = np.array([x.min(), x.max()])
-        for col, (column, fit) in enumerate(
-            zip(("peak_step", "peak_size"), self._peak_fits().itertuples(), strict=True), 1
-        ):
-            y = peaks[column] if col == 1 else np.log(peaks[column])
-            line = y.mean() + fit.slope * (ends - x.mean())
-            figure.add_scatter(
-                x=peaks.decay,
-                y=peaks[column],
-                mode="markers",
-                marker_color=ORANGE,
-                name="a run",
-                showlegend=col == 1,
-                row=1,
-                col=col,
-            )
-            figure.add_scatter(
-                x=np.exp(ends),
-                y=line if col == 1 else np.exp(line),
-                mode="lines",
-                line_color=BLUE,
-                name=f"slope {fit.slope:.3g}",
-                row=1,
-                col=col,
-            )
-        half = np.exp(np.log(peaks.peak_size).mean() - 0.5 * (ends - x.mean()))
-        figure.add_scatter(
-            x=np.exp(ends),
-            y=half,
-            mode="lines",
-            line={"color": GREY, "dash": "dot"},
-            name="−1/2, as published",
-            row=1,
-            col=2,
-        )
+        dots = partial(figure.add_scatter, x=peaks.decay, mode="markers", marker_color=ORANGE, name="a run")
+        line = partial(figure.add_scatter, x=np.exp(ends), mode="lines", line_color=BLUE, row=1)
+
+        def fitted(y: pd.Series, slope: float) -> np.ndarray:
+            return y.mean() + slope * (ends - x.mean())
+
+        dots(y=peaks.peak_step, showlegend=True, row=1, col=1)
+        line(y=fitted(peaks.peak_step, step_fit.slope), name=f"slope {step_fit.slope:.3g}", col=1)
+        log_size = np.log(peaks.peak_size)
+        dots(y=peaks.peak_size, showlegend=False, row=1, col=2)
+        line(y=np.exp(fitted(log_size, size_fit.slope)), name=f"slope {size_fit.slope:.3g}", col=2)
+        published = np.exp(fitted(log_size, -0.5))
+        line(y=published, name="−1/2, as published", line_color=GREY, line_dash="dot", col=2)
         figure.update_xaxes(type="log", title="weight decay λ", tickvals=peaks.decay.unique())
         figure.update_layout(
             yaxis_title="peak step",

@@ -13,6 +13,7 @@ from torch.nn.functional import cross_entropy
 from interp.errors import InterpError
 from interp.massive.depth.result import SINK_THRESHOLD
 from interp.massive.depth.tracker import median
+from interp.massive.lifecycle.quantities import CARRIERS
 from interp.model import (
     ATTN_IN,
     Batch,
@@ -22,14 +23,13 @@ from interp.model import (
     Runner,
     Seen,
     Site,
+    Watch,
     download,
     every,
     patch,
     runner_on,
 )
 from interp.runs.output import Output
-
-CARRIERS = 3
 
 
 class DivergedError(InterpError):
@@ -42,7 +42,10 @@ def gap(**labels: Any) -> Output:
 
 
 def attenuation(norm: Norm, x: Float[Tensor, " d_model"], upstream: Float[Tensor, " d_model"]) -> float:
-    """G = ‖the gradient at the norm's input, through the norm only‖ / ‖γ ⊙ the gradient at its output‖."""
+    """G = ‖the gradient at the norm's input, through the norm only‖ / ‖γ ⊙ the gradient at its output‖.
+
+    It is our measure of the gradient attenuation that McClendon et al. describe.
+    """
     x = x.detach().requires_grad_()
     (through,) = torch.autograd.grad(norm.module(x), x, upstream)
     return float(through.norm() / (norm.gain * upstream).norm())
@@ -86,9 +89,8 @@ class _Probe:
 
     def run(self, state: Site, differentiate: Sequence[Site]) -> Reading:
         info = self.model.info
-        watch = dict.fromkeys(every("resid_post", info), self._sizes) | dict.fromkeys(
-            every("rot_q", info), self._sinks
-        )
+        watch: dict[Site, Watch] = dict.fromkeys(every("resid_post", info), self._sizes)
+        watch |= dict.fromkeys(every("rot_q", info), self._sinks)
         return self.batch.run(
             self.read, keep=[state], watch=watch, differentiate=differentiate, save=[state.layer]
         )
@@ -117,7 +119,8 @@ def snapshot(network: Any, ids: Int[Tensor, "sequence position"], block: int | N
     block = n_layers // 2 if block is None else block
     if block >= n_layers or position >= ids.shape[1] - 1:
         raise InterpError(f"The block must be below {n_layers}, and the position below {ids.shape[1] - 1}.")
-    state, next_input, is_last = Site(block, "resid_post"), Site(block + 1, ATTN_IN), block + 1 == n_layers
+    state, next_input = Site(block, "resid_post"), Site(block + 1, ATTN_IN)
+    is_last = block + 1 == n_layers
     # The norm that reads the state next. OLMo's blocks have none on their input.
     norm = anatomy.final_norm if is_last else anatomy.blocks[block + 1].attn_norm
 

@@ -38,20 +38,15 @@ def _one_run(
         "carrier_share": steps.carrier_share.iloc[-1],
     }
     if "forces" in arrays and len(at) > 3 and np.isfinite(arrays["forces"][1:]).all():
-        forces = pd.DataFrame(
-            arrays["forces"][:, :, final].sum(-1), columns=quantities.FORCES, index=steps.index, dtype=float
-        )
+        on_carriers = arrays["forces"][:, :, final].sum(-1)
+        forces = pd.DataFrame(on_carriers, columns=quantities.FORCES, index=steps.index, dtype=float)
         forces["learning_rate"] /= len(final)
         y, rate = forces.weight_norm2.to_numpy(), forces.learning_rate.to_numpy()
         decay = (forces.decay_force / forces.weight_norm2.rolling(2).mean()).to_numpy()
         if np.ptp(y) > 0 and rate[1:].any():
             fit, forces["balance_fit"] = quantities.balance_fit(at, y, rate, decay)
             forces["balance_measured"] = quantities.integrate(at, y[0], forces.force.to_numpy(), rate, decay)
-            row |= fit | {
-                "push": forces.push.mean(),
-                "raw_push": forces.raw_push.mean(),
-                "decay_force": forces.decay_force.mean(),
-            }
+            row |= fit | {name: forces[name].mean() for name in ("push", "raw_push", "decay_force")}
         steps = steps.join(forces)
     return steps, row
 
@@ -66,6 +61,11 @@ def _overlap(summary: pd.DataFrame, d_model: int) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
+def _fit(name: str, x: np.ndarray, y: np.ndarray, groups: np.ndarray) -> dict[str, Any]:
+    r = np.corrcoef(x, y)[0, 1] if np.ptp(y) else np.nan
+    return {"fit": name, "n": len(x), "r": r} | slope_interval(x, y, groups).columns("slope")
+
+
 def _attenuation_fits(table: pd.DataFrame) -> pd.DataFrame:
     """ln G against the collective RMS and against the top channel, over all steps and variants."""
     table = table[(table[["rms", "top", "attenuation"]] > 0).all(axis=1)]
@@ -73,10 +73,7 @@ def _attenuation_fits(table: pd.DataFrame) -> pd.DataFrame:
     for name, column in (("ln G on ln RMS", "rms"), ("ln G on ln top channel", "top")):
         x, y = np.log(table[column].to_numpy()), np.log(table.attenuation.to_numpy())
         if len(x) > 2:
-            rows.append(
-                {"fit": name, "n": len(x), "r": np.corrcoef(x, y)[0, 1]}
-                | slope_interval(x, y, table.run.to_numpy(str)).columns("slope")
-            )
+            rows.append(_fit(name, x, y, table.run.to_numpy(str)))
     return pd.DataFrame(rows)
 
 
@@ -87,32 +84,30 @@ def lifecycle_tables(measured: Output, settings: Mapping[str, Any]) -> Output:
         _one_run(part, {name: array[part.index] for name, array in measured.arrays.items()}, settings)
         for _, part in steps.groupby("run", sort=False)
     ]
-    summary, steps = pd.DataFrame(row for _, row in runs), pd.concat([part for part, _ in runs]).sort_index()
+    summary = pd.DataFrame(row for _, row in runs)
+    steps = pd.concat([part for part, _ in runs]).sort_index()
     first = ["run", "step", "magnitude", "ratio"]
     tables = {"summary": summary, "steps": steps[first + [column for column in steps if column not in first]]}
     tables["overlap"] = _overlap(summary, measured.arrays["state"].shape[1])
     if "attenuation" in measured.tables:
-        tables |= {
-            "attenuation": measured.tables["attenuation"],
-            "fits": _attenuation_fits(measured.tables["attenuation"]),
-        }
+        tables["attenuation"] = measured.tables["attenuation"]
+        tables["fits"] = _attenuation_fits(tables["attenuation"])
     return Output({name: table for name, table in tables.items() if len(table)}, dict(measured.arrays))
 
 
+def runs_with_peaks(summary: pd.DataFrame) -> pd.DataFrame:
+    return summary.query("fork == '' and decay > 0").dropna(subset="peak_step")
+
+
 def decay_fits(summary: pd.DataFrame) -> pd.DataFrame:
-    """The peak's step and log size against ln λ, over the runs that have a peak. Intervals are over seeds."""
-    peaks = summary[(summary.fork == "") & (summary.decay > 0)].dropna(subset="peak_step")
+    """McClendon et al.'s two laws: the peak's step and log size against ln λ. Intervals are over seeds."""
+    peaks = runs_with_peaks(summary)
     if peaks.decay.nunique() < 2:
         return pd.DataFrame()
-    x = np.log(peaks.decay.to_numpy())
-    return pd.DataFrame(
-        {"fit": name, "n": len(x), "r": np.corrcoef(x, y)[0, 1] if np.ptp(y) else np.nan}
-        | slope_interval(x, y, peaks.seed.to_numpy()).columns("slope")
-        for name, y in (
-            ("peak step on ln λ", peaks.peak_step.to_numpy()),
-            ("ln peak size on ln λ", np.log(peaks.peak_size.to_numpy())),
-        )
-    )
+    x, seeds = np.log(peaks.decay.to_numpy()), peaks.seed.to_numpy()
+    step = _fit("peak step on ln λ", x, peaks.peak_step.to_numpy(), seeds)
+    size = _fit("ln peak size on ln λ", x, np.log(peaks.peak_size.to_numpy()), seeds)
+    return pd.DataFrame([step, size])
 
 
 def fork_slopes(steps: pd.DataFrame) -> pd.DataFrame:
@@ -121,10 +116,8 @@ def fork_slopes(steps: pd.DataFrame) -> pd.DataFrame:
     for fork, arm in steps[steps.fork != ""].groupby("fork", sort=False):
         row = {"fork": fork, "seeds": arm.seed.nunique()}
         for column in ("magnitude", "rms"):
-            slopes = [
-                1000 * slope(part.step.to_numpy(), np.log(part[column].to_numpy()))
-                for _, part in arm.groupby("seed")
-            ]
+            runs = (run for _, run in arm.groupby("seed"))
+            slopes = [1000 * slope(run.step.to_numpy(), np.log(run[column].to_numpy())) for run in runs]
             row |= t_interval(slopes).columns(f"ln_{column}_slope")
         rows.append(row)
     return pd.DataFrame(rows)
