@@ -1,4 +1,4 @@
-"""The paper's debiased estimator. t counts continuation tokens from 1."""
+"""Xiang's debiased estimator (arXiv 2610.24133). t counts continuation tokens from 1."""
 
 from dataclasses import dataclass
 
@@ -11,6 +11,8 @@ WINDOW = 16
 FLOOR = 3
 """A signal below this many times its noise term is flagged."""
 MIN_WINDOWS = 3
+SIGNAL = 0
+"""Where S is among the `statistics`."""
 
 
 @dataclass(frozen=True)
@@ -22,9 +24,9 @@ class Windows:
     @classmethod
     def of(cls, length: int) -> "Windows":
         ends = [WINDOW * 2**k for k in range(length.bit_length()) if WINDOW * 2**k <= length]
-        return cls(
-            np.array(ends + [length] * bool(ends and length >= max(1.4 * ends[-1], ends[-1] + WINDOW)), int)
-        )
+        if ends and length >= max(1.4 * ends[-1], ends[-1] + WINDOW):
+            ends.append(length)
+        return cls(np.array(ends, int))
 
     @property
     def centres(self) -> np.ndarray:
@@ -40,25 +42,27 @@ class Windows:
 
 
 def statistics(h: Float[np.ndarray, "continuation 2 window channel"]) -> Float[np.ndarray, "4 window"]:
-    """From one pair's window means in one block: the signal S, its noise term, the mean square M and the noise N."""
+    """Xiang's signal S, its noise term, the mean square M and the noise N, from one pair's window means in a block."""
     n, h = len(h), h.astype(np.float64)
+    unknown = np.full((4, h.shape[2]), np.nan)
     if n < 2 or not h.size:
-        return np.full((4, h.shape[2]), np.nan)
+        return unknown
     variance, delta = h.var(0, ddof=1).mean(0), h[:, 0] - h[:, 1]
-    sigma2, noise_term = variance[0], delta.var(0, ddof=1) / n
+    sigma2 = variance[0]  # each channel's, in the first window
+    noise_term = delta.var(0, ddof=1) / n
     terms = np.stack([delta.mean(0) ** 2 - noise_term, noise_term, (delta**2).mean(0), variance])
-    return (terms[..., sigma2 > 0] / sigma2[sigma2 > 0]).mean(-1) if sigma2.any() else terms[..., 0] * np.nan
+    return (terms[..., sigma2 > 0] / sigma2[sigma2 > 0]).mean(-1) if sigma2.any() else unknown
 
 
 def exponent(t: Float[np.ndarray, " window"], squares: Float[np.ndarray, "... window"]) -> np.ndarray:
-    """α, the slope of −½ ln S on ln t. NaN if any S is not positive, or if there are too few points."""
+    """Xiang's α, the slope of −½ ln S on ln t. NaN if any S is not positive, or if there are too few points."""
     if len(t) < MIN_WINDOWS:
         return np.full(squares.shape[:-1], np.nan)
     return slope(np.log(t), -0.5 * np.log(np.where(squares > 0, squares, np.nan)))
 
 
 def local_exponent(t: Float[np.ndarray, " window"], squares: Float[np.ndarray, "... window"]) -> np.ndarray:
-    """That slope between each window and the one before it; NaN for the first."""
+    """Xiang's local exponent: that slope between each window and the one before it; NaN for the first."""
     logs = -0.5 * np.log(np.where(squares > 0, squares, np.nan))
     return np.diff(logs, prepend=np.nan) / np.diff(np.log(t), prepend=np.nan)
 

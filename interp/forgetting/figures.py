@@ -1,6 +1,7 @@
 """Figures from the tables `summary` and `curves`. Each value of `arm` is a line, so several runs can share one."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,7 +10,7 @@ from plotly.colors import sample_colorscale
 
 from interp.analysis.figures import GREY, band, colour, finish, literal
 from interp.errors import InterpError
-from interp.forgetting.estimator import Windows
+from interp.forgetting.estimator import WINDOW, Windows
 from interp.forgetting.relay import bound_shape, dilution
 
 T_AXIS = "t (tokens after the prompt)"
@@ -29,11 +30,10 @@ def root(squares: pd.Series) -> np.ndarray:
 
 
 def thin(
-    figure: go.Figure, x: object, y: object, name: str, hue: str = GREY, dash: str = "dot", **options: object
+    figure: go.Figure, x: Any, y: Any, name: str, hue: str = GREY, dash: str = "dot", **options: Any
 ) -> None:
-    figure.add_scatter(
-        x=x, y=y, name=literal(name), mode="lines", line={"color": hue, "dash": dash, "width": 1.3}, **options
-    )
+    line = {"color": hue, "dash": dash, "width": 1.3}
+    figure.add_scatter(x=x, y=y, name=literal(name), mode="lines", line=line, **options)
 
 
 def pick_block(block: int, blocks: int) -> int:
@@ -54,35 +54,17 @@ def curves(
         alpha = summary.alpha[(summary.arm == arm) & (summary.block == at)].iloc[0]
         y, t, hue = root(part.signal), part.t.to_numpy(), colour(number)
         name = f"{arm}: α = {alpha:.2f}" if np.isfinite(alpha) else f"{arm}: no α"
-        band(
-            figure,
-            t,
-            y,
-            root(part.signal_low),
-            root(part.signal_high),
-            name,
-            hue,
-            mode="markers" if np.isfinite(alpha) else "lines+markers",
-        )
-        figure.update_traces(
-            marker={"size": 8, "color": hue, "symbol": np.where(part.flagged, "circle-open", "circle")},
-            selector=len(figure.data) - 1,
-        )
+        mode = "markers" if np.isfinite(alpha) else "lines+markers"
+        band(figure, t, y, root(part.signal_low), root(part.signal_high), name, hue, mode=mode)
+        symbols = np.where(part.flagged, "circle-open", "circle")
+        figure.data[-1].update(marker={"size": 8, "color": hue, "symbol": symbols})
         if np.isfinite(alpha):
-            thin(
-                figure,
-                t,
-                np.exp(np.log(y).mean() - alpha * (np.log(t) - np.log(t).mean())),
-                "fit",
-                hue,
-                "solid",
-                showlegend=False,
-                legendgroup=literal(name),
-            )
+            fit = np.exp(np.log(y).mean() - alpha * (np.log(t) - np.log(t).mean()))
+            thin(figure, t, fit, "fit", hue, "solid", showlegend=False, legendgroup=literal(name))
         if prompt and part.relay.notna().any():
             thin(figure, t, part.relay, f"relay model of {arm}", hue, "dash")
-        if prompt and not number:
-            windows = Windows(np.round(t + 7.5).astype(int))
+        if prompt and number == 0:
+            windows = Windows(np.round(t + (WINDOW - 1) / 2).astype(int))
             diluted = windows.mean(dilution(prompt, windows.ends[-1]))
             thin(figure, t, y[0] * diluted / diluted[0], "pure dilution", dash="longdash")
             thin(figure, t, y[0] * bound_shape(t, at + 1), "the theorem's rate (shape only)", dash="dashdot")
@@ -98,22 +80,12 @@ def by_depth(
     figure = go.Figure()
     hues = sample_colorscale("Viridis", np.linspace(0.12, 0.92, len(lines)).tolist())
     for number, (y, hue) in enumerate(zip(lines, hues, strict=True)):
-        figure.add_scatter(
-            x=x,
-            y=np.where(y > 0, y, np.nan),
-            name=f"{each} {number}",
-            mode="lines",
-            line={"color": hue, "width": 1.5},
-            showlegend=False,
-        )
+        style = {"mode": "lines", "line": {"color": hue, "width": 1.5}, "showlegend": False}
+        figure.add_scatter(x=x, y=np.where(y > 0, y, np.nan), name=f"{each} {number}", **style)
+    # Lines have no colour bar, so a marker that is not drawn carries it. A scale needs two colours.
     scale = {"colorscale": [hues[0], *hues[1:-1], hues[-1]], "cmin": 0, "cmax": len(lines) - 1, "color": [0]}
-    figure.add_scatter(
-        x=[None],
-        y=[None],
-        mode="markers",
-        showlegend=False,
-        marker=scale | {"colorbar": {"title": each, "thickness": 12}},
-    )
+    marker = scale | {"colorbar": {"title": each, "thickness": 12}}
+    figure.add_scatter(x=[None], y=[None], mode="markers", showlegend=False, marker=marker)
     return finish(log_log(figure), title, caption, T_AXIS, unit, 480)
 
 
@@ -124,15 +96,13 @@ def alphas(summary: pd.DataFrame, caption: str, diluted: float | None = None) ->
         if diluted and "alpha_relay" in part and part.alpha_relay.notna().any():
             thin(figure, part.block, part.alpha_relay, f"relay model of {arm}", colour(number), "dash")
     if diluted:
-        thin(
-            figure, [0, summary.block.max()], [diluted] * 2, f"pure dilution: {diluted:.2f}", dash="longdash"
-        )
+        across = [0, summary.block.max()]
+        thin(figure, across, [diluted, diluted], f"pure dilution: {diluted:.2f}", dash="longdash")
     figure.update_xaxes(dtick=1 + summary.block.max() // 12)
     return finish(figure, "The forgetting exponent by depth", caption, "block", "α, where distance ∝ t^−α")
 
 
 def overlay(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
     """One table of several runs as one, with each run's name in front of its arms."""
-    return pd.concat(
-        [table.assign(arm=f"{name}: " + table.arm) for name, table in tables.items()], ignore_index=True
-    )
+    renamed = [table.assign(arm=f"{name}: " + table.arm) for name, table in tables.items()]
+    return pd.concat(renamed, ignore_index=True)

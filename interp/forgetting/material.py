@@ -36,12 +36,10 @@ def _rows(settings: ForgettingSettings) -> list[Any]:
     rows: list[Any]
     if settings.prompt_a:
         rows = [settings.model_dump(include={column.name for column in _COLUMNS})]
+    elif settings.pairs is None:
+        rows = list(probes.rows("pairs"))
     else:
-        rows = (
-            list(probes.rows("pairs"))
-            if settings.pairs is None
-            else read_rows(settings.pairs, _COLUMNS, what="pairs")
-        )
+        rows = read_rows(settings.pairs, _COLUMNS, what="pairs")
     known = list(dict.fromkeys(row.get("kind") or "" for row in rows))
     for kind in settings.kinds:
         if kind not in known:
@@ -58,23 +56,28 @@ def _prompt(model: Model, row: Any, side: str, chat: bool, bos: bool | None, lim
 
 def read_pairs(model: Model, settings: ForgettingSettings, notes: list[str]) -> list[Pair]:
     """Both prompts of a pair share their first token, or the attention sink itself would differ."""
-    bundled, rows = not settings.prompt_a and settings.pairs is None, _rows(settings)
+    rows = _rows(settings)
+    bundled = not settings.prompt_a and settings.pairs is None
     if len(rows) < (settings.n_pairs or 0) and not settings.prompt_a:
         notes.append(f"There is a total of {counted(len(rows), 'pair')}, not {settings.n_pairs}.")
-    rows = rows[: settings.n_pairs or (4 if bundled else None)]
+    if settings.n_pairs or bundled:
+        rows = rows[: settings.n_pairs or 4]
     has_system = any(row.get("system_a") or row.get("system_b") for row in rows)
-    chat = model.tokenizer.use_chat(None if has_system else False) if settings.chat is None else settings.chat
+    chat = (has_system and model.tokenizer.has_chat) if settings.chat is None else settings.chat
     limit = settings.prompt_tokens or (PROMPT_TOKENS if bundled and not chat else None)
-    newline, pairs, unequal = model.tokenizer.continuation("a", "\n")[-1:], [], 0
+    newline = model.tokenizer.continuation("a", "\n")[-1:]
+    pairs, unequal = [], 0
     for number, row in enumerate(rows):
         prompts = [_prompt(model, row, side, chat, settings.bos, limit) for side in "ab"]
-        (a, b), framing = (prompt.ids for prompt in prompts), Framing.of_all(p.framing for p in prompts)
+        a, b = (prompt.ids for prompt in prompts)
+        framing = Framing.of_all(prompt.framing for prompt in prompts)
         if a[0] != b[0] or (bundled and not chat and not framing.start_token):
             a, b = newline + a, newline + b
         a, b = a[:limit], b[:limit]
         unequal += len(a) != len(b)
         if not model.family.rotary:
-            a, b = (ids[:1] + newline * (max(len(a), len(b)) - len(ids)) + ids[1:] for ids in (a, b))
+            longer = max(len(a), len(b))
+            a, b = (ids[:1] + newline * (longer - len(ids)) + ids[1:] for ids in (a, b))
         if a == b:
             where = f"{row.where}: the" if hasattr(row, "where") else "The"
             cut = f" in their first {limit} tokens" if limit else ""
@@ -97,13 +100,13 @@ def read_pairs(model: Model, settings: ForgettingSettings, notes: list[str]) -> 
 def continuation_length(model: Model, settings: ForgettingSettings, pairs: list[Pair]) -> int:
     longest = max(len(ids) for pair in pairs for ids in (pair.a, pair.b))
     model.check_length(longest + 1)
-    room = model.info.context - longest
-    if (settings.length or 0) > room:
+    max_length = model.info.context - longest
+    if (settings.length or 0) > max_length:
         raise InterpError(
-            f"After a prompt of {longest} tokens, {model.info.id}'s context has room for {room:,} "
+            f"After a prompt of {longest} tokens, {model.info.id}'s context has room for {max_length:,} "
             "more. Lower length to that."
         )
-    return settings.length or min(1024, room)
+    return settings.length or min(1024, max_length)
 
 
 def read_continuations(
@@ -112,18 +115,16 @@ def read_continuations(
     """`sets` arrays [continuation, t] of stretches that do not overlap. No text is looped to fill one."""
     wanted = sets * settings.continuations
     # Four times what is needed is read, so that the draw is not confined to a book's first pages.
-    text = (
-        "\n\n".join(probes.passages())
-        if settings.text is None
-        else long_texts(settings.text, 24 * length * wanted, 1)[0]
-    )
+    if settings.text is None:
+        text = "\n\n".join(probes.passages())
+    else:
+        text = long_texts(settings.text, 24 * length * wanted, 1)[0]
     found = list(islice(windows(model.tokenizer, [text], length), 4 * wanted))
     stretches = np.array([ids for ids in found if len(ids) == length], np.int32)
     if not len(stretches):
         raise InterpError(
             f"The text has {sum(map(len, found)):,} tokens, and a continuation needs {length:,}. "
-            "Texts are never looped: "
-            "give a longer one, lower length, or use sample."
+            "Texts are never looped: give a longer one, lower length, or use sample."
         )
     count = min(settings.continuations, len(stretches))
     if count < settings.continuations:
@@ -136,4 +137,4 @@ def read_continuations(
             "understate how much the text matters."
         )
     order = np.random.default_rng(settings.seed).permutation(len(stretches))
-    return [stretches[order[np.arange(i * count, (i + 1) * count) % len(order)]] for i in range(sets)]
+    return list(stretches[np.resize(order, (sets, count))])  # the order repeats if it is too short

@@ -23,6 +23,7 @@ from interp.runs.settings import derive_seed
 
 _TWIN_PARAMETERS = 2e9
 """Above this, a second copy of the weights is made only on request."""
+_CALIBRATION_TEXTS = 2
 
 
 @dataclass(frozen=True)
@@ -44,17 +45,20 @@ def _measure(
     given: Model,
     items: Sequence[tuple[Pair, np.ndarray]],
 ) -> Output:
-    ((pair, texts),), model = items, arm.model(given)
-    means, arrays, sums = [], {}, dict.fromkeys(("distances", "kl", "loss"), np.zeros(()))
+    ((pair, texts),) = items
+    model = arm.model(given)
+    means, arrays = [], {}
+    sums = dict.fromkeys(("distances", "kl", "loss"), np.zeros(()))
     for number, text in enumerate(texts):
         pulse(number / len(texts))
         run = passes.Pass(model, [pair.a, pair.b], text.tolist(), arm.gamma)
-        found = passes.compare(run, kl_at, attention=not number, loss=loss)
+        found = passes.compare(run, kl_at, attention=number == 0, loss=loss)
         means.append(found["means"])
         sums = {name: total + found[name] / len(texts) for name, total in sums.items()}
         if run.attention:
             alpha = run.prompt_attention()
-            arrays["shares"] = np.stack([alpha[..., 1:].sum(-1), alpha[..., 0]])
+            on_first_token, on_the_rest = alpha[..., 0], alpha[..., 1:].sum(-1)
+            arrays["shares"] = np.stack([on_the_rest, on_first_token])
     arrays |= sums | {"statistics": np.stack([statistics(h) for h in np.stack(means, 1)], 1)}
     spans = [run.batch.form(layer).window or 0 for layer in range(model.info.n_layers)]
     row = {
@@ -64,18 +68,19 @@ def _measure(
         "tokens_b": len(pair.b),
         "sliding_window": min(filter(None, spans), default=0),
         "first_full_block": [*spans, 0].index(0),
+        "prompt_a": model.tokenizer.decode(pair.a),
+        "prompt_b": model.tokenizer.decode(pair.b),
     }
-    row |= {"prompt_a": model.tokenizer.decode(pair.a), "prompt_b": model.tokenizer.decode(pair.b)}
     if last:
         given.untrained.release()
-    return Output(
-        {"pairs": pd.DataFrame([row])}, {name: x[None].astype(np.float32) for name, x in arrays.items()}
-    )
+    arrays = {name: x[None].astype(np.float32) for name, x in arrays.items()}
+    return Output({"pairs": pd.DataFrame([row])}, arrays)
 
 
 def _sample(settings: ForgettingSettings, length: int, model: Model, pairs: Sequence[Pair]) -> Output:
     """From the unedited model at temperature 1, going on past an end of text, so that every arm reads the same."""
-    (pair,), texts = pairs, []
+    (pair,) = pairs
+    texts = []
     seeds = [derive_seed(settings.seed, pair.id, i) for i in range(settings.continuations)]
 
     def finished(row: int, new: list[int]) -> bool:
@@ -92,7 +97,8 @@ def _sample(settings: ForgettingSettings, length: int, model: Model, pairs: Sequ
 
 
 def _gamma(arm: Arm, prompt: list[int], model: Model, texts: Sequence[np.ndarray]) -> Output:
-    return Output(arrays={"gamma": passes.fit_gamma(arm.model(model), prompt, texts[0][:2].tolist())})
+    calibration = texts[0][:_CALIBRATION_TEXTS].tolist()
+    return Output(arrays={"gamma": passes.fit_gamma(arm.model(model), prompt, calibration)})
 
 
 def _controls(model: Model, settings: ForgettingSettings, length: int, notes: list[str]) -> list[str]:
@@ -120,28 +126,21 @@ def plan(model: Model, settings: ForgettingSettings) -> Plan:
     pairs = material.read_pairs(model, settings, notes)
     length = material.continuation_length(model, settings, pairs)
     controls = _controls(model, settings, length, notes)
-    # One more set of continuations than there are pairs: the per-head bias is fitted on the last.
-    read = (
-        [] if settings.sample else material.read_continuations(model, settings, length, len(pairs) + 1, notes)
-    )
-    count = len(read[0]) if read else settings.continuations
-    if (
-        read
-        and "per-head" in controls
-        and any((np.concatenate(read[:-1]) == own).all(1).any() for own in read[-1][:2])
-    ):
-        notes.append(
-            "The text is short, so the per-head bias is fitted on continuations that are also measured."
-        )
+    read: list[np.ndarray] = []
+    count, source = settings.continuations, "the model's samples"
+    if not settings.sample:
+        # One more set of continuations than there are pairs: the per-head bias is fitted on the last.
+        read = material.read_continuations(model, settings, length, len(pairs) + 1, notes)
+        count = len(read[0])
+        source = "bundled prose" if settings.text is None else "the given text"
+        measured, calibration = np.concatenate(read[:-1]), read[-1][:_CALIBRATION_TEXTS]
+        if "per-head" in controls and any((measured == text).all(1).any() for text in calibration):
+            notes.append(
+                "The text is short, so the per-head bias is fitted on continuations that are also measured."
+            )
     fitted_on = pairs[0].a if len(pairs[0].a) > 1 else pairs[0].b  # the first key takes no bias
-    source = (
-        "the model's samples"
-        if settings.sample
-        else "bundled prose"
-        if settings.text is None
-        else "the given text"
-    )
-    settings, main = settings.without_sources(), Arm(settings.seed if settings.untrained else None)
+    settings = settings.without_sources()
+    main = Arm(settings.seed if settings.untrained else None)
     kl_at = np.unique(np.geomspace(1, length, settings.kl_tokens).round().astype(int)) - 1
     kl_at = np.arange(length) if settings.kl_tokens >= length else kl_at
     biased = any(name != "untrained" for name in controls)
@@ -163,28 +162,20 @@ def plan(model: Model, settings: ForgettingSettings) -> Plan:
             for pair, own in zip(pairs, texts(earlier), strict=False)
         ]
 
-    stages, longest = [], length + max(len(ids) for pair in pairs for ids in (pair.a, pair.b))
+    def gamma(earlier: Mapping[str, Output]) -> list[Unit]:
+        return [Unit(partial(_gamma, main, fitted_on), texts(earlier)[-1:])]
+
+    stages = []
+    longest = length + max(len(ids) for pair in pairs for ids in (pair.a, pair.b))
+    sample = partial(_sample, settings, length)
     if settings.sample:
-        sampled = pairs + [replace(pairs[0], id=len(pairs))] * ("per-head" in controls)
-        stages.append(
-            Stage(
-                "samples",
-                [
-                    Unit(partial(_sample, settings, length), [pair], count * longest, longest)
-                    for pair in sampled
-                ],
-            )
-        )
-    estimate = [Unit(partial(_sample, settings, length), [], 2 * count * longest, longest)] * len(pairs)
+        spare = [replace(pairs[0], id=len(pairs))] if "per-head" in controls else []
+        samples = [Unit(sample, [pair], count * longest, longest) for pair in pairs + spare]
+        stages.append(Stage("samples", samples))
+    estimate = [Unit(sample, [], 2 * count * longest, longest)] * len(pairs)
     for name in ("model", *controls):
         if name == "per-head":
-            stages.append(
-                Stage(
-                    "gamma",
-                    lambda earlier: [Unit(partial(_gamma, main, fitted_on), texts(earlier)[-1:])],
-                    estimate[:1],
-                )
-            )
+            stages.append(Stage("gamma", gamma, estimate[:1]))
         stages.append(Stage(name, partial(units, name), estimate))
     facts = {
         "length": length,

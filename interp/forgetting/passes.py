@@ -27,10 +27,12 @@ from interp.model import (
 from interp.stats.fits import slope
 
 _BIAS_ROUNDS = 3
+_States = tuple[Int[np.ndarray, " t"], Float[Tensor, "t d_model"]]
+"""Some t − 1, and the last block's states there."""
 
 
 def prompted(prompt: list[int], gamma: Float[np.ndarray, "layer head"] | None) -> tuple[Edit, ...]:
-    """b = γ ln((P + t) / P), from the continuation's queries to every key of the prompt but the first."""
+    """Xiang's bias b = γ ln((P + t) / P), from the continuation's queries to every key of the prompt but the first."""
     if gamma is None or not gamma.any():
         return ()
     return (bias_attention(gamma, keys=(1, len(prompt)), start=len(prompt), growing=True),)
@@ -56,13 +58,12 @@ class Pass:
         self, model: Model, prompts: Sequence[list[int]], continuation: list[int], gamma: np.ndarray | None
     ) -> None:
         self.model, self.prompts, self.continuation = model, prompts, continuation
-        self.windows, chunk = Windows.of(len(continuation)), max(WINDOW, model.token_budget() // len(prompts))
-        self.chunks = [
-            range(start, min(start + chunk, len(continuation)))
-            for start in range(0, len(continuation), chunk)
-        ]
+        length = len(continuation)
+        self.windows = Windows.of(length)
+        chunk = max(WINDOW, model.token_budget() // len(prompts))
+        self.chunks = [range(start, min(start + chunk, length)) for start in range(0, length, chunk)]
         rows = [Row(ids + continuation[:chunk], prompted(ids, gamma), len(ids)) for ids in prompts]
-        later = max(0, len(continuation) - chunk)
+        later = max(0, length - chunk)
         self.batch = Batch(model, rows, max_new_tokens=later, cache=later > 0)
         self.part = self.chunks[0]
         self.means: dict[int, Float[Tensor, "prompt window d_model"]] = {}
@@ -76,43 +77,41 @@ class Pass:
         weights = np.eye(len(index), dtype=np.float32)[:, window] / WINDOW
         return index[window, place], weights
 
-    def _take(self, x: Seen, row: int, t: np.ndarray) -> Tensor:
-        """A row's activations at the continuation's tokens `t`."""
-        return x.of(row, (len(self.prompts[row]) + t).tolist()).float()
+    def _positions(self, row: int, t: np.ndarray) -> list[int]:
+        """Where a row has the continuation's tokens `t`."""
+        return (len(self.prompts[row]) + t).tolist()
 
     def _states(self, site: Site, x: Seen) -> None:
         t, average = self._in_windows()
-        a, b = (self._take(x, row, np.array(self.part)) for row in (0, 1))
+        a, b = (x.of(row, self._positions(row, np.array(self.part))).float() for row in (0, 1))
         index, weights = upload(t - self.part.start, a.device), upload(average, a.device)
         self.means[site.layer] = self.means.get(site.layer, 0) + weights @ torch.stack([a[index], b[index]])
         self.distances.setdefault(site.layer, []).append(distances(a, b))
 
     def _queries(self, site: Site, q: Seen) -> None:
-        (t, average), size = self._in_windows(), len(self.prompts[0])
+        t, average = self._in_windows()
         if len(t):
-            alpha = attention_on(
-                self.batch, site.layer, 0, self._take(q, 0, t), (size + t).tolist(), range(size)
-            )
-            self.attention[site.layer] = (
-                self.attention.get(site.layer, 0) + upload(average, alpha.device) @ alpha
-            )
+            queries, keys = self._positions(0, t), range(len(self.prompts[0]))
+            alpha = attention_on(self.batch, site.layer, 0, q.of(0, queries).float(), queries, keys)
+            by_window = upload(average, alpha.device) @ alpha
+            self.attention[site.layer] = self.attention.get(site.layer, 0) + by_window
 
-    def run(self, *, attention: bool, read: Sequence[np.ndarray] = ()) -> Iterator[tuple[np.ndarray, Tensor]]:
-        """For each chunk and each prompt's t − 1 in `read`: those in the chunk, and the last block's states there."""
-        watch: dict[Site, Watch] = dict.fromkeys(
-            every("rot_q", self.model.info) if attention else (), self._queries
-        )
+    def run(self, *, attention: bool, read: Sequence[np.ndarray] = ()) -> Iterator[list[_States]]:
+        """Chunk by chunk, each prompt's states at those of its t − 1 in `read` that lie in the chunk."""
+        watch: dict[Site, Watch] = {}
+        if attention:
+            watch |= dict.fromkeys(every("rot_q", self.model.info), self._queries)
         if len(self.prompts) == 2:
             watch |= dict.fromkeys(every("resid_post", self.model.info), self._states)
         for part in self.chunks:
             self.part = part
-            for row in range(len(self.prompts) if self.part.start else 0):
-                self.batch.append(row, self.continuation[self.part.start : self.part.stop])
-            here = [t[(t >= self.part.start) & (t < self.part.stop)] for t in read]
-            reading = self.batch.run(
-                {row: (len(self.prompts[row]) + t).tolist() for row, t in enumerate(here)}, watch=watch
-            )
-            yield from ((t, reading.resid[reading.rows[row]]) for row, t in enumerate(here))
+            if part.start > 0:  # the rows began with the first chunk
+                for row in range(len(self.prompts)):
+                    self.batch.append(row, self.continuation[part.start : part.stop])
+            here = [t[(t >= part.start) & (t < part.stop)] for t in read]
+            positions = {row: self._positions(row, t) for row, t in enumerate(here)}
+            reading = self.batch.run(positions, watch=watch)
+            yield [(t, reading.resid[reading.rows[row]]) for row, t in enumerate(here)]
 
     def prompt_attention(self) -> Float[np.ndarray, "block head window key"]:
         return download(self.attention.values()).numpy()
@@ -123,13 +122,13 @@ def compare(run: Pass, kl_at: np.ndarray, *, attention: bool, loss: bool) -> dic
     """The window means, per-token distances and KL, and if asked, the first prompt's attention and mean loss."""
     logits, tokens = run.model.anatomy.logits, np.array(run.continuation)
     kl, losses = [torch.empty(0)], [torch.empty(0)]
-    chunks = run.run(attention=attention, read=[np.arange(len(tokens)) if loss else kl_at, kl_at])
-    for (t, a), (_, b) in zip(chunks, chunks, strict=True):
+    read = [np.arange(len(tokens)) if loss else kl_at, kl_at]
+    for (t, a), (_, b) in run.run(attention=attention, read=read):
         if loss and (predicting := int((t < len(tokens) - 1).sum())):
-            losses.append(
-                -token_logprobs(run.batch, a[:predicting], tokens[t[:predicting] + 1].tolist()).cpu()
-            )
-        for both in torch.stack([a[np.flatnonzero(np.isin(t, kl_at)).tolist()], b]).split(64, dim=1):
+            following = tokens[t[:predicting] + 1].tolist()
+            losses.append(-token_logprobs(run.batch, a[:predicting], following).cpu())
+        for_kl = np.flatnonzero(np.isin(t, kl_at)).tolist()
+        for both in torch.stack([a[for_kl], b]).split(64, dim=1):
             kl.append(divergence(*logits(both).log_softmax(-1)).cpu())
     found = {
         "means": download(run.means.values()),
@@ -141,7 +140,7 @@ def compare(run: Pass, kl_at: np.ndarray, *, attention: bool, loss: bool) -> dic
 
 
 def fit_gamma(model: Model, prompt: list[int], texts: Sequence[list[int]]) -> Float[np.ndarray, "layer head"]:
-    """Rounds of γ ← clip(γ − slope, 0, 3). The slope of ln attention on ln t is a median over keys."""
+    """Xiang's rounds of γ ← clip(γ − slope, 0, 3). The slope of ln attention on ln t is a median over keys."""
     gamma = np.zeros((model.info.n_layers, model.info.n_heads))
     for _ in range(_BIAS_ROUNDS):
         slopes = []

@@ -1,4 +1,4 @@
-"""The linear relay model, in which attention is uniform, and the theorem's rate."""
+"""Xiang's linear relay model, in which attention is uniform, and the theorem's rate."""
 
 import numpy as np
 from jaxtyping import Float
@@ -13,7 +13,8 @@ def dilution(prompt: float, length: int) -> Float[np.ndarray, " t"]:
 
 def hops(blocks: int, prompt: float, length: int) -> Float[np.ndarray, "hop t"]:
     """What reaches t from the prompt through 1, 2, … averagings."""
-    found, seen = [dilution(prompt, length)], prompt + np.arange(1, length + 1)
+    found = [dilution(prompt, length)]
+    seen = prompt + np.arange(1, length + 1)
     while len(found) < blocks:
         found.append(found[-1].cumsum() / seen)
     return np.array(found)
@@ -22,7 +23,7 @@ def hops(blocks: int, prompt: float, length: int) -> Float[np.ndarray, "hop t"]:
 def relay(
     gains: Float[np.ndarray, " block"], reach: Float[np.ndarray, "hop t"]
 ) -> Float[np.ndarray, "block t"]:
-    """δ_l(t) = δ_{l−1}(t) + g_l (P + Σ_{j≤t} δ_{l−1}(j)) / (P + t), from δ_0 = 0.
+    """Xiang's recursion δ_l(t) = δ_{l−1}(t) + g_l (P + Σ_{j≤t} δ_{l−1}(j)) / (P + t), from δ_0 = 0.
 
     Unrolled, that is a sum of the `hops`, the k-th weighted by the coefficient of x^k in Π_{i≤l} (1 + g_i x).
     """
@@ -59,5 +60,5 @@ def fit_relay(
 
 
 def bound_shape(t: np.ndarray, blocks: int) -> np.ndarray:
-    """(L + ln t)^(L−1) / t, relative to its first value. The theorem's constant is too large to draw."""
+    """Xiang's bound (L + ln t)^(L−1) / t, relative to its first value. Its constant is too large to draw."""
     return ((blocks + np.log(t)) / (blocks + np.log(t[0]))) ** (blocks - 1) * t[0] / t

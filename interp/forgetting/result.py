@@ -1,6 +1,7 @@
 """The result of `measure_forgetting`."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import plotly.graph_objects as go
 from interp.analysis.figures import band, colour, finish, head_map
 from interp.errors import InterpError, did_you_mean
 from interp.forgetting import FORGET, figures
-from interp.forgetting.estimator import WINDOW, Windows, exponent, rounding_level
+from interp.forgetting.estimator import SIGNAL, WINDOW, Windows, exponent, rounding_level
 from interp.forgetting.tables import REASONS, arm_tables, dilution_exponent, perplexities
 from interp.runs.output import Output
 from interp.runs.record import Record
@@ -18,17 +19,15 @@ from interp.runs.result import Result
 from interp.wording import counted
 
 _METRICS = {"l2": "‖Δ‖", "relative": "‖Δ‖ / ‖h‖", "cosine": "1 − cosine"}
+_SHARE = "share, without the first token"
 
 
 def _explain(record: Record, summary: pd.DataFrame, pairs: pd.DataFrame) -> None:
     for reason, part in summary[summary.no_alpha != ""].groupby("no_alpha", sort=False):
-        where = "; ".join(
-            f"{arm}, blocks {', '.join(map(str, rows.block))}"
-            for arm, rows in part.groupby("arm", sort=False)
-        )
-        record.notes.append(
-            f"No α{'' if len(part) == len(summary) else f' for {where}'}: {REASONS[str(reason)]}"
-        )
+        arms = part.groupby("arm", sort=False)
+        blocks = "; ".join(f"{arm}, blocks {', '.join(map(str, rows.block))}" for arm, rows in arms)
+        where = "" if len(part) == len(summary) else f" for {blocks}"
+        record.notes.append(f"No α{where}: {REASONS[str(reason)]}")
     fitted = summary[summary.no_alpha == ""]
     if flagged := int((fitted.flagged > 0).sum()):
         record.notes.append(
@@ -36,17 +35,14 @@ def _explain(record: Record, summary: pd.DataFrame, pairs: pd.DataFrame) -> None
             "stops before those."
         )
     if len(fitted) and (len(pairs) < 10 or record.facts["continuations"] < 4):
-        interval = (
-            "One pair gives no interval"
-            if len(pairs) == 1
-            else f"Intervals over {counted(len(pairs), 'pair')} are rough"
-        )
+        interval = "One pair gives no interval"
+        if len(pairs) > 1:
+            interval = f"Intervals over {counted(len(pairs), 'pair')} are rough"
         record.notes.append(f"{interval}. The paper uses 100 pairs of each kind and 8 continuations.")
     if 0 < (window := pairs.sliding_window[0]) < record.facts["prompt_tokens"] + record.facts["length"]:
         record.notes.append(
-            f"Some blocks see only the last {window} tokens. That is outside the theorem, and the "
-            "curve need not be a power law: "
-            "if all blocks do, the distance is exactly 0 beyond blocks × (window − 1) tokens."
+            f"Some blocks see only the last {window} tokens. That is outside the theorem, and the curve need "
+            "not be a power law: if all blocks do, the distance is exactly 0 beyond blocks × (window − 1) tokens."
         )
 
 
@@ -55,6 +51,28 @@ def _out_of_reach(pairs: pd.DataFrame, blocks: int, windows: Windows) -> np.ndar
     first, depth = pairs.fillna(0).iloc[0], np.arange(1, blocks + 1)
     reach = depth * (first.sliding_window - 1)
     return (depth <= first.get("first_full_block", 0)) & (reach <= windows.ends.max(initial=0) - WINDOW)
+
+
+def _tables(record: Record, arms: Mapping[str, Output], pairs: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    """The tables that have rows for each arm."""
+    prompt, windows = record.facts["prompt_tokens"], Windows.of(record.facts["length"])
+    rounding = rounding_level(record.placement["compute_dtype"], record.model["n_layers"])
+    gone = _out_of_reach(pairs, len(rounding), windows)
+    fit = partial(arm_tables, prompt=prompt, windows=windows, rounding=rounding, gone=gone)
+    parts: dict[str, list[pd.DataFrame]] = {}
+    for arm, output in arms.items():
+        summary, curves = fit(output.arrays, with_relay="bias" not in arm)
+        kl = pd.DataFrame({"t": record.facts["kl_at"], "kl": output.arrays["kl"].mean(0)})
+        found = [("summary", summary), ("curves", curves), ("kl", kl)]
+        if (kinds := output.tables["pairs"].kind).nunique() > 1:
+            for kind in kinds.unique():
+                subset = {name: x[(kinds == kind).to_numpy()] for name, x in output.arrays.items()}
+                of_kind, _ = fit(subset, with_relay=False)
+                found.append(("kinds", of_kind.assign(kind=kind)))
+        for name, table in found:
+            table.insert(0, "arm", arm)
+            parts.setdefault(name, []).append(table)
+    return {name: pd.concat(tables, ignore_index=True) for name, tables in parts.items()}
 
 
 class Forgetting(Result):
@@ -82,51 +100,16 @@ class Forgetting(Result):
             for stage in ("model", *facts["controls"])
             if outputs.get(stage, Output()).arrays
         }
-        windows, prompt = (
-            Windows.of(facts["length"]),
-            float(pairs[["tokens_a", "tokens_b"]].to_numpy().mean()),
-        )
-        rounding = rounding_level(record.placement["compute_dtype"], record.model["n_layers"])
-        gone = _out_of_reach(pairs, len(rounding), windows)
-        facts |= {
-            "prompt_tokens": prompt,
-            "alpha_dilution": dilution_exponent(prompt, windows),
-            "arms": list(arms),
-        }
-        parts: dict[str, list[pd.DataFrame]] = {"summary": [], "curves": [], "kl": [], "kinds": []}
-        for arm, output in arms.items():
-            summary, curves = arm_tables(
-                output.arrays, prompt, windows, rounding, with_relay="bias" not in arm, gone=gone
-            )
-            found = {
-                "summary": summary,
-                "curves": curves,
-                "kl": pd.DataFrame({"t": facts["kl_at"], "kl": output.arrays["kl"].mean(0)}),
-            }
-            if (kinds := output.tables["pairs"].kind).nunique() > 1:
-                subsets = {
-                    kind: {name: x[(kinds == kind).to_numpy()] for name, x in output.arrays.items()}
-                    for kind in kinds.unique()
-                }
-                found["kinds"] = pd.concat(
-                    arm_tables(x, prompt, windows, rounding, with_relay=False, gone=gone)[0].assign(kind=kind)
-                    for kind, x in subsets.items()
-                )
-            for name, table in found.items():
-                table.insert(0, "arm", arm)
-                parts[name].append(table)
-        content = Output(
-            {name: pd.concat(tables, ignore_index=True) for name, tables in parts.items() if tables}
-            | {"pairs": pairs}
-        )
+        prompt = float(pairs[["tokens_a", "tokens_b"]].to_numpy().mean())
+        diluted = dilution_exponent(prompt, Windows.of(facts["length"]))
+        facts |= {"prompt_tokens": prompt, "alpha_dilution": diluted, "arms": list(arms)}
+        content = Output(_tables(record, arms, pairs) | {"pairs": pairs})
         for name, keys in (("distances", list(_METRICS)), ("shares", ["prompt_share", "first_token_share"])):
             if name in outputs["model"].arrays:
-                content.arrays |= zip(
-                    keys, np.stack([output.arrays[name].mean(0) for output in arms.values()], 1), strict=True
-                )
-        content.arrays |= {"pair_signal": outputs["model"].arrays["statistics"][:, 0]} | outputs.get(
-            "gamma", Output()
-        ).arrays
+                by_arm = np.stack([output.arrays[name].mean(0) for output in arms.values()], 1)
+                content.arrays |= zip(keys, by_arm, strict=True)
+        content.arrays["pair_signal"] = outputs["model"].arrays["statistics"][:, SIGNAL]
+        content.arrays |= outputs.get("gamma", Output()).arrays
         losses = {
             arm: pd.Series(output.arrays["loss"], output.tables["pairs"].pair).dropna()
             for arm, output in arms.items()
@@ -172,39 +155,31 @@ class Forgetting(Result):
             f"{value:.2f} {arm}" if np.isfinite(value) else f"not fitted for {arm}"
             for arm, value in zip(last.arm, last[column], strict=True)
         )
-        text += (
-            f"{name} in the last block is {values}. Pure dilution would give {facts['alpha_dilution']:.2f}."
-            if last[column].notna().any()
-            else "the last block has no exponent; the notes say why."
-        )
+        if last[column].notna().any():
+            text += f"{name} in the last block is {values}."
+            text += f" Pure dilution would give {facts['alpha_dilution']:.2f}."
+        else:
+            text += "the last block has no exponent; the notes say why."
         if "perplexity" in self.tables:
-            text += (
-                " Perplexity: "
-                f"{', '.join(f'{row.perplexity:,.1f} {row.arm}' for row in self.tables['perplexity'].itertuples())}."
-            )
+            costs = (f"{row.perplexity:,.1f} {row.arm}" for row in self.tables["perplexity"].itertuples())
+            text += f" Perplexity: {', '.join(costs)}."
         return text
 
     def brief(self) -> pd.DataFrame:
-        main = self.table[self.table.arm == self.arms[0]].set_index("block")
+        columns = ["block", "alpha", "alpha_low", "alpha_high", "flagged", "alpha_l2"]
+        main = self.table.loc[self.table.arm == self.arms[0], columns]
         controls = {arm: self.table.alpha[self.table.arm == arm].to_numpy() for arm in self.arms[1:]}
-        return (
-            main[["alpha", "alpha_low", "alpha_high", "flagged", "alpha_l2"]]
-            .assign(**controls)
-            .dropna(axis=1, how="all")
-            .reset_index()
-        )
+        return main.assign(**controls).dropna(axis=1, how="all")
 
     def data(self) -> dict[str, Any]:
-        facts = {
-            name: self.record.facts[name]
-            for name in ("alpha_dilution", "prompt_tokens", "length", "continuations", "source")
-        }
-        more = {
+        facts = ("alpha_dilution", "prompt_tokens", "length", "continuations", "source")
+        return {
+            "alpha": self.alpha,
+            **{name: self.record.facts[name] for name in facts},
             "alpha_kl": self._kl_exponent(),
             "rows": self.table,
             "perplexity": self.tables.get("perplexity"),
         }
-        return {"alpha": self.alpha} | facts | more
 
     def options(self) -> dict[str, Sequence[Any]]:
         return {"block": list(range(len(self.alpha)))[::-1], "arm": self.arms, "metric": list(_METRICS)}
@@ -214,9 +189,8 @@ class Forgetting(Result):
         if (self.tables["curves"].signal > 0).any():
             found |= {"curves": self._curves, "all_blocks": self._all_blocks, "local_exponent": self._local}
         if self.table.alpha.notna().any():
-            found["alpha"] = lambda: figures.alphas(
-                self.table, self.detail, self.record.facts["alpha_dilution"]
-            )
+            diluted = self.record.facts["alpha_dilution"]
+            found["alpha"] = lambda: figures.alphas(self.table, self.detail, diluted)
         found["per_token"] = self._per_token
         if len(self.tables["kl"]):
             found["next_token_kl"] = self._kl
@@ -234,52 +208,26 @@ class Forgetting(Result):
         return Windows.of(self.record.facts["length"]).centres
 
     def _curves(self, block: int = -1) -> go.Figure:
-        return figures.curves(
-            self.table, self.tables["curves"], self.detail, block, self.record.facts["prompt_tokens"]
-        )
+        prompt = self.record.facts["prompt_tokens"]
+        return figures.curves(self.table, self.tables["curves"], self.detail, block, prompt)
 
     def _all_blocks(self, arm: str | None = None) -> go.Figure:
-        lines = figures.root(self.tables["curves"].signal).reshape(len(self.arms), len(self.alpha), -1)[
-            self._arm(arm)
-        ]
-        return figures.by_depth(
-            self._t,
-            lines,
-            f"The prompt's trace in every block: {arm or self.arms[0]}",
-            self.detail,
-            figures.DISTANCE,
-        )
+        by_arm = figures.root(self.tables["curves"].signal).reshape(len(self.arms), len(self.alpha), -1)
+        title = f"The prompt's trace in every block: {arm or self.arms[0]}"
+        return figures.by_depth(self._t, by_arm[self._arm(arm)], title, self.detail, figures.DISTANCE)
 
     def _local(self, block: int = -1) -> go.Figure:
-        block, figure, t = figures.pick_block(block, len(self.alpha)), go.Figure(), self._t
-        between = np.sqrt(t[1:] * t[:-1])
-        for number, (arm, part) in enumerate(
-            self.tables["curves"].query("block == @block").groupby("arm", sort=False)
-        ):
-            band(
-                figure,
-                between,
-                part.local_exponent[1:],
-                between * np.nan,
-                between * np.nan,
-                str(arm),
-                colour(number),
-            )
-        figures.thin(
-            figure,
-            between,
-            between / (self.record.facts["prompt_tokens"] + between),
-            "pure dilution",
-            dash="longdash",
-        )
+        block, figure = figures.pick_block(block, len(self.alpha)), go.Figure()
+        t = np.sqrt(self._t[1:] * self._t[:-1])  # between the windows
+        no_limit = np.full_like(t, np.nan)
+        curves = self.tables["curves"].query("block == @block")
+        for number, (arm, part) in enumerate(curves.groupby("arm", sort=False)):
+            band(figure, t, part.local_exponent[1:], no_limit, no_limit, str(arm), colour(number))
+        diluted = t / (self.record.facts["prompt_tokens"] + t)
+        figures.thin(figure, t, diluted, "pure dilution", dash="longdash")
         figure.update_xaxes(type="log", dtick="D2", minorloglabels="complete")
-        return finish(
-            figure,
-            f"The local exponent after block {block}",
-            self.detail,
-            figures.T_AXIS,
-            "slope between adjacent windows",
-        )
+        title = f"The local exponent after block {block}"
+        return finish(figure, title, self.detail, figures.T_AXIS, "slope between adjacent windows")
 
     def _per_token(self, metric: str = "l2", arm: str | None = None) -> go.Figure:
         if metric not in _METRICS:
@@ -288,50 +236,27 @@ class Forgetting(Result):
         # Far out, a log axis puts many tokens on one pixel, so neighbours are averaged.
         edges = np.unique(np.geomspace(1, values.shape[1] + 1, 200).round().astype(int))
         lines = np.add.reduceat(values, edges[:-1] - 1, axis=1) / np.diff(edges)
-        return figures.by_depth(
-            (edges[:-1] + edges[1:] - 1) / 2,
-            lines,
-            f"Distance at each token: {arm or self.arms[0]}",
-            self.detail,
-            _METRICS[metric],
-        )
+        middles = (edges[:-1] + edges[1:] - 1) / 2
+        title = f"Distance at each token: {arm or self.arms[0]}"
+        return figures.by_depth(middles, lines, title, self.detail, _METRICS[metric])
 
     def _kl(self) -> go.Figure:
         figure = go.Figure()
         for number, (arm, part) in enumerate(self.tables["kl"].groupby("arm", sort=False)):
-            figure.add_scatter(
-                x=part.t,
-                y=part.kl.where(part.kl > 0),
-                name=arm,
-                mode="lines+markers",
-                line_color=colour(number),
-            )
-        return finish(
-            figures.log_log(figure),
-            "How much the prompt changes the next token",
-            self.detail,
-            figures.T_AXIS,
-            "KL (nats)",
-        )
+            kl = part.kl.where(part.kl > 0)
+            figure.add_scatter(x=part.t, y=kl, name=arm, mode="lines+markers", line_color=colour(number))
+        title = "How much the prompt changes the next token"
+        return finish(figures.log_log(figure), title, self.detail, figures.T_AXIS, "KL (nats)")
 
     def _share(self, block: int = -1, arm: str | None = None) -> go.Figure:
         block, size = figures.pick_block(block, len(self.alpha)), self.record.facts["prompt_tokens"]
-        title, lines = (
-            f"Attention on the prompt in block {block}: {arm or self.arms[0]}",
-            self.arrays["prompt_share"][self._arm(arm), block],
-        )
-        figure = figures.by_depth(
-            self._t, lines, title, self.detail, "share, without the first token", "head"
-        )
+        title = f"Attention on the prompt in block {block}: {arm or self.arms[0]}"
+        lines = self.arrays["prompt_share"][self._arm(arm), block]
+        figure = figures.by_depth(self._t, lines, title, self.detail, _SHARE, "head")
         figures.thin(figure, self._t, (size - 1) / (size + self._t), "uniform attention", dash="longdash")
         return figure.update_layout(showlegend=True, legend={"x": 0.02, "y": 0.02})
 
     def _share_map(self, arm: str | None = None) -> go.Figure:
         title = f"Attention on the prompt at t = {self._t[-1]:,.0f}: {arm or self.arms[0]}"
-        return head_map(
-            self.arrays["prompt_share"][self._arm(arm), ..., -1],
-            title,
-            self.detail,
-            "share, without the first token",
-            ablated=self.record.ablated,
-        )
+        last_window = self.arrays["prompt_share"][self._arm(arm), ..., -1]
+        return head_map(last_window, title, self.detail, _SHARE, ablated=self.record.ablated)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from interp.forgetting.estimator import FLOOR, MIN_WINDOWS, WINDOW, Windows, exponent, local_exponent
+from interp.forgetting.estimator import FLOOR, MIN_WINDOWS, SIGNAL, WINDOW, Windows, exponent, local_exponent
 from interp.forgetting.relay import dilution, fit_relay
 from interp.stats.intervals import percentiles, resampled_means
 
@@ -64,16 +64,16 @@ def arm_tables(
     t, by_pair = windows.centres, arrays["statistics"].astype(float)
     signal, noise_term, mean_square, noise = by_pair.mean(0)
     l2, relative, cosine = windows.mean(arrays["distances"].mean(0, dtype=float))
-    draws = resampled_means(by_pair[:, 0], range(len(by_pair)))
-    flagged, rounded = signal < FLOOR * noise_term, (relative < rounding[:, None]).any(-1) | gone
-    coarse = np.full(len(signal), rounding[0] > 1e-6) & np.logical_not(gone)
-    reasons = np.array([_reason(*row) for row in zip(signal, flagged, rounded, coarse, strict=True)])
-    usable, (low, high) = reasons == "", _alpha_interval(t, draws)
-    clear = np.logical_and.accumulate(~flagged & (signal > 0), -1).sum(-1)
-    summary = pd.DataFrame(
-        {"block": range(len(signal)), "alpha": exponent(t, signal), "alpha_low": low, "alpha_high": high}
-    )
+    draws = resampled_means(by_pair[:, SIGNAL], range(len(by_pair)))
+    flagged = signal < FLOOR * noise_term
+    rounded = (relative < rounding[:, None]).any(-1) | gone
+    half_precision = np.full(len(signal), rounding[0] > 1e-6) & np.logical_not(gone)
+    reasons = np.array([_reason(*row) for row in zip(signal, flagged, rounded, half_precision, strict=True)])
+    usable = reasons == ""
+    summary = pd.DataFrame({"block": range(len(signal)), "alpha": exponent(t, signal)})
+    summary["alpha_low"], summary["alpha_high"] = _alpha_interval(t, draws)
     summary.loc[~usable, "alpha":] = np.nan
+    clear = np.logical_and.accumulate(~flagged & (signal > 0), -1).sum(-1)  # windows before the first flag
     others = {
         "alpha_clear": [exponent(t[:n], row[:n]) for n, row in zip(clear, signal, strict=True)],
         "alpha_m": exponent(t, mean_square),
@@ -82,9 +82,8 @@ def arm_tables(
         "alpha_cosine": exponent(t, cosine),  # quadratic in Δ, as S is
     }
     summary = summary.assign(flagged=flagged.sum(-1), windows=len(t), pairs=len(by_pair), no_alpha=reasons)
-    summary = summary.assign(
-        **{name: np.where(rounded, np.nan, np.array(values, float)) for name, values in others.items()}
-    )
+    for name, values in others.items():
+        summary[name] = np.where(rounded, np.nan, np.array(values, float))
     fitted = np.full_like(signal, np.nan)
     if with_relay and usable.any():
         gains, fitted = fit_relay(np.sqrt(np.where(usable[:, None], signal, np.nan)), prompt, windows)
@@ -101,17 +100,14 @@ def arm_tables(
         "relay": fitted,
     }
     block, window = (index.ravel() for index in np.indices(signal.shape))
-    curves = pd.DataFrame(
-        {"block": block, "t": t[window]} | {name: values.ravel() for name, values in columns.items()}
-    )
-    return summary, curves
+    flat = {name: values.ravel() for name, values in columns.items()}
+    return summary, pd.DataFrame({"block": block, "t": t[window]} | flat)
 
 
 def dilution_exponent(prompt: float, windows: Windows) -> float:
     """The α that P / (P + t) gets on these windows, which is below 1."""
-    return float(
-        exponent(windows.centres, windows.mean(dilution(prompt, int(windows.ends.max(initial=0)))) ** 2)
-    )
+    share = windows.mean(dilution(prompt, int(windows.ends.max(initial=0))))
+    return float(exponent(windows.centres, share**2))
 
 
 def perplexities(losses: Mapping[str, pd.Series]) -> pd.DataFrame:
@@ -120,8 +116,6 @@ def perplexities(losses: Mapping[str, pd.Series]) -> pd.DataFrame:
     for arm, loss in losses.items():
         change = (loss - base).dropna().to_numpy(float)
         ratio = percentiles(np.exp(change.mean()), np.exp(resampled_means(change, range(len(change)))))
-        rows.append(
-            {"arm": arm, "pairs": len(loss), "perplexity": np.exp(loss.mean())}
-            | ratio.columns("times_unbiased")
-        )
+        row = {"arm": arm, "pairs": len(loss), "perplexity": np.exp(loss.mean())}
+        rows.append(row | ratio.columns("times_unbiased"))
     return pd.DataFrame(rows)
