@@ -14,6 +14,7 @@ from interp.heads import circuits
 from interp.heads.attribute.compute import plan as plan_attribution
 from interp.heads.contributions import unembedding_rows
 from interp.heads.find.scans import gold_logprob, head_effects
+from interp.heads.reading import ranked
 from interp.massive.depth.interventions import sink_shares
 from interp.model import Batch, Head, Model, Row, Site, ablation, bias, every
 from interp.probes import passages
@@ -37,17 +38,13 @@ def _promoted(ids: list[int], model: Model, _: Sequence[Any]) -> Output:
         z = reading.sites[Site(layer, "z")][0].to(w_o)
         out = einsum(w_o.unflatten(1, z.shape), z, "m head d, head d -> head m")
         if norm := block.attn_post_norm:
-            out = out * norm.gain / norm.scale(out.sum(0) + (0 if (b := bias(block.out)) is None else b))
+            total, b = out.sum(0), bias(block.out)
+            out = out * norm.gain / norm.scale(total if b is None else total + b)
         written.append(out.to(reading.resid.device))
     norm = anatomy.final_norm
     x = norm.centre(torch.cat(written)) * norm.gain / norm.scale(reading.resid)
-    logits = torch.cat(
-        [
-            x @ unembedding_rows(model, rows.tolist()).to(x).T
-            for rows in np.array_split(np.arange(info.d_vocab), 16)
-        ],
-        1,
-    )
+    chunks = np.array_split(np.arange(info.d_vocab), 16)
+    logits = torch.cat([x @ unembedding_rows(model, chunk.tolist()).to(x).T for chunk in chunks], 1)
     logits -= logits.mean(-1, keepdim=True)  # a shift of all logits changes no probability
     tokens = torch.cat([logits.topk(_SHOWN).indices, logits.topk(_SHOWN, largest=False).indices.flip(1)], 1)
     labels = {token: model.tokenizer.label(token) for token in tokens.unique().tolist()}
@@ -87,22 +84,17 @@ def plan(model: Model, settings: CardSettings) -> Plan:
 
     def ablated(earlier: Mapping[str, Output]) -> list[Unit]:
         ids, target = tokens(earlier)
-        # A pass takes two operations a weight and token, and starts halfway up on average.
-        count = (
-            max(4, int(_ABLATION_FLOPS / (model.parameters * len(ids))))
-            if settings.ablations is None
-            else settings.ablations
-        )
-        order = np.argsort(
-            -np.abs(earlier["attribution"].arrays["heads_centred"].sum(0)), axis=None, kind="stable"
-        )[:count]
-        heads = [Head(*divmod(int(i), info.n_heads)) for i in order]
+        count = settings.ablations
+        if count is None:  # a pass takes two operations a weight and token, and starts halfway up on average
+            count = max(4, int(_ABLATION_FLOPS / (model.parameters * len(ids))))
+        written = np.abs(earlier["attribution"].arrays["heads_centred"].sum(0))
+        heads = list(ranked(written, None))[:count]
         return [Unit(partial(_ablated, settings, ids, target), heads)] if heads else []
 
     prose = [model.tokenizer.encode(text[:1000])[: min(64, info.context)] for text in passages()[:4]]
     planned.stages += [
         Stage("promoted", promoted),
-        Stage("sinks", [Unit(sink_shares, prose, 256, 64)]),
+        Stage("sinks", [Unit(sink_shares, prose, tokens=256, longest=64)]),
         Stage("spectra", [Unit(circuits.spectra, range(info.n_layers))]),
         Stage("ablated", ablated),
     ]

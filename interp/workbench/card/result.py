@@ -38,12 +38,8 @@ class HeadCards(Attribution):
 
     @classmethod
     def reduce(cls, record: Record, outputs: Mapping[str, Output]) -> Output:
-        content = Output.join(
-            [
-                super().reduce(record, outputs),
-                *(outputs.get(stage, Output()) for stage in ("promoted", "spectra", "ablated")),
-            ]
-        )
+        further = [outputs.get(stage, Output()) for stage in ("promoted", "spectra", "ablated")]
+        content = Output.join([super().reduce(record, outputs), *further])
         if sinks := outputs.get("sinks", Output()).arrays:
             content.arrays["sink_rate"] = (sinks["sink_share"] > SINK_THRESHOLD).mean(0)
         if "ablated" in content.tables:
@@ -55,7 +51,8 @@ class HeadCards(Attribution):
         return content
 
     def _since_corrected(self) -> list[str]:
-        return super()._since_corrected() + [UNCENTRED_COPYING] * ("copying" in self.arrays)
+        notes = super()._since_corrected()
+        return [*notes, UNCENTRED_COPYING] if "copying" in self.arrays else notes
 
     def card(self, head: Any, others: Sequence[Result] = ()) -> pd.DataFrame:
         """The head's measures with its rank among all heads, also from `others`, such as a result of `find_heads`."""
@@ -65,16 +62,14 @@ class HeadCards(Attribution):
         return {"head": self.table["head"].tolist()}
 
     def figures(self) -> dict[str, Callable[..., go.Figure]]:
-        optional: dict[str, Any] = {
-            "promoted": ("promoted", self._promoted),
-            "spectrum": ("copying", self._spectrum),
-            "ablation": ("lost", self._lost),
-        }
-        return super().figures() | {
-            name: draw
-            for name, (needs, draw) in optional.items()
-            if needs in self.tables or needs in self.arrays
-        }
+        figures = super().figures()
+        if "promoted" in self.tables:
+            figures["promoted"] = self._promoted
+        if "copying" in self.arrays:
+            figures["spectrum"] = self._spectrum
+        if "lost" in self.arrays:
+            figures["ablation"] = self._lost
+        return figures
 
     def _head(self, head: Any) -> Head:
         return self.head(head or self.top(1)[0])
@@ -83,39 +78,21 @@ class HeadCards(Attribution):
         table, head = self.tables["promoted"], self._head(head)
         part = table[table["head"] == str(head)]
         labels = [literal(repr(token)) for token in part.token]
-        bars = go.Bar(
-            x=part.logits,
-            orientation="h",
-            marker_color=np.where(part.logits < 0, BLUE, ORANGE),
-            hovertext=labels,
-            hoverinfo="text+x",
-        )
-        figure = go.Figure(bars).update_yaxes(
-            tickvals=list(range(len(part))), ticktext=labels, autorange="reversed"
-        )
-        return finish(
-            figure,
-            f"Tokens that head {head} promotes and suppresses",
-            self.caption,
-            "logits, relative to the mean token",
-            "token",
-        )
+        hues = np.where(part.logits < 0, BLUE, ORANGE)
+        bars = go.Bar(x=part.logits, orientation="h", marker_color=hues, hovertext=labels, hoverinfo="text+x")
+        figure = go.Figure(bars)
+        figure.update_yaxes(tickvals=list(range(len(part))), ticktext=labels, autorange="reversed")
+        title = f"Tokens that head {head} promotes and suppresses"
+        return finish(figure, title, self.caption, "logits, relative to the mean token", "token")
 
     def _spectrum(self, head: Any = None) -> go.Figure:
-        head = self._head(head)
-        return ov_spectrum(
-            head, self.arrays["singular_values"][head], self.arrays["eigenvalues"][head], self.caption
-        )
+        head, arrays = self._head(head), self.arrays
+        return ov_spectrum(head, arrays["singular_values"][head], arrays["eigenvalues"][head], self.caption)
 
     def _lost(self) -> go.Figure:
         title = f"Each head ablated alone ({self.record.settings['mode']}); blank ones were not tried"
-        return head_map(
-            self.arrays["lost"],
-            title,
-            self.caption,
-            "log-probability lost (nats)",
-            ablated=self.record.ablated,
-        )
+        unit = "log-probability lost (nats)"
+        return head_map(self.arrays["lost"], title, self.caption, unit, ablated=self.record.ablated)
 
 
 def _measures(result: Result) -> Iterator[tuple[str, np.ndarray]]:
@@ -129,10 +106,8 @@ def _measures(result: Result) -> Iterator[tuple[str, np.ndarray]]:
     if isinstance(result, RetrievalHeads):
         yield from ((f"{label(name)[0]} score", result.scores(name)) for name in result.detectors)
     if isinstance(result, Forgetting) and "prompt_share" in arrays:
-        yield (
-            f"Attention on the prompt, {result.record.facts['length']:,} tokens later",
-            arrays["prompt_share"][0, ..., -1],
-        )
+        length = result.record.facts["length"]
+        yield f"Attention on the prompt, {length:,} tokens later", arrays["prompt_share"][0, ..., -1]
     names = {
         "lost": "Log-probability lost when ablated",
         "sink_rate": "Sink rate",
@@ -154,9 +129,12 @@ def card(head: Head, results: Mapping[str, Result]) -> pd.DataFrame:
     rows: dict[str, dict[str, Any]] = {}
     own = next(iter(results.values())).record
     for name, result in results.items():
-        for measure, values in _measures(result) if is_alike(result.record, own) else ():
+        if not is_alike(result.record, own):
+            continue
+        for measure, values in _measures(result):
             if measure not in rows and np.isfinite(values[head]):
                 first, last = (values > values[head]).sum() + 1, (values >= values[head]).sum()
-                rank = f"{first}{f'–{last}' * int(last > first)} of {np.isfinite(values).sum()}"
+                place = f"{first}–{last}" if last > first else first
+                rank = f"{place} of {np.isfinite(values).sum()}"
                 rows[measure] = {"measure": measure, "value": float(values[head]), "rank": rank, "from": name}
     return pd.DataFrame(rows.values())

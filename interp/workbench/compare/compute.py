@@ -25,11 +25,11 @@ from interp.runs.record import Record
 from interp.runs.result import Result
 from interp.runs.settings import Count, Settings, Source, Sources
 from interp.wording import counted
-from interp.workbench.compare import COMPARE, findings as comparison_findings
+from interp.workbench.compare import COMPARE, findings
 from interp.workbench.instruments import open_run
 from interp.workbench.titles import legend_names
 
-_MATCH = ["task", "detector", "selection", "k", "metric"]
+_CONDITION = ["task", "detector", "selection", "k"]
 _PUBLISHED = [
     *(Column(name) for name in ("task", "selection", "metric")),
     *(Column(name, required=False) for name in ("run", "detector", "source")),
@@ -67,42 +67,24 @@ def agreement(scores: Mapping[str, np.ndarray], k: int) -> pd.DataFrame:
         if scores[a].shape == scores[b].shape:
             both = scored[a] & scored[b]
             rho = (unit_ranks(a, both.tobytes()) * unit_ranks(b, both.tobytes())).sum()
-            rows.append(
-                {
-                    "a": a,
-                    "b": b,
-                    "rank_correlation": min(max(rho, -1.0), 1.0),
-                    "overlap": len(tops[a] & tops[b]),
-                    "chance": len(tops[a]) * len(tops[b]) / both.size,
-                    "heads": np.count_nonzero(both),
-                }
-            )
-    return pd.DataFrame(rows)
+            overlap = len(tops[a] & tops[b])
+            chance = len(tops[a]) * len(tops[b]) / both.size
+            rows.append((a, b, min(max(rho, -1.0), 1.0), overlap, chance, np.count_nonzero(both)))
+    return pd.DataFrame(rows, columns=["a", "b", "rank_correlation", "overlap", "chance", "heads"])
 
 
-def _beside_published(published: pd.DataFrame, sweeps: Mapping[str, AblationSweep]) -> pd.DataFrame:
-    """Each published figure with ours from the first sweep that has it, or from the sweep that it names."""
-    rows = []
-    for row in published.to_dict("records"):
-        found = {"measured": np.nan, "low": np.nan, "high": np.nan}
-        for name, sweep in sweeps.items():
-            table = (
-                sweep.tables.get("dissociation", pd.DataFrame())
-                if row["metric"] == "dissociation"
-                else sweep.table
-            )
-            if row["run"] not in ("", name) or f"{row['metric']}_low" not in table:
-                continue
-            match = table[np.all([table[key] == row[key] for key in _MATCH[:-1]], axis=0)]
-            if len(match):
-                found = {
-                    key: match[row["metric"] + end].iloc[0]
-                    for key, end in zip(found, ("", "_low", "_high"), strict=True)
-                }
-                row["run"] = name
-                break
-        rows.append(row | found)
-    return pd.DataFrame(rows)[["run", *_MATCH, "published", "measured", "low", "high", "source"]]
+def _measured(published: Mapping[str, Any], sweeps: Mapping[str, AblationSweep]) -> dict[str, Any]:
+    """Our figure for a published one, from the first sweep that has it, or from the sweep that it names."""
+    metric = published["metric"]
+    for name, sweep in sweeps.items():
+        table = sweep.tables.get("dissociation" if metric == "dissociation" else "summary", pd.DataFrame())
+        if published["run"] not in ("", name) or f"{metric}_low" not in table:
+            continue
+        match = table[np.all([table[key] == published[key] for key in _CONDITION], axis=0)]
+        if len(match):
+            value, low, high = match[[metric, f"{metric}_low", f"{metric}_high"]].iloc[0]
+            return {"run": name, "measured": value, "low": low, "high": high}
+    return {"measured": np.nan, "low": np.nan, "high": np.nan}
 
 
 def _tables(results: Mapping[str, Result], k: int, published: pd.DataFrame | None) -> Output:
@@ -129,12 +111,12 @@ def _tables(results: Mapping[str, Result], k: int, published: pd.DataFrame | Non
             if result.kind == kind
         }
         output.tables[kind] = pd.concat(parts, names=["run"]).reset_index(level=0).reset_index(drop=True)
-    if curves := {
-        name: result.tables["curves"] for name, result in results.items() if result.kind == "forget"
-    }:
+    if curves := {name: r.tables["curves"] for name, r in results.items() if r.kind == "forget"}:
         output.tables["forget-curves"] = forgetting.overlay(curves)
     if published is not None:
-        output.tables["published"] = _beside_published(published, sweeps)
+        beside = pd.DataFrame(row | _measured(row, sweeps) for row in published.to_dict("records"))
+        columns = ["run", *_CONDITION, "metric", "published", "measured", "low", "high", "source"]
+        output.tables["published"] = beside[columns]
     return output
 
 
@@ -178,26 +160,23 @@ class Comparison(Result):
 
     @property
     def _finding(self) -> str:
-        findings = [finding(self.tables, self._labelled) for finding in comparison_findings.ALL]
-        unfinished = int((self.tables["runs"].get("status", pd.Series()) == "unfinished").sum())
-        opening = (
-            f"{counted(len(self.tables['runs']), 'run')}{f', {unfinished} unfinished' * bool(unfinished)}."
-        )
-        if not any(findings):
-            findings = [
-                f"{self._labelled(run.run)}: {run.finding}"
-                for run in self.tables["runs"].head(3).itertuples()
-            ]
-        return " ".join(filter(None, [opening, *findings]))
+        runs = self.tables["runs"]
+        opening = counted(len(runs), "run")
+        if unfinished := (runs.get("status", pd.Series()) == "unfinished").sum():
+            opening += f", {unfinished} unfinished"
+        found = findings.sentences(self.tables, self._labelled)
+        if not found:
+            found = [f"{self._labelled(run.run)}: {run.finding}" for run in runs.head(3).itertuples()]
+        return " ".join([f"{opening}.", *found])
 
     def brief(self) -> pd.DataFrame:
-        if "rank_correlation" in self.table:
-            return self.table[self.table.a == self.table.a.iloc[0]]
-        if "alpha" in self.table:
-            return self.table[self.table.block == self.table.groupby("run").block.transform("max")].iloc[
-                :, :7
-            ]
-        return self.table.iloc[:, :10]
+        table = self.table
+        if "rank_correlation" in table:
+            return table[table.a == table.a.iloc[0]]
+        if "alpha" in table:
+            last_block = table.groupby("run").block.transform("max")
+            return table.loc[table.block == last_block, :"flagged"]
+        return table.iloc[:, :10]
 
     def options(self) -> dict[str, Sequence[Any]]:
         blocks: dict[str, Sequence[Any]] = {}
@@ -210,23 +189,19 @@ class Comparison(Result):
         metrics.sort(key=lambda metric: metric != self.record.facts.get("metric"))
         if "published" in self.tables:
             metrics.sort(key=lambda metric: metric != self.tables["published"].metric.iloc[0])
-        return blocks | {
-            "metric": metrics,
-            "task": table.task.unique().tolist(),
-            "mode": [m for m in table["mode"].unique() if m],
-        }
+        modes = [mode for mode in table["mode"].unique() if mode]
+        return blocks | {"metric": metrics, "task": table.task.unique().tolist(), "mode": modes}
 
     def figures(self) -> dict[str, Callable[..., go.Figure]]:
-        figures: dict[str, Callable[..., go.Figure]] = (
-            {"curves": self._curves} if "ablate" in self.tables else {}
-        )
+        figures: dict[str, Callable[..., go.Figure]] = {}
+        if "ablate" in self.tables:
+            figures["curves"] = self._curves
         if "agreement" in self.tables:
             figures |= {name: partial(self._matrix, name) for name in ("rank_correlation", "overlap")}
         if "forget" in self.tables:
             alphas = forgetting.overlay(dict(list(self.tables["forget"].groupby("run", sort=False))))
-            alphas, curves = (
-                t.assign(arm=t.arm.map(self._labelled)) for t in (alphas, self.tables["forget-curves"])
-            )
+            alphas["arm"] = alphas.arm.map(self._labelled)
+            curves = self.tables["forget-curves"].assign(arm=lambda table: table.arm.map(self._labelled))
             if (curves.signal > 0).any():
                 figures["forgetting"] = partial(forgetting.curves, alphas, curves, self.caption)
             figures["alpha"] = partial(forgetting.alphas, alphas, self.caption)
@@ -236,18 +211,14 @@ class Comparison(Result):
         table, k = self.tables["agreement"], self.record.settings["top"]
         names = table.a.unique()
         values = table.pivot(index="a", columns="b", values=column).loc[names, names].to_numpy(float)
-        signed, labels = column == "rank_correlation", [literal(self._labelled(name)) for name in names]
-        unit = "Spearman's ρ" if signed else f"shared among the top {k}"
-        text = "%{z:.2f}" if signed else "%{z}"
-        figure = go.Figure(
-            heatmap(values, unit, signed=signed, x=labels, y=labels, texttemplate=text, xgap=1, ygap=1)
-        )
-        figure.update_yaxes(autorange="reversed")
-        title = (
-            "Rank correlation over all heads"
-            if signed
-            else f"Top-{k} overlap (chance: {table.chance.iloc[0]:.2f})"
-        )
+        labels = [literal(self._labelled(name)) for name in names]
+        if signed := column == "rank_correlation":
+            title, unit, text = "Rank correlation over all heads", "Spearman's ρ", "%{z:.2f}"
+        else:
+            title = f"Top-{k} overlap (chance: {table.chance.iloc[0]:.2f})"
+            unit, text = f"shared among the top {k}", "%{z}"
+        cells = heatmap(values, unit, signed=signed, x=labels, y=labels, texttemplate=text, xgap=1, ygap=1)
+        figure = go.Figure(cells).update_yaxes(autorange="reversed")
         return finish(figure, title, self.caption, height=260 + 28 * len(names))
 
     def _curves(
@@ -258,26 +229,23 @@ class Comparison(Result):
                 raise InterpError(f"These sweeps have no {name} {value!r}. {did_you_mean(value, known)}")
         first = {name: values[0] for name, values in self.options().items()}
         metric, task, mode = metric or first["metric"], task or first["task"], mode or first["mode"]
-        table = self.tables["ablate"]
-        table, figure = table[(table.task == task) & table["mode"].isin([mode, ""])], go.Figure()
+        table, figure = self.tables["ablate"], go.Figure()
+        table = table[(table.task == task) & table["mode"].isin([mode, ""])]
         pairs = table[table.detector != ""][["run", "detector"]].drop_duplicates().itertuples(index=False)
         hues = {tuple(pair): colour(i) for i, pair in enumerate(pairs)}
         for run, part in table.groupby("run", sort=False):
             own = {detector: hue for (name, detector), hue in hues.items() if name == run}
-            add_curves(
-                figure, part, metric, own, f"{self._labelled(run)}: " if len(self.tables["runs"]) > 1 else ""
-            )
+            prefix = f"{self._labelled(run)}: " if len(self.tables["runs"]) > 1 else ""
+            add_curves(figure, part, metric, own, prefix)
         if "published" in self.tables:
             quoted = self.tables["published"].query("task == @task and metric == @metric")
-            for (run, detector, selection), part in quoted.groupby(
-                ["run", "detector", "selection"], sort=False
-            ):
+            lines = quoted.groupby(["run", "detector", "selection"], sort=False)
+            for (run, detector, selection), part in lines:
                 marker = {"symbol": "x", "size": 9, "color": hues.get((run, detector), GREY)}
                 name = literal(" ".join(filter(None, ["published:", run, detector, selection])))
                 figure.add_scatter(x=part.k, y=part.published, name=name, mode="markers", marker=marker)
-        return finish(
-            figure, f"Ablating heads: {task} ({mode})", self.caption, "heads ablated, k", METRICS[metric], 520
-        )
+        title = f"Ablating heads: {task} ({mode})"
+        return finish(figure, title, self.caption, "heads ablated, k", METRICS[metric], 520)
 
 
 def _names(sources: Sequence[Any]) -> list[str]:
@@ -298,9 +266,8 @@ def _stored(output: Output, _: None, items: Sequence[Any]) -> Output:
 def plan(_: None, settings: CompareSettings) -> Plan:
     published = None
     if settings.published is not None:
-        published = pd.DataFrame(read_rows(settings.published, _PUBLISHED, what="published figures")).fillna(
-            ""
-        )
+        rows = read_rows(settings.published, _PUBLISHED, what="published figures")
+        published = pd.DataFrame(rows).fillna("")
     if not all(isinstance(run, str | Result) for run in settings.runs):
         raise InterpError("runs must be results, or the folders of saved runs.")
     opened = [open_run(run) if isinstance(run, str) else run for run in settings.runs]
@@ -310,8 +277,5 @@ def plan(_: None, settings: CompareSettings) -> Plan:
     if any(isinstance(run, AblationSweep) and run.metrics[0] == "accuracy" for run in opened):
         facts["metric"] = "accuracy"
     content = digest([table.to_csv(index=False) for table in output.tables.values()])
-    return Plan(
-        [Stage("compare", [Unit(partial(_stored, output), ["the runs"])])],
-        {"runs": content, "published": content},
-        facts,
-    )
+    stage = Stage("compare", [Unit(partial(_stored, output), ["the runs"])])
+    return Plan([stage], {"runs": content, "published": content}, facts)

@@ -1,4 +1,4 @@
-"""The sentences of a comparison's headline. Each is empty if the comparison has no runs of its kind."""
+"""The sentences of a comparison's headline. Each is empty if its table has nothing to tell."""
 
 from collections.abc import Callable, Mapping
 
@@ -6,21 +6,19 @@ import pandas as pd
 
 from interp.wording import counted, listed
 
-Tables = Mapping[str, pd.DataFrame]
 Label = Callable[[str], str]
 """From a run's name to its name in legends."""
 _SHOWN = 4
 
 
-def _agreement(tables: Tables, label: Label) -> str:
+def _agreement(agreement: pd.DataFrame, label: Label) -> str:
     """The first ranking against the same detector in other runs, or else against the other detectors."""
-    if "agreement" not in tables:
-        return ""
-    first = tables["agreement"].a.iloc[0]
-    rows = tables["agreement"].query("a == @first")
+    first = agreement.a.iloc[0]
+    rows = agreement[agreement.a == first]
     own, others = rows[rows.b == first], rows[rows.b != first].dropna(subset="rank_correlation")
     same_detector = others[others.b.str.endswith(f": {first.rpartition(': ')[2]}")]
-    if (others := same_detector if len(same_detector) else others).empty:
+    others = same_detector if len(same_detector) else others
+    if others.empty:
         return ""
     ranked = others.sort_values("rank_correlation", ascending=False, kind="stable")
     best, worst = (
@@ -32,9 +30,9 @@ def _agreement(tables: Tables, label: Label) -> str:
     return f"{label(first)} agrees most with {best}, and least with {worst}."
 
 
-def _ablation(tables: Tables, label: Label) -> str:
+def _ablation(sweeps: pd.DataFrame, label: Label) -> str:
     effects = []
-    for run, table in tables["ablate"].groupby("run", sort=False) if "ablate" in tables else ():
+    for run, table in sweeps.groupby("run", sort=False):
         rows = table[table.task == table.task.iloc[0]]
         before, top = rows[rows.selection == "none"], rows[rows.selection == "top"]
         if len(before) and len(top):
@@ -44,12 +42,16 @@ def _ablation(tables: Tables, label: Label) -> str:
     return f"Ablating the top heads takes accuracy {listed(effects, _SHOWN)}." if effects else ""
 
 
-def _forgetting(tables: Tables, label: Label) -> str:
+def _forgetting(alphas: pd.DataFrame, label: Label) -> str:
     exponents = []
-    for run, table in tables["forget"].groupby("run", sort=False) if "forget" in tables else ():
+    for run, table in alphas.groupby("run", sort=False):
         alpha = table[table.block == table.block.max()].alpha.iloc[0]
-        exponents.append(f"{'not fitted' if pd.isna(alpha) else f'{alpha:.2f}'} for {label(str(run))}")
-    return f"α in the last block is {listed(exponents, _SHOWN)}." if exponents else ""
+        value = "not fitted" if pd.isna(alpha) else f"{alpha:.2f}"
+        exponents.append(f"{value} for {label(str(run))}")
+    return f"α in the last block is {listed(exponents, _SHOWN)}."
 
 
-ALL = (_agreement, _ablation, _forgetting)
+def sentences(tables: Mapping[str, pd.DataFrame], label: Label) -> list[str]:
+    writers = {"agreement": _agreement, "ablate": _ablation, "forget": _forgetting}
+    found = (write(tables[name], label) for name, write in writers.items() if name in tables)
+    return list(filter(None, found))
