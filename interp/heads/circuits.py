@@ -24,9 +24,8 @@ def ov_factors(
     if block.attn_post_norm:
         w_o = block.attn_post_norm.gain[:, None] * w_o
     group = info.n_heads // info.n_kv_heads
-    return repeat(w_v, "(kv d) m -> (kv group) m d", d=info.d_head, group=group), rearrange(
-        w_o, "m (head d) -> head d m", d=info.d_head
-    )
+    w_v = repeat(w_v, "(kv d) m -> (kv group) m d", d=info.d_head, group=group)
+    return w_v, rearrange(w_o, "m (head d) -> head d m", d=info.d_head)
 
 
 def _round_trip(model: Model) -> Float[Tensor, "d_model d_model"]:
@@ -46,7 +45,7 @@ def _round_trip(model: Model) -> Float[Tensor, "d_model d_model"]:
 
 @torch.no_grad()
 def spectra(model: Model, layers: Sequence[int]) -> Output:
-    """W_OV's singular values, and the eigenvalues and copying score of the full circuit W_E W_OV W_U.
+    """W_OV's singular values, and the eigenvalues and copying score Σλ / Σ|λ| of the full circuit W_E W_OV W_U.
 
     That circuit is vocabulary × vocabulary, but its non-zero eigenvalues are those of W_V W_O (W_U W_E).
     """

@@ -2,10 +2,10 @@
 
     φ_tj = α_tj · uᵀ W_O v_j
 
-In the paper's raw form u is the token's unembedding row. In the exact form u is that row pulled back
-through the final norm, and through the block's post-attention norm if it has one, so that the terms are
-true shares of the logit. The centred form is the exact one with u − ū for u, where ū is the mean row: what a
-head adds to all logits alike changes no probability.
+In the raw form, which is that of LOCOS (arXiv 2607.01002), u is the token's unembedding row. The other two
+are ours. In the exact form u is that row pulled back through the final norm, and through the block's
+post-attention norm if it has one, so that the terms are true shares of the logit. The centred form is the exact
+one with u − ū for u, where ū is the mean row: what a head adds to all logits alike changes no probability.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,6 +17,9 @@ from jaxtyping import Float
 from torch import Tensor
 
 from interp.model import Batch, Model, Reading, Site, bias, every, matrix, mix
+
+BY_SOURCE = {"sources": "exact", "sources_raw": "raw", "sources_centred": "centred", "attention": "alpha"}
+"""The arrays by source position that results store, and the field of `Contributions` that each holds."""
 
 
 def unembedding_rows(model: Model, tokens: Sequence[int]) -> Float[Tensor, "step d_model"]:
@@ -64,11 +67,11 @@ def directions(model: Model, layer: int, reading: Reading, u: Float[Tensor, "2 s
     b_o = w_o.new_zeros(len(w_o)) if (found := bias(block.out)) is None else found
     exact = model.anatomy.final_norm.pull_back(u, reading.resid).to(w_o.device)
     if block.attn_post_norm:
-        exact = block.attn_post_norm.pull_back(
-            exact, reading.sites[Site(layer, "z")].flatten(1).float() @ w_o.T + b_o
-        )
-    forms = (torch.cat([u[:1].to(w_o.device), exact]) @ w_o).unflatten(-1, (-1, model.info.d_head))
-    return Directions(raw=forms[0], exact=forms[1], centred=forms[2], from_bias=exact @ b_o)
+        attn_out = reading.sites[Site(layer, "z")].flatten(1).float() @ w_o.T + b_o
+        exact = block.attn_post_norm.pull_back(exact, attn_out)
+    forms = torch.cat([u[:1].to(w_o.device), exact])  # raw, exact, centred
+    g = rearrange(forms @ w_o, "form step (head d) -> form step head d", d=model.info.d_head)
+    return Directions(raw=g[0], exact=g[1], centred=g[2], from_bias=exact @ b_o)
 
 
 @dataclass(frozen=True)
@@ -84,7 +87,7 @@ class Contributions:
 def layer_contributions(
     batch: Batch, layer: int, reading: Reading, read: Mapping[int, Sequence[int]], g: Directions
 ) -> Iterator[tuple[int, Contributions]]:
-    """α and φ of each row at its `read` positions."""
+    """α and LOCOS's φ = α · uᵀ W_O v, in each form, of each row at its `read` positions."""
     replaced = layer in edited_layers(batch, ["z"])
     for row, steps in reading.rows.items():
         alpha = batch.pattern(layer, row, reading.sites[Site(layer, "rot_q")][steps], read[row])
@@ -93,6 +96,7 @@ def layer_contributions(
         if replaced:  # an output that an edit replaced comes from no source position
             z = reading.sites[Site(layer, "z")][steps].transpose(0, 1)
             tolerance = max(1e-3, 8 * torch.finfo(z.dtype).eps) * z.float().norm(dim=-1, keepdim=True)
-            carried = alpha * ((mix(alpha, v) - z).norm(dim=-1, keepdim=True) <= tolerance)
+            untouched = (mix(alpha, v) - z).norm(dim=-1, keepdim=True) <= tolerance
+            carried = alpha * untouched
         raw, exact, centred = (carried * value_logits(v, form[steps]) for form in (g.raw, g.exact, g.centred))
         yield row, Contributions(alpha, raw, exact, centred)

@@ -19,11 +19,8 @@ def has_grid(trials: pd.DataFrame) -> bool:
 
 def grid_map(trials: pd.DataFrame, column: str, title: str, caption: str) -> go.Figure:
     """Accuracy by haystack length and needle depth, with the count behind each cell."""
-    cells = (
-        trials.dropna(subset="length")
-        .astype({"length": int, "depth": int})
-        .groupby(["depth", "length"])[column]
-    )
+    on_grid = trials.dropna(subset="length").astype({"length": int, "depth": int})
+    cells = on_grid.groupby(["depth", "length"])[column]
     share, count = cells.mean().unstack().astype(float), cells.count().unstack()
     text = [
         ["" if np.isnan(n) else f"{p:.0%} of {n:.0f}" for p, n in zip(ps, ns, strict=True)]
@@ -61,22 +58,17 @@ def estimate_against_scan(estimate: np.ndarray, measured: np.ndarray, caption: s
     )
     figure.update_layout(showlegend=False)
     r = f" (Pearson r = {np.corrcoef(x, y)[0, 1]:.2f})" if x.std() and y.std() else ""
-    unit = "gold log-probability lost (nats)"
-    return finish(
-        figure,
-        f"Gradient estimate against single-head ablation{r}",
-        caption,
-        f"measured: {unit}",
-        "estimated (nats)",
-    )
+    title = f"Gradient estimate against single-head ablation{r}"
+    return finish(figure, title, caption, "measured: gold log-probability lost (nats)", "estimated (nats)")
 
 
 def ov_spectrum(head: object, singular: np.ndarray, eigen: np.ndarray, caption: str) -> go.Figure:
     """A head that copies tokens has eigenvalues to the right of zero."""
     figure = make_subplots(1, 2, horizontal_spacing=0.14)
     figure.add_bar(y=singular, marker_color=BLUE, name="singular value", row=1, col=1)
+    real, imaginary = eigen.T
     figure.add_scatter(
-        x=eigen[:, 0], y=eigen[:, 1], mode="markers", marker_color=ORANGE, name="eigenvalue", row=1, col=2
+        x=real, y=imaginary, mode="markers", marker_color=ORANGE, name="eigenvalue", row=1, col=2
     )
     figure.update_layout(
         showlegend=False,
@@ -85,5 +77,5 @@ def ov_spectrum(head: object, singular: np.ndarray, eigen: np.ndarray, caption: 
         xaxis2={"title": "eigenvalue of W_E W_OV W_U, real", "rangemode": "tozero"},
         yaxis2_title="imaginary",
     )
-    score = eigen[:, 0].sum() / max(np.hypot(*eigen.T).sum(), 1e-30)
+    score = real.sum() / max(np.hypot(real, imaginary).sum(), 1e-30)
     return finish(figure, f"OV spectrum of head {head}: copying score {score:.2f}", caption, height=340)

@@ -1,6 +1,7 @@
-"""One head on one prompt: what it wrote from each token, beside where it attended."""
+"""Rankings of heads, and one head on one prompt: what it wrote from each token, beside where it attended."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ import plotly.graph_objects as go
 from interp.analysis.strip import strip
 from interp.errors import InterpError
 from interp.model import Head, HeadSet, ModelInfo, parse_head
-from interp.runs.record import Record
+from interp.runs.result import Result
 from interp.views.token_view import TokenView, Track
 from interp.wording import counted
 
@@ -28,25 +29,7 @@ class Form(NamedTuple):
         return cls("_centred", "centred logits") if centred else cls("", "logits")
 
 
-def model_info(record: Record) -> ModelInfo | None:
-    """None for heads that were read from another project's file."""
-    return ModelInfo(**record.model) if record.model else None
-
-
-def one_head(head: Any, record: Record, shape: tuple[int, ...]) -> Head:
-    """A head of a run whose scores are [layer, head] of `shape`."""
-    heads = HeadSet.of([head])
-    if info := model_info(record):
-        heads.check(info)
-    if not all(0 <= index < size for index, size in zip(heads[0], shape, strict=True)):
-        raise InterpError(
-            f"Head {heads[0]} is out of range: these scores are of layers 0 to {shape[0] - 1} and heads 0 to "
-            f"{shape[1] - 1}. Write layer.head, counted from 0."
-        )
-    return heads[0]
-
-
-def ranked(scores: np.ndarray, info: ModelInfo | None) -> HeadSet:
+def ranked(scores: np.ndarray, info: ModelInfo | None = None) -> HeadSet:
     """Heads by descending score; ties stay in layer and head order. Heads without a score are left out."""
     order = np.argsort(-scores, axis=None, kind="stable")[: np.isfinite(scores).sum()]
     return HeadSet(tuple(Head(*divmod(int(i), scores.shape[1])) for i in order), info)
@@ -58,12 +41,36 @@ def with_head_numbers(table: pd.DataFrame) -> pd.DataFrame:
     return table.assign(layer=[head.layer for head in heads], head_index=[head.head for head in heads])
 
 
-def first_heads(heads: HeadSet, k: int) -> HeadSet:
-    if not 1 <= k <= len(heads):
-        raise InterpError(
-            f"The ranking has {counted(len(heads), 'head')}, so k runs from 1 to {len(heads)}, not {k}."
-        )
-    return heads[:k]
+class HeadScores(Result):
+    """A result that has a score for every head."""
+
+    def scores(self) -> np.ndarray:
+        raise NotImplementedError
+
+    @property
+    def _model_info(self) -> ModelInfo | None:
+        """None for heads that were read from another project's file."""
+        return ModelInfo(**self.record.model) if self.record.model else None
+
+    def head(self, name: Any) -> Head:
+        heads, (n_layers, n_heads) = HeadSet.of([name]), self.scores().shape
+        if self._model_info:
+            heads.check(self._model_info)
+        (head,) = heads
+        if not (0 <= head.layer < n_layers and 0 <= head.head < n_heads):
+            raise InterpError(
+                f"Head {head} is out of range: these scores are of layers 0 to {n_layers - 1} and heads 0 to "
+                f"{n_heads - 1}. Write layer.head, counted from 0."
+            )
+        return head
+
+    def _highest(self, scores: np.ndarray, k: int) -> HeadSet:
+        heads = ranked(scores, self._model_info)
+        if not 1 <= k <= len(heads):
+            raise InterpError(
+                f"The ranking has {counted(len(heads), 'head')}, so k runs from 1 to {len(heads)}, not {k}."
+            )
+        return heads[:k]
 
 
 @dataclass(frozen=True)
@@ -99,20 +106,10 @@ class HeadReading:
 
     def view(self, centre: int | None = None) -> TokenView:
         """The two coloured copies of the prompt, scrolled to position `centre`."""
-        wrote = Track(
-            f"Wrote towards {self.target} ({self.unit})",
-            self.tokens,
-            self.wrote,
-            signed=True,
-            underline=self.needle,
-        )
-        attended = Track(
-            f"Attended ({self.attended[0]:.0%} is on the first token, off this scale)",
-            self.tokens,
-            self.attended,
-            scale_from=int(len(self.tokens) > 1),
-            underline=self.needle,
-        )
+        track = partial(Track, tokens=self.tokens, underline=self.needle)
+        wrote = track(f"Wrote towards {self.target} ({self.unit})", values=self.wrote, signed=True)
+        title = f"Attended ({self.attended[0]:.0%} is on the first token, off this scale)"
+        attended = track(title, values=self.attended, scale_from=1 if len(self.tokens) > 1 else 0)
         return TokenView([wrote, attended], self.peak if centre is None else centre)
 
     def html(self, centre: int | None = None) -> str:

@@ -73,7 +73,7 @@ def read_rankings(source: Any, detectors: list[str], info: ModelInfo) -> Ranking
     if isinstance(source, ImportedHeads):
         _check_import(source, info)
     if isinstance(source, RetrievalHeads):
-        names = source.detectors if detectors == ["all"] else detectors or source.detectors[:1]
+        names = source.detectors if detectors == ["all"] else (detectors or source.detectors[:1])
         count, trials = len(source.table), source.tables.get("trials")
         rankings = Rankings(
             {name: source.top(count, detector=name) for name in names},
@@ -99,11 +99,12 @@ def read_rankings(source: Any, detectors: list[str], info: ModelInfo) -> Ranking
 
 
 def _layer_matched(top: HeadSet, info: ModelInfo, rng: np.random.Generator) -> tuple[Head, ...]:
-    """As many heads from each layer as `top` has there, avoiding `top` as far as the layer allows."""
+    """Our control: as many heads from each layer as `top` has there, avoiding `top` as far as the layer allows."""
     orders = [rng.permutation(info.n_heads).tolist() for _ in range(info.n_layers)]
     chosen: list[Head] = []
     for layer, count in Counter(head.layer for head in top).items():
-        chosen += sorted((Head(layer, head) for head in orders[layer]), key=top.heads.__contains__)[:count]
+        shuffled = [Head(layer, head) for head in orders[layer]]
+        chosen += sorted(shuffled, key=lambda head: head in top.heads)[:count]
     return tuple(chosen)
 
 
@@ -121,12 +122,11 @@ def conditions(rankings: Rankings, settings: AblationSettings, info: ModelInfo) 
     for mode, selection, k in product(dict.fromkeys(settings.mode), dict.fromkeys(settings.selections), ks):
         if selection in ("top", "bottom"):
             ranked = rankings.top if selection == "top" else rankings.bottom
-            found += [
-                Condition(selection, name, k, mode, 0, heads.heads[:k]) for name, heads in ranked.items()
-            ]
+            for name, heads in ranked.items():
+                found.append(Condition(selection, name, k, mode, heads=heads.heads[:k]))
             continue
         for draw in range(settings.random_seeds):
-            # Seed 0 gives the paper's seeds, 42 onwards. A draw's smaller sets lie inside its larger ones.
+            # Seed 0 gives the LOCOS paper's seeds, 42 onwards. A draw's smaller sets lie inside its larger ones.
             seed = 42 + draw + 1000 * settings.seed
             if selection == "random":
                 order = np.random.default_rng(seed).permutation(len(everyone))

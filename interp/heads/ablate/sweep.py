@@ -1,6 +1,7 @@
 """Ablation sweeps: answer held-out trials with chosen heads, and with control heads, switched off."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -11,22 +12,14 @@ import pandas as pd
 from interp.analysis.study import Plan
 from interp.errors import InterpError
 from interp.heads.ablate.conditions import Condition, conditions, read_rankings
-from interp.heads.means import means_stage, stored_means
+from interp.heads.means import ablation_with, means_stage, stored_means
 from interp.heads.settings import AblationSettings
-from interp.heads.trials.answering import answer, batch_of, gold_and_rival, in_batches
+from interp.heads.trials.answering import answer, batch_of, in_batches
 from interp.heads.trials.scoring import best, correct, rouge_l
 from interp.heads.trials.tasks import Task, load_task
-from interp.heads.trials.trial import (
-    Encoded,
-    Trial,
-    describe,
-    encode,
-    framing_of,
-    groups_sharing_prefixes,
-    trials_digest,
-)
+from interp.heads.trials.trial import Encoded, Trial, describe, encode, framing_of, groups_sharing_prefixes
 from interp.inputs import digest, iter_texts
-from interp.model import Batch, Edit, Model, ablation
+from interp.model import Batch, Edit, Model, score
 from interp.runs.job import Stage, Unit
 from interp.runs.output import Output
 from interp.runs.progress import pulse
@@ -38,13 +31,6 @@ _UNCHECKED_METRIC = (
     "the metric is a Python function, which cannot be checked; to vouch for it, pass metric_key, and change the "
     "key when the function changes"
 )
-
-
-def _edits(condition: Condition, means: Mapping[str, np.ndarray]) -> tuple[Edit, ...]:
-    if not condition.heads:
-        return ()
-    edit = ablation(condition.heads, mode=condition.mode)
-    return (edit.with_means(means[f"means.{edit.site_kind}"]) if edit.lacks_means else edit,)
 
 
 def _own_metric(settings: AblationSettings, output: str, trial: Trial) -> dict[str, float]:
@@ -59,9 +45,20 @@ def _own_metric(settings: AblationSettings, output: str, trial: Trial) -> dict[s
 def _evaluate(
     model: Model, batch: Batch, trials: Sequence[Encoded], settings: AblationSettings
 ) -> list[dict[str, Any]]:
-    reading, prompts = batch.run(), [batch.mark(row) for row in range(len(trials))]
+    """Each trial's answer, and both candidates' teacher-forced log-probabilities after the prompt and any thoughts."""
+    reading = batch.run()
+    prompt_ends = [batch.mark(row) for row in range(len(trials))]
     answers = answer(model.tokenizer, batch, reading, trials, settings.think_tokens)
-    gold, rival = gold_and_rival(batch, reading, prompts, trials, answers)
+    for mark, given in zip(prompt_ends, answers, strict=True):
+        batch.restore(mark)
+        batch.append(mark.row, given.tokens[: given.steps.start])
+    if any(given.steps.start for given in answers):  # rows that thought are read at the end of the thought
+        thought, resid = batch.run(), reading.resid.clone()
+        for row, place in thought.rows.items():
+            resid[reading.rows[row]] = thought.resid[place]
+        reading = replace(reading, resid=resid)
+    gold = score(batch, reading, {row: encoded.gold for row, encoded in enumerate(trials)})
+    rival = score(batch, reading, {row: encoded.rival for row, encoded in enumerate(trials) if encoded.rival})
     return [
         describe(encoded.trial)
         | {
@@ -88,7 +85,8 @@ def _sweep(
     """Each condition starts from the intact pass, at the first block that it ablates."""
     alike: dict[tuple[Edit, ...], list[int]] = {}
     for number, condition in chosen.items():  # detectors often agree on their top heads
-        alike.setdefault(_edits(condition, means), []).append(number)
+        edits = (ablation_with(means, condition.heads, condition.mode),) if condition.heads else ()
+        alike.setdefault(edits, []).append(number)
     starts = {edits[0].first_block if edits else model.info.n_layers for edits in alike}
     encoded = [encode(model, trial, settings.chat) for trial in trials]
     rows: list[dict[str, Any]] = []
@@ -109,15 +107,13 @@ def _references(
 ) -> dict[str, list[str] | None]:
     """The texts for the means, by the suffix of their arrays' names. None is the bundled calibration set."""
     if settings.means_from == "reference":
-        return {
-            "": (tasks[0].calibration or None)
-            if settings.reference is None
-            else list(iter_texts(settings.reference))
-        }
+        if settings.reference is not None:
+            return {"": list(iter_texts(settings.reference))}
+        return {"": tasks[0].calibration or None}
     if settings.reference is not None:
         raise InterpError("means_from=trials would ignore reference. Set means_from=reference, or drop it.")
     found: dict[str, list[str] | None] = {}
-    for number, task in enumerate(tasks):
+    for number, task in enumerate(tasks):  # the LOCOS paper's sample, with its seed
         shuffled = (task.trials[i].prompt for i in np.random.default_rng(42).permutation(len(task.trials)))
         short = list(islice((text for text in shuffled if len(model.tokenizer.encode(text)) <= 5000), 50))
         if not short:
@@ -151,6 +147,29 @@ def _code_digest(function: Any) -> str:
     return digest([code.co_code.hex(), code.co_names, constants] if code else type(function).__name__)
 
 
+def _ablate_stage(
+    model: Model, tasks: list[Task], listed: list[Condition], settings: AblationSettings
+) -> Stage:
+    # Conditions that start at nearby blocks go together, so that their intact pass can stop early.
+    starts = [min((head.layer for head in c.heads), default=model.info.n_layers) for c in listed]
+    order = sorted(range(len(listed)), key=lambda i: -starts[i])
+    groups = [list(groups_sharing_prefixes(model, task.trials, settings.chat, rows=24)) for task in tasks]
+
+    def units(earlier: Mapping[str, Output]) -> list[Unit]:
+        found = []
+        for number, task in enumerate(tasks):
+            means = stored_means(earlier, f".{number}" if settings.means_from == "trials" else "")
+            for trials, sizes in groups[number]:
+                per_unit = max(8, _UNIT_TOKENS // sum(sizes))
+                for first in range(0, len(order), per_unit):
+                    chosen = {i: listed[i] for i in order[first : first + per_unit]}
+                    work = partial(_sweep, settings.without_sources(), task.name, chosen, means)
+                    found.append(Unit(work, trials, sum(sizes) * len(chosen), max(sizes)))
+        return found
+
+    return Stage("ablate", units, estimate=units({}))
+
+
 def plan(model: Model, settings: AblationSettings) -> Plan:
     if settings.metric is not None and not callable(settings.metric):
         raise InterpError("metric must be a Python function, called as metric(output, trial).")
@@ -163,56 +182,28 @@ def plan(model: Model, settings: AblationSettings) -> Plan:
         notes.append("A list of heads has no scores, so there are no bottom heads to ablate.")
     if rankings.edits:
         notes.append(f"The heads were ranked with {rankings.edits}.")
-    overlap = {task.name: _overlap(task, rankings.needles) for task in tasks}
-    notes += [
-        f"The heads were found on the needles of {count} of {counted(len(task.trials), 'trial')}"
-        f"{f' in {task.name}' * (len(tasks) > 1)}, so this is not a held-out test."
-        for task in tasks
-        if (count := overlap[task.name])
-    ]
-
-    # Conditions that start at nearby blocks go together, so that their intact pass can stop early.
-    order = sorted(range(len(listed)), key=lambda i: -min(listed[i].heads, default=(model.info.n_layers,))[0])
-    work = []
-    for number, task in enumerate(tasks):
-        suffix = "" if "" in references else f".{number}"
-        for group, sizes in groups_sharing_prefixes(model, task.trials, settings.chat, rows=24):
-            size = max(8, _UNIT_TOKENS // sum(sizes))
-            for start in range(0, len(order), size):
-                work.append(
-                    (task.name, suffix, {i: listed[i] for i in order[start : start + size]}, group, sizes)
-                )
-
-    def units(earlier: Mapping[str, Output]) -> list[Unit]:
-        return [
-            Unit(
-                partial(_sweep, settings.without_sources(), name, chosen, stored_means(earlier, suffix)),
-                group,
-                sum(sizes) * len(chosen),
-                max(sizes),
+    task_facts = {}
+    for task in tasks:
+        overlap = _overlap(task, rankings.needles)
+        task_facts[task.name] = {"parametric": task.parametric, "overlap": overlap}
+        if overlap:
+            where = f" in {task.name}" if len(tasks) > 1 else ""
+            notes.append(
+                f"The heads were found on the needles of {overlap} of {counted(len(task.trials), 'trial')}"
+                f"{where}, so this is not a held-out test."
             )
-            for name, suffix, chosen, group, sizes in work
-        ]
 
-    stages = [Stage("ablate", units, estimate=units({}))]
+    stages = [_ablate_stage(model, tasks, listed, settings)]
     if any(mode.endswith("mean") for mode in settings.mode):
         stages.insert(0, means_stage(references))
     described = [vars(c) | {"heads": ",".join(map(str, c.heads))} for c in listed]
-    trials = digest([trials_digest(task.trials) for task in tasks])
     inputs = {
-        "heads": digest([described, list(overlap.values())]),
+        "heads": digest([described, [task["overlap"] for task in task_facts.values()]]),
         "reference": digest(references),
         "metric": _code_digest(settings.metric),
-        "trials": trials,
-        "haystack": trials,
-        "tasks": trials,
+        **dict.fromkeys(("trials", "haystack", "tasks"), digest([task.digest for task in tasks])),
     }
-    facts = {
-        "conditions": described,
-        "tasks": {
-            task.name: {"parametric": task.parametric, "overlap": overlap[task.name]} for task in tasks
-        },
-    }
-    unchecked = [_UNCHECKED_METRIC] * (settings.metric is not None and settings.metric_key is None)
+    facts = {"conditions": described, "tasks": task_facts}
+    unchecked = [_UNCHECKED_METRIC] if settings.metric is not None and settings.metric_key is None else []
     framing = framing_of(model, [trial for task in tasks for trial in task.trials], settings.chat)
     return Plan(stages, inputs, facts, notes, framing, unchecked)

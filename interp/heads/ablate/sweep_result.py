@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,8 @@ from interp.runs.result import Result
 from interp.stats.intervals import mean_interval, percentiles, resampled_means
 from interp.wording import counted, listed
 
-KEYS = ["task", "detector", "selection", "mode", "k"]
+_CONDITION = ["detector", "selection", "mode", "k"]
+KEYS = ["task", *_CONDITION]
 METRICS = {
     "gold_logprob": "gold log-probability (nats)",
     "accuracy": "accuracy",
@@ -28,6 +30,7 @@ METRICS = {
     "gold_margin": "gold minus rival log-probability (nats)",
     "metric": "your metric",
 }
+_METRIC_COLUMNS = ("rouge_l", "accuracy", "gold_logprob", "gold_margin", "metric")
 _DASHES = {"top": "solid", "bottom": "dash", "layer-matched": "dashdot", "random": "dot"}
 
 
@@ -45,9 +48,8 @@ def _summarise(paired: pd.DataFrame, keys: list[str], metrics: Sequence[str]) ->
         row = dict(zip(keys, values, strict=True)) | {"n": len(part), "needles": part.group.nunique()}
         for metric in metrics:
             row |= mean_interval(part[metric], part.group).columns(metric)
-            row |= mean_interval(part[metric] - part[f"{metric}_intact"], part.group).columns(
-                f"{metric}_change"
-            )
+            change = part[metric] - part[f"{metric}_intact"]
+            row |= mean_interval(change, part.group).columns(f"{metric}_change")
         rows.append(row | {"guess": guessing_level(part)})
     table = pd.DataFrame(rows)
     first = [*keys, "n", *metrics, "guess"]
@@ -60,30 +62,27 @@ def _relative_drop(part: pd.DataFrame, metric: str, seed: int) -> tuple[float, n
     if not len(part) or not part[f"{metric}_intact"].any():
         return np.nan, np.full(1, np.nan)
     values = part[[f"{metric}_intact", metric]].to_numpy()
-    draws = resampled_means(values, part.group, seed)
+    intact, ablated = values.T
+    intact_draws, ablated_draws = resampled_means(values, part.group, seed).T
     with np.errstate(invalid="ignore", divide="ignore"):
-        return 1 - values[:, 1].mean() / values[:, 0].mean(), 1 - draws[:, 1] / draws[:, 0]
+        return 1 - ablated.mean() / intact.mean(), 1 - ablated_draws / intact_draws
 
 
 def _dissociation(paired: pd.DataFrame, tasks: Mapping[str, Any]) -> pd.DataFrame:
-    """DS = (R₀ − R_k) / R₀ − (P₀ − P_k) / P₀, where R is ROUGE-L and P is parametric accuracy."""
+    """The LOCOS paper's DS = (R₀ − R_k) / R₀ − (P₀ − P_k) / P₀, where R is ROUGE-L and P is parametric accuracy."""
     rows = []
-    for values, part in paired[paired.selection != "none"].groupby(KEYS[1:], sort=False):
+    for values, part in paired[paired.selection != "none"].groupby(_CONDITION, sort=False):
+        condition = dict(zip(_CONDITION, values, strict=True))
         by_task = dict(list(part.groupby("task", sort=False)))
-        for task in (name for name in by_task if not tasks[name]["parametric"]):
-            for control in (name for name in by_task if tasks[name]["parametric"]):
-                r, r_draws = _relative_drop(by_task[task], "rouge_l", seed=42)
-                p, p_draws = _relative_drop(by_task[control], "accuracy", seed=43)
-                draws = r_draws - p_draws
-                estimate = percentiles(
-                    r - p, draws[np.isfinite(draws)] if np.isfinite(draws).any() else draws
-                )
-                rows.append(
-                    {"task": task, "control": control}
-                    | dict(zip(KEYS[1:], values, strict=True))
-                    | {"retrieval_drop": r, "parametric_drop": p}
-                    | estimate.columns("dissociation")
-                )
+        controls = [name for name in by_task if tasks[name]["parametric"]]
+        for task, control in product([name for name in by_task if name not in controls], controls):
+            r, r_draws = _relative_drop(by_task[task], "rouge_l", seed=42)
+            p, p_draws = _relative_drop(by_task[control], "accuracy", seed=43)
+            draws = r_draws - p_draws
+            finite = np.isfinite(draws)
+            estimate = percentiles(r - p, draws[finite] if finite.any() else draws)
+            row = {"task": task, "control": control, **condition, "retrieval_drop": r, "parametric_drop": p}
+            rows.append(row | estimate.columns("dissociation"))
     return pd.DataFrame(rows)
 
 
@@ -102,10 +101,9 @@ def add_curves(
     figure: go.Figure, table: pd.DataFrame, metric: str, hues: Mapping[str, str], prefix: str = ""
 ) -> None:
     """One task and mode: a curve for each detector and selection, from the intact model at k = 0."""
-    intact, several = table[table.selection == "none"], table.detector[table.detector != ""].nunique() > 1
-    for (detector, selection), part in table[table.selection != "none"].groupby(
-        ["detector", "selection"], sort=False
-    ):
+    intact, ablated = table[table.selection == "none"], table[table.selection != "none"]
+    several = table.detector[table.detector != ""].nunique() > 1
+    for (detector, selection), part in ablated.groupby(["detector", "selection"], sort=False):
         part = pd.concat([intact, part.sort_values("k")])
         name = prefix + (f"{detector}, {selection}" if several and detector else selection)
         hue = hues.get(f"{detector}/{selection}") or hues.get(detector, GREY)
@@ -131,14 +129,9 @@ class AblationSweep(Result):
         tasks = record.facts["tasks"]
         trials = conditions.drop(columns="heads").merge(outputs["ablate"].tables["trials"], on="condition")
         trials["order"] = trials.task.map({name: i for i, name in enumerate(tasks)})
-        trials = trials.sort_values(["order", "condition", "number"], ignore_index=True).drop(
-            columns=["order", "number"]
-        )
-        metrics = [
-            metric
-            for metric in ("rouge_l", "accuracy", "gold_logprob", "gold_margin", "metric")
-            if metric in trials
-        ]
+        trials = trials.sort_values(["order", "condition", "number"], ignore_index=True)
+        trials = trials.drop(columns=["order", "number"])
+        metrics = [metric for metric in _METRIC_COLUMNS if metric in trials]
         paired = _paired(trials, metrics)
         tables = {"summary": _summarise(paired, KEYS, metrics), "conditions": conditions, "trials": trials}
         if (paired.kind != "").any():
@@ -172,7 +165,7 @@ class AblationSweep(Result):
     def metrics(self) -> list[str]:
         """Those that were measured. The first is the one that shows the effect on the first task."""
         in_sentences = _answers_in_sentences(self.tables["trials"], self.choices("task")[0])
-        order = dict.fromkeys(["accuracy"] * in_sentences + list(METRICS))
+        order = dict.fromkeys(["accuracy", *METRICS]) if in_sentences else METRICS
         return [metric for metric in order if metric in self.table and self.table[metric].notna().any()]
 
     def choices(self, column: str) -> list[str]:
@@ -190,9 +183,8 @@ class AblationSweep(Result):
         return self.table[(self.table.task == task) & self.table["mode"].isin([mode, ""])]
 
     def figures(self) -> dict[str, Callable[..., go.Figure]]:
-        figures: dict[str, Callable[..., go.Figure]] = {
-            metric: partial(self._curves, metric) for metric in self.metrics
-        }
+        figures: dict[str, Callable[..., go.Figure]]
+        figures = {metric: partial(self._curves, metric) for metric in self.metrics}
         if "dissociation" in self.tables:
             figures["dissociation"] = self._dissociation
         if has_grid(self.tables["trials"]):
@@ -202,11 +194,8 @@ class AblationSweep(Result):
     def _hues(self) -> dict[str, str]:
         detectors = self.choices("detector")
         if len(detectors) == 1:
-            return {
-                detectors[0]: ORANGE,
-                f"{detectors[0]}/bottom": BLUE,
-                f"{detectors[0]}/layer-matched": colour(2),
-            }
+            (only,) = detectors
+            return {only: ORANGE, f"{only}/bottom": BLUE, f"{only}/layer-matched": colour(2)}
         return {detector: colour(i) for i, detector in enumerate(detectors)}
 
     def _curves(
@@ -217,13 +206,12 @@ class AblationSweep(Result):
         selections: Sequence[str] | None = None,
     ) -> go.Figure:
         table, figure = self.select(task, mode), go.Figure()
-        add_curves(
-            figure, table[table.selection.isin(["none", *(selections or _DASHES)])], metric, self._hues()
-        )
+        shown = table.selection.isin(["none", *(selections or _DASHES)])
+        add_curves(figure, table[shown], metric, self._hues())
         first = table.iloc[0]
-        level = first.guess if metric == "accuracy" else 0 if metric == "gold_margin" else np.nan
-        if np.isfinite(level):
-            figure.add_hline(level, line={"color": GREY, "width": 1}, annotation_text="guessing")
+        guessing = {"accuracy": first.guess, "gold_margin": 0}.get(metric, np.nan)
+        if np.isfinite(guessing):
+            figure.add_hline(guessing, line={"color": GREY, "width": 1}, annotation_text="guessing")
         trials = counted(first.n, "trial")
         caption = f"{self.caption} · {table['mode'].iloc[-1]} · {trials} · 95% intervals over needles"
         return finish(figure, f"Ablating heads: {first.task}", caption, "heads ablated, k", METRICS[metric])
@@ -231,12 +219,9 @@ class AblationSweep(Result):
     def _dissociation(self, mode: str | None = None) -> go.Figure:
         table, figure = self.tables["dissociation"], go.Figure()
         first = table.iloc[0]
-        table = table[
-            (table.task == first.task)
-            & (table.control == first.control)
-            & (table["mode"] == (mode or first["mode"]))
-        ]
-        add_curves(figure, table, "dissociation", self._hues())
+        same_tasks = (table.task == first.task) & (table.control == first.control)
+        same_mode = table["mode"] == (mode or first["mode"])
+        add_curves(figure, table[same_tasks & same_mode], "dissociation", self._hues())
         title = f"Dissociation: {first.task} against {first.control}"
         return finish(figure, title, self.caption, "heads ablated, k", "retrieval drop − parametric drop")
 
@@ -245,9 +230,8 @@ class AblationSweep(Result):
         trials = trials[(trials.task == (task or trials.task.iloc[0])) & (trials.condition == condition)]
         if trials.empty:
             raise InterpError(f"No grid has the condition {condition}. See the table 'conditions'.")
-        return grid_map(
-            trials, "accuracy", f"Accuracy by length and depth: {self.describe(condition)}", self.caption
-        )
+        title = f"Accuracy by length and depth: {self.describe(condition)}"
+        return grid_map(trials, "accuracy", title, self.caption)
 
     def describe(self, condition: int) -> str:
         """A condition in words."""
@@ -259,15 +243,11 @@ class AblationSweep(Result):
 
     def brief(self) -> pd.DataFrame:
         varied = [key for key in ("task", "detector", "mode") if len(self.choices(key)) > 1]
-        table = self.table[
-            [*varied, "selection", "k", "n", "rouge_l", "accuracy", "guess", "gold_logprob"]
-        ].copy()
-        main = self.metrics[0]
-        ends = zip(
-            self.table[f"{main}_change_low"], self.table[f"{main}_change_high"], self.table.k, strict=True
-        )
+        columns = [*varied, "selection", "k", "n", "rouge_l", "accuracy", "guess", "gold_logprob"]
+        table, main = self.table[columns].copy(), self.metrics[0]
+        ends = self.table[["k", f"{main}_change_low", f"{main}_change_high"]].to_numpy()
         table[f"change in {main}, 95%"] = [
-            f"{low:+.2f} to {high:+.2f}" if k and np.isfinite(low) else "" for low, high, k in ends
+            f"{low:+.2f} to {high:+.2f}" if k and np.isfinite(low) else "" for k, low, high in ends
         ]
         return table.join(self.table[["metric"]]) if "metric" in self.table else table
 
@@ -290,9 +270,8 @@ class AblationSweep(Result):
         opening, accuracy = f"Ablating {which} takes", effect("accuracy", ".0%")
         if self.metrics[0] == "accuracy":
             return f"{opening} accuracy {accuracy}."
-        return (
-            f"{opening} the gold log-probability {effect('gold_logprob', '.2f')}. Accuracy goes {accuracy}."
-        )
+        logprob = effect("gold_logprob", ".2f")
+        return f"{opening} the gold log-probability {logprob}. Accuracy goes {accuracy}."
 
     def data(self) -> dict[str, Any]:
         extra = {name: self.tables[name] for name in ("conditions", "dissociation") if name in self.tables}

@@ -29,11 +29,11 @@ def _generate(
     reading = batch.run()
     p = model.anatomy.logits(reading.resid).softmax(-1).cpu()
     texts = reply_texts(batch, reading, tokenizer, progress=pulse)
+    # The likeliest tokens of the intact and of the ablated arm, which are the first two.
     tokens = list(dict.fromkeys(p[:2].topk(_SHOWN).indices.flatten().tolist()))
     summary = pd.DataFrame({"arm": list(arms), "heads": list(map(str, arms.values())), "generation": texts})
-    likely = pd.DataFrame(
-        {"token": map(tokenizer.label, tokens)} | dict(zip(arms, p[:, tokens].numpy(), strict=True))
-    )
+    by_arm = dict(zip(arms, p[:, tokens].numpy(), strict=True))
+    likely = pd.DataFrame({"token": map(tokenizer.label, tokens)} | by_arm)
     return Output({"summary": summary, "next_tokens": likely})
 
 
@@ -41,9 +41,8 @@ def plan(model: Model, settings: WithoutSettings) -> Plan:
     info, heads = model.info, ablation(settings.heads).heads
     heads.check(info)
     others = [head for head in np.ndindex(info.n_layers, info.n_heads) if head not in heads.heads]
-    drawn = HeadSet.of(
-        [others[i] for i in np.random.default_rng(settings.seed).permutation(len(others))[: len(heads)]]
-    )
+    order = np.random.default_rng(settings.seed).permutation(len(others))
+    drawn = HeadSet.of(others[i] for i in order[: len(heads)])
     prompt = settings.framed(model, settings.prompt)
     ids = prompt.ids
     arms = {"intact": HeadSet(()), "ablated": heads} | ({"random heads": drawn} if drawn else {})

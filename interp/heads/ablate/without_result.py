@@ -47,12 +47,8 @@ class WithAndWithout(Result):
             for row in self.table.itertuples()
         )
         prompt = f'<p style="white-space:pre-wrap;opacity:.7">{escape(self.record.settings["prompt"][-400:])} …</p>'
-        return {
-            "Generations": (
-                f'<div class="interp-text">{prompt}<div '
-                f'style="display:flex;flex-wrap:wrap;gap:1.5em">{columns}</div></div>'
-            )
-        }
+        side_by_side = f'<div style="display:flex;flex-wrap:wrap;gap:1.5em">{columns}</div>'
+        return {"Generations": f'<div class="interp-text">{prompt}{side_by_side}</div>'}
 
     def figures(self) -> dict[str, Callable[..., go.Figure]]:
         return {"next_tokens": self._next}
@@ -60,10 +56,8 @@ class WithAndWithout(Result):
     def _next(self) -> go.Figure:
         table, figure = self.tables["next_tokens"], go.Figure()
         for arm, hue in zip(self.table.arm, (BLUE, ORANGE, GREY), strict=False):
-            figure.add_bar(
-                y=table[arm], name=literal(self._name(arm)), marker_color=hue, hovertemplate="%{y:.3f}"
-            )
+            name = literal(self._name(arm))
+            figure.add_bar(y=table[arm], name=name, marker_color=hue, hovertemplate="%{y:.3f}")
         figure.update_xaxes(tickvals=table.index, ticktext=[literal(token) for token in table.token])
-        return finish(
-            figure, "The next token with and without the heads", self.caption, "token", "probability", 360
-        )
+        title = "The next token with and without the heads"
+        return finish(figure, title, self.caption, "token", "probability", 360)

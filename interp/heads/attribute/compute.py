@@ -53,9 +53,11 @@ def _scores(model: Model, resid: torch.Tensor, targets: list[int], versus: int |
 @torch.no_grad()
 def _attribute(question: _Question, model: Model, _: Sequence[Any]) -> Output:
     info, anatomy, tokenizer = model.info, model.anatomy, model.tokenizer
-    prompt, versus = question.prompt, question.versus.tokens[1] if question.versus else None
-    ids = prompt + question.target[:-1]
-    positions = range(len(ids) - 1 if question.versus else len(prompt) - 1, len(ids))
+    prompt, ids = question.prompt, question.prompt + question.target[:-1]
+    versus = question.versus.tokens[1] if question.versus else None
+    positions = range(len(prompt) - 1, len(ids))
+    if question.versus:  # only the token in which the two differ is explained
+        positions = positions[-1:]
     batch = Batch(model, [Row(ids, prompt_length=len(prompt))])
     keep = [Site(0, "resid_pre"), *(site for kind in SITES for site in every(kind, info))]
     patterns_are_smaller = len(positions) * info.n_heads <= info.n_kv_heads * info.d_head  # than the keys
@@ -76,13 +78,13 @@ def _attribute(question: _Question, model: Model, _: Sequence[Any]) -> Output:
     arrays = decompose(model, batch, reading, positions, u, from_bias, question.full)
     arrays |= {name: scores[name].to_numpy("float32") for name in ("logit", "logit_centred")}
 
-    labels = list(question.versus.labels[:1]) if question.versus else tokenizer.labels(targets)
+    labels, versus_label = tokenizer.labels(targets), ""
+    if question.versus:
+        target_label, versus_label = question.versus.labels
+        labels = [target_label]
     spelt = tokenizer.pieces([*prompt[-8:], *targets])[-len(targets) :]
-    names = {
-        "id": targets,
-        "token": spelt if question.target and not question.versus else labels,
-        "versus": question.versus.labels[1] if question.versus else "",
-    }
+    shown = spelt if question.target and not question.versus else labels
+    names = {"id": targets, "token": shown, "versus": versus_label}
     likeliest = [tokenizer.label(token) for token in top.indices.tolist()]
     tables = {
         "tokens": pd.DataFrame({"position": range(len(ids)), "id": ids, "token": tokenizer.pieces(ids)}),
@@ -121,7 +123,8 @@ def plan(model: Model, settings: AttributeSettings) -> Plan:
         target = [*versus.shared, versus.tokens[0]]
     length = len(prompt.ids + target[:-1])
     model.check_length(length, "The prompt with its target")
-    full = _keeps_full(model, settings.full, 1 if versus else max(1, len(target)), length, notes)
+    steps = 1 if versus else max(1, len(target))
+    full = _keeps_full(model, settings.full, steps, length, notes)
     work = partial(_attribute, _Question(prompt.ids, target, versus, full))
     unit = Unit(work, ["the prompt"], tokens=length, longest=length)
     return Plan([Stage("attribution", [unit])], notes=notes, framing=prompt.framing)

@@ -8,27 +8,27 @@ from einops import einsum
 from jaxtyping import Float
 from torch import Tensor
 
-from interp.heads.contributions import directions, edited_layers, layer_contributions
+from interp.heads.contributions import BY_SOURCE, directions, edited_layers, layer_contributions
 from interp.model import Batch, Model, ModelInfo, Reading, Site, bias
 
 SITES = ("rot_q", "z", "mlp_out", "resid_post")
 """What the pass must keep in every block, besides the first block's input."""
 _BYPASSING = ("resid_pre", "attn_out", "resid_mid", "resid_post")
 """Edits here write to the residual stream past the heads and the MLP."""
-_BY_SOURCE = {"sources": "exact", "sources_raw": "raw", "sources_centred": "centred", "attention": "alpha"}
 _ENTRIES = 2**21
 """The steps that are taken together have about this many (head, step, key) entries in one block."""
 
 
 def full_bytes(info: ModelInfo, steps: int, length: int) -> int:
     """The size of the arrays by source position, if every step keeps its own."""
-    return 4 * len(_BY_SOURCE) * steps * info.n_layers * info.n_heads * length
+    return 4 * len(BY_SOURCE) * steps * info.n_layers * info.n_heads * length
 
 
 def _parts(batch: Batch, reading: Reading, positions: range) -> Iterator[tuple[slice, Reading]]:
     """The reading, a few steps at a time. Patterns that the pass has kept come whole."""
     info = batch.model.info
-    size = max(_ENTRIES // (info.n_heads * positions.stop), info.n_kv_heads * info.d_head // info.n_heads, 1)
+    kept_whole = info.n_kv_heads * info.d_head // info.n_heads  # the most steps whose patterns a pass keeps
+    size = max(_ENTRIES // (info.n_heads * positions.stop), kept_whole, 1)
     for start in range(0, len(positions), size):
         steps = slice(start, start + size)
         sites = {site: x[steps] for site, x in reading.sites.items()}
@@ -56,9 +56,10 @@ def decompose(
     norm, bypassed = model.anatomy.final_norm, edited_layers(batch, _BYPASSING)
     heads = u.new_zeros(3, len(positions), info.n_layers, info.n_heads)  # exact, centred, raw
     mlps = u.new_zeros(2, len(positions), info.n_layers)
-    rest = from_bias.to(u) + (0 if (beta := bias(norm.module)) is None else u @ beta.to(u))
+    beta = bias(norm.module)
+    rest = from_bias.to(u) + (0 if beta is None else u @ beta.to(u))
     shape = (len(positions) if full else 1, info.n_layers, info.n_heads, positions.stop)
-    by_source = {name: u.new_zeros(shape) for name in _BY_SOURCE}
+    by_source = {name: u.new_zeros(shape) for name in BY_SOURCE}
     for steps, part in _parts(batch, reading, positions):
         d = norm.pull_back(u[:, steps], part.resid)
         rest[:, steps] += _along(part, 0, "resid_pre", d)
@@ -68,22 +69,21 @@ def decompose(
             heads[:, steps, layer] = einsum(z, forms, "step head d, form step head d -> form step head").to(d)
             mlps[:, steps, layer] = _along(part, layer, "mlp_out", d)
             if layer in bypassed:  # the edit's term is the block's change less what its parts wrote
-                before = (
-                    _along(part, layer - 1, "resid_post", d) if layer else _along(part, 0, "resid_pre", d)
-                )
+                block_input = (layer - 1, "resid_post") if layer else (0, "resid_pre")
+                change = _along(part, layer, "resid_post", d) - _along(part, *block_input, d)
                 written = heads[:2, steps, layer].sum(-1) + mlps[:, steps, layer]
-                rest[:, steps] += _along(part, layer, "resid_post", d) - before - written
+                rest[:, steps] += change - written
             else:
                 rest[:, steps] += g.from_bias.to(d)
             ((_, phi),) = layer_contributions(batch, layer, part, {0: positions[steps]}, g)
-            for name, form in _BY_SOURCE.items():
+            for name, form in BY_SOURCE.items():
                 values = getattr(phi, form).transpose(0, 1).to(d)  # [step, head, key]
                 seen = slice(values.shape[-1])
                 if full:
                     by_source[name][steps, layer, :, seen] = values
                 else:
                     by_source[name][0, layer, :, seen] += values.sum(0)
-    terms = {"heads": heads[0], "heads_centred": heads[1], "heads_raw": heads[2]}
-    terms |= {"mlps": mlps[0], "mlps_centred": mlps[1], "rest": rest[0], "rest_centred": rest[1]}
+    terms = dict(zip(("heads", "heads_centred", "heads_raw"), heads, strict=True))
+    terms |= dict(zip(("mlps", "mlps_centred", "rest", "rest_centred"), (*mlps, *rest), strict=True))
     terms |= by_source if full else {f"{name}_summed": values[0] for name, values in by_source.items()}
     return {name: values.cpu().numpy() for name, values in terms.items()}

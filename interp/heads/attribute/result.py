@@ -11,19 +11,10 @@ from jaxtyping import Float
 from interp.analysis.figures import BLUE, GREY, ORANGE, finish, head_map
 from interp.errors import InterpError
 from interp.heads.attribute import ATTRIBUTE
-from interp.heads.reading import (
-    Form,
-    HeadReading,
-    first_heads,
-    model_info,
-    one_head,
-    ranked,
-    with_head_numbers,
-)
-from interp.model import Head, HeadSet
+from interp.heads.reading import Form, HeadReading, HeadScores, ranked, with_head_numbers
+from interp.model import HeadSet
 from interp.runs.output import Output
 from interp.runs.record import Record
-from interp.runs.result import Result
 from interp.views.token_view import TokenView
 
 _SUMMING = ("heads", "mlps", "rest", "logit")
@@ -35,7 +26,7 @@ def _by_source(arrays: Mapping[str, np.ndarray], name: str) -> Float[np.ndarray,
     return arrays[name].sum(0) if name in arrays else arrays[f"{name}_summed"]
 
 
-class Attribution(Result):
+class Attribution(HeadScores):
     """Each array's first axis is the target's tokens.
 
     `heads` [layer, head], `mlps` [layer] and `rest` sum to `logit`. `sources` [layer, head, position] splits
@@ -51,11 +42,11 @@ class Attribution(Result):
     @classmethod
     def reduce(cls, record: Record, outputs: Mapping[str, Output]) -> Output:
         output = outputs["attribution"]
-        centred = "_centred" * ("heads_centred" in output.arrays)  # format 1 lacks them
-        shown = output.arrays[f"heads{centred}"].sum(0)
-        heads = ranked(shown, None)
+        suffix = "_centred" if "heads_centred" in output.arrays else ""  # format 1 lacks them
+        shown = output.arrays[f"heads{suffix}"].sum(0)
+        heads = ranked(shown)
         index = tuple(np.array(heads.heads).T)
-        source = np.abs(_by_source(output.arrays, f"sources{centred}")).argmax(-1)[index]
+        source = np.abs(_by_source(output.arrays, f"sources{suffix}")).argmax(-1)[index]
         columns = {
             "head": [str(head) for head in heads],
             "contribution": output.arrays["heads"].sum(0)[index],
@@ -63,7 +54,7 @@ class Attribution(Result):
             "main_source": source,
             "source_token": output.tables["tokens"].token.to_numpy()[source],
         }
-        summary = pd.DataFrame(columns | ({"centred": shown[index]} if centred else {}))
+        summary = pd.DataFrame(columns | ({"centred": shown[index]} if suffix else {}))
         return Output({"summary": with_head_numbers(summary)} | output.tables, dict(output.arrays))
 
     def _since_corrected(self) -> list[str]:
@@ -90,7 +81,7 @@ class Attribution(Result):
     def target(self, step: int | None = None) -> str:
         """The explained token or tokens, quoted."""
         targets = self.tables["targets"]
-        self._at("logit", step)
+        self._at("logit", step)  # refuses a step that the target lacks
         text = "".join(targets.token) if step is None else targets.get("label", targets.token)[step]
         text = repr(text if len(text) <= 60 else f"{text[:59]}…")
         return f"{text} over {targets.versus[0]!r}" if self._has_versus else text
@@ -99,34 +90,25 @@ class Attribution(Result):
         """What each head writes towards the whole target."""
         return self._at("heads" + self.form(centred).suffix, None)
 
-    def head(self, name: Any) -> Head:
-        return one_head(name, self.record, self.scores().shape)
-
     def top(self, k: int = 10, *, centred: bool = True) -> HeadSet:
         """The `k` heads that add most."""
-        return first_heads(ranked(self.scores(centred=centred), model_info(self.record)), k)
+        return self._highest(self.scores(centred=centred), k)
 
     def bottom(self, k: int = 10, *, centred: bool = True) -> HeadSet:
         """The `k` heads that take most away, the most negative first."""
-        return first_heads(ranked(-self.scores(centred=centred), model_info(self.record)), k)
+        return self._highest(-self.scores(centred=centred), k)
 
     def reading(
         self, head: Any, *, step: int | None = None, raw: bool = False, centred: bool = True
     ) -> HeadReading:
         """The prompt coloured by what `head` wrote, for one target token or summed over all."""
-        head, form, target = (
-            self.head(head),
-            "sources" + self.form(centred, raw).suffix,
-            self.target(step),
-        )
+        head, form, target = self.head(head), self.form(centred, raw), self.target(step)
         if "attention" in self.arrays:
             steps = slice(None) if step is None else slice(step, step + 1)
-            wrote, attended = (
-                self.arrays[form][steps, *head].sum(0),
-                self.arrays["attention"][steps, *head].mean(0),
-            )
+            wrote = self.arrays[f"sources{form.suffix}"][steps, *head].sum(0)
+            attended = self.arrays["attention"][steps, *head].mean(0)
         elif step is None:
-            wrote = self.arrays[f"{form}_summed"][head]
+            wrote = self.arrays[f"sources{form.suffix}_summed"][head]
             attended = self.arrays["attention_summed"][head] / len(self.arrays["logit"])
         else:
             raise InterpError(
@@ -134,9 +116,7 @@ class Attribution(Result):
                 "the setting 'full' on."
             )
         tokens = self.tables["tokens"].token.tolist()
-        return HeadReading(
-            head, tokens, wrote, attended, target, self.caption, unit=self.form(centred, raw).unit
-        )
+        return HeadReading(head, tokens, wrote, attended, target, self.caption, unit=form.unit)
 
     def figures(self) -> dict[str, Callable[..., go.Figure]]:
         return {"heads": self._heads, "layers": self._layers}
@@ -144,28 +124,20 @@ class Attribution(Result):
     def _heads(
         self, step: int | None = None, raw: bool = False, marked: Any = (), centred: bool = True
     ) -> go.Figure:
-        values, title = (
-            self._at("heads" + self.form(centred, raw).suffix, step),
-            f"What each head writes towards {self.target(step)}",
-        )
-        return head_map(
-            values, title, self.caption, self.form(centred, raw).unit, marked, ablated=self.record.ablated
-        )
+        form = self.form(centred, raw)
+        values = self._at("heads" + form.suffix, step)
+        title = f"What each head writes towards {self.target(step)}"
+        return head_map(values, title, self.caption, form.unit, marked, ablated=self.record.ablated)
 
     def _layers(self, step: int | None = None, centred: bool = True) -> go.Figure:
-        heads, mlps, rest = (
-            self._at(name + self.form(centred).suffix, step) for name in ("heads", "mlps", "rest")
-        )
-        figure = go.Figure(
-            [
-                go.Bar(y=heads.sum(-1), name="heads", marker_color=ORANGE),
-                go.Bar(y=mlps, name="MLP", marker_color=BLUE),
-            ]
-        )
+        form, figure = self.form(centred), go.Figure()
+        heads, mlps, rest = (self._at(name + form.suffix, step) for name in ("heads", "mlps", "rest"))
+        figure.add_bar(y=heads.sum(-1), name="heads", marker_color=ORANGE)
+        figure.add_bar(y=mlps, name="MLP", marker_color=BLUE)
         total = rest + np.cumsum(heads.sum(-1) + mlps)
         figure.add_scatter(y=total, name="running total", mode="lines", line_color=GREY)
         title = f"How the logit of {self.target(step)} builds up"
-        return finish(figure, title, self.caption, "layer", self.form(centred).unit, 360)
+        return finish(figure, title, self.caption, "layer", form.unit, 360)
 
     def _extremes(self, most: int, least: int) -> pd.DataFrame:
         """The table's first rows, and those of its last that are negative."""
@@ -176,8 +148,8 @@ class Attribution(Result):
         return {f"Head {head}": self.reading(head).view() for head in self._extremes(3, 1)["head"]}
 
     def brief(self) -> pd.DataFrame:
-        values = ["centred"] * bool(self.form().suffix) + ["contribution", "raw"]
-        return self._extremes(10, 5)[["head", *values, "main_source", "source_token"]]
+        centred = ["centred"] if self.form().suffix else []
+        return self._extremes(10, 5)[["head", *centred, "contribution", "raw", "main_source", "source_token"]]
 
     @property
     def _finding(self) -> str:
@@ -195,8 +167,5 @@ class Attribution(Result):
             {"token": token, "probability": probability} | {name: self._at(name, step) for name in terms}
             for step, (token, probability) in enumerate(zip(targets.token, targets.probability, strict=True))
         ]
-        return (
-            {"target": "".join(targets.token)}
-            | {name: self._at(name, None) for name in terms}
-            | {"tokens": steps}
-        )
+        totals = {name: self._at(name, None) for name in terms}
+        return {"target": "".join(targets.token), **totals, "tokens": steps}

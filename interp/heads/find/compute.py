@@ -1,6 +1,6 @@
 """Find retrieval heads: answer each trial, then score every head from one pass over the answer."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -12,15 +12,8 @@ from torch import Tensor
 
 from interp.analysis.study import Plan
 from interp.errors import InterpError
-from interp.heads import circuits
-from interp.heads.contributions import (
-    Contributions,
-    directions,
-    layer_contributions,
-    needed_sites,
-    unembedding_rows,
-    with_centred,
-)
+from interp.heads import circuits, contributions
+from interp.heads.contributions import BY_SOURCE, Contributions
 from interp.heads.find import detectors, scans
 from interp.heads.find.gates import RECALL_GATE
 from interp.heads.find.result import SAME_PASS, score_tables
@@ -29,15 +22,7 @@ from interp.heads.settings import HeadsSettings
 from interp.heads.trials.answering import Answer, answer, batch_of, in_batches
 from interp.heads.trials.scoring import answer_steps, best, correct, mention_steps, rouge_1_recall
 from interp.heads.trials.tasks import load_task
-from interp.heads.trials.trial import (
-    Encoded,
-    Trial,
-    describe,
-    encode,
-    framing_of,
-    groups_sharing_prefixes,
-    trials_digest,
-)
+from interp.heads.trials.trial import Encoded, Trial, describe, encode, framing_of, groups_sharing_prefixes
 from interp.model import Model, download, upload
 from interp.runs.job import Stage, Unit
 from interp.runs.output import Output
@@ -88,20 +73,20 @@ def _match(model: Model, encoded: Encoded, given: Answer) -> _Answered:
         steps = answer_steps(generated, pieces, gold, trial.answer)
     else:
         steps = mention_steps(pieces, trial.accepted)
-    wu_needle = (
-        detectors.gold_window(encoded.ids, gold, encoded.needle) if trial.gold_window else encoded.needle
-    )
+    wu_needle = encoded.needle
+    if trial.gold_window:
+        wu_needle = detectors.gold_window(encoded.ids, gold, encoded.needle)
     return _Answered(encoded, given, steps, wu_needle)
 
 
-def _scores(found: _Answered, phi: Contributions, ids: Tensor, settings: HeadsSettings) -> dict[str, Tensor]:
+def _scores(contrast: str, found: _Answered, phi: Contributions, ids: Tensor) -> dict[str, Tensor]:
     """Every detector's score for one block's heads, before any gate. Without answer steps some are NaN."""
     needle, gold, tail = found.encoded.needle, found.gold, len(found.tail)
-    positions = upload(found.positions, ids.device)
-    keys, alpha, spoken = positions[gold] + 1, phi.alpha[:, tail:], len(found.given.steps)
+    keys = upload(found.positions, ids.device)[gold] + 1
+    alpha, spoken = phi.alpha[:, tail:], len(found.given.steps)
     generated = upload(found.reply[:spoken], ids.device)
-    share = detectors.top_key_share if settings.contrast == "top10" else detectors.on_needle
-    sums = detectors.answer_and_other_sums(share(alpha, needle), found.gold_steps)
+    share = detectors.top_key_share if contrast == "top10" else detectors.on_needle
+    on_answer, on_other = detectors.answer_and_other_sums(share(alpha, needle), found.gold_steps)
     return {
         "locos": detectors.spatial_contrast(phi.raw[:, gold], needle, keys),
         "locos_exact": detectors.spatial_contrast(phi.exact[:, gold], needle, keys),
@@ -110,50 +95,43 @@ def _scores(found: _Answered, phi: Contributions, ids: Tensor, settings: HeadsSe
         "dla": detectors.direct_logit_attribution(phi.raw[:, gold]),
         "wu": detectors.token_match(alpha[:, :spoken], found.wu_needle, ids, generated),
         "headkv": detectors.headkv(phi.alpha[:, :tail], needle),
-        "contrast_answer": sums[0],
-        "contrast_other": sums[1],
+        "contrast_answer": on_answer,
+        "contrast_other": on_other,
     }
 
 
-def _by_source(
-    found: _Answered, phi: Contributions, ids: Tensor, settings: HeadsSettings
-) -> dict[str, Tensor]:
+def _by_source(found: _Answered, phi: Contributions, ids: Tensor) -> dict[str, Tensor]:
     """For browsing: φ and α by source position, averaged over the answer steps."""
+    if not found.gold_steps:  # in half precision a trial that passed in a batch can fail alone
+        return {}
     seen = found.positions[found.gold][-1] + 1
-    forms = {
-        "sources_raw": phi.raw,
-        "sources": phi.exact,
-        "sources_centred": phi.centred,
-        "attention": phi.alpha,
-    }
-    return {name: values[:, found.gold, :seen].mean(1) for name, values in forms.items()}
+    return {name: getattr(phi, form)[:, found.gold, :seen].mean(1) for name, form in BY_SOURCE.items()}
 
 
 @torch.no_grad()
 def _measure(
-    model: Model, trials: Sequence[Encoded], settings: HeadsSettings, reduce: Any
+    model: Model, trials: Sequence[Encoded], think_tokens: int, reduce: Callable[..., dict[str, Tensor]]
 ) -> list[tuple[_Answered, dict[str, np.ndarray]]]:
     """Answer a batch of trials, and stack what `reduce` makes of each block's contributions."""
-    batch = batch_of(model, trials, settings.think_tokens)
+    batch = batch_of(model, trials, think_tokens)
     tails = [batch.mark(row, _tail(encoded).start) for row, encoded in enumerate(trials)]
-    answers = answer(model.tokenizer, batch, batch.run(), trials, settings.think_tokens)
+    answers = answer(model.tokenizer, batch, batch.run(), trials, think_tokens)
     found = [_match(model, *pair) for pair in zip(trials, answers, strict=True)]
     for mark in tails:  # one more pass over the tail and the answer gives their queries
         again = batch.tokens[mark.row][mark.length :]
         batch.restore(mark)
         batch.append(mark.row, again)
     read = {row: item.positions for row, item in enumerate(found)}
-    reading = batch.run(read, keep=needed_sites(batch))
+    reading = batch.run(read, keep=contributions.needed_sites(batch))
     # Only attention is read at the prompt's tail, so any token serves as its target.
     targets = [token for item in found for token in [0] * len(item.tail) + item.reply]
-    u = with_centred(model, unembedding_rows(model, targets))
+    u = contributions.with_centred(model, contributions.unembedding_rows(model, targets))
     ids = [torch.tensor(tokens, device=u.device) for tokens in batch.tokens]
     layers: list[list[dict[str, Tensor]]] = [[] for _ in found]
     for layer in range(model.info.n_layers):
-        for row, phi in layer_contributions(
-            batch, layer, reading, read, directions(model, layer, reading, u)
-        ):
-            layers[row].append(reduce(found[row], phi, ids[row].to(phi.alpha.device), settings))
+        g = contributions.directions(model, layer, reading, u)
+        for row, phi in contributions.layer_contributions(batch, layer, reading, read, g):
+            layers[row].append(reduce(found[row], phi, ids[row].to(phi.alpha.device)))
     return [
         (item, {name: download(block[name] for block in blocks).numpy() for name in blocks[0]})
         for item, blocks in zip(found, layers, strict=True)
@@ -172,45 +150,42 @@ def _as_read(model: Model, encoded: Encoded) -> dict[str, Any]:
     }
 
 
+def _trial_row(found: _Answered) -> dict[str, Any]:
+    """A row of the table `trials`. `passed` is LOCOS's gate: enough recall, and at least one answer step."""
+    trial, text = found.encoded.trial, found.given.text
+    recall = best(rouge_1_recall, trial, text)
+    return describe(trial) | {
+        "output": text,
+        "correct": correct(trial, text),
+        "rouge_1_recall": recall,
+        "passed": recall > RECALL_GATE and len(found.gold_steps) > 0,
+        "answer_steps": len(found.gold_steps),
+        "other_steps": len(found.reply) - len(found.gold_steps),
+        "prompt_tokens": len(found.encoded.ids),
+        "needle_start": found.encoded.needle.start,
+        "needle_stop": found.encoded.needle.stop,
+        "ending": found.given.ending,
+    }
+
+
 def _detect(settings: HeadsSettings, model: Model, trials: Sequence[Trial]) -> Output:
     encoded = [encode(model, trial, settings.chat) for trial in trials]
     measured: list[tuple[_Answered, dict[str, np.ndarray]]] = []
     for part in in_batches(encoded, settings.think_tokens, model.token_budget()):
         pulse(len(measured) / len(trials))
-        measured += _measure(model, part, settings, _scores)
-    rows = []
-    for found, _ in measured:
-        trial, text = found.encoded.trial, found.given.text
-        recall = best(rouge_1_recall, trial, text)
-        rows.append(
-            describe(trial)
-            | {
-                "output": text,
-                "correct": correct(trial, text),
-                "rouge_1_recall": recall,
-                "passed": recall > RECALL_GATE and len(found.gold_steps) > 0,
-                "answer_steps": len(found.gold_steps),
-                "other_steps": len(found.reply) - len(found.gold_steps),
-                "prompt_tokens": len(found.encoded.ids),
-                "needle_start": found.encoded.needle.start,
-                "needle_stop": found.encoded.needle.stop,
-                "ending": found.given.ending,
-            }
-        )
-    arrays = {name: np.stack([scores[name] for _, scores in measured]) for name in measured[0][1]}
-    prompts = pd.DataFrame(_as_read(model, found.encoded) for found, _ in measured)
-    return Output({"trials": pd.DataFrame(rows), "prompts": prompts}, arrays)
+        measured += _measure(model, part, settings.think_tokens, partial(_scores, settings.contrast))
+    answered, by_trial = zip(*measured, strict=True)
+    arrays = {name: np.stack([scores[name] for scores in by_trial]) for name in by_trial[0]}
+    prompts = pd.DataFrame(_as_read(model, item) for item in encoded)
+    return Output({"trials": pd.DataFrame(map(_trial_row, answered)), "prompts": prompts}, arrays)
 
 
 def _example(settings: HeadsSettings, number: int, model: Model, trials: Sequence[Trial]) -> Output:
-    def reduce(found: _Answered, *rest: Any) -> dict[str, Tensor]:
-        # In half precision a trial that passed in a batch can fail alone.
-        return _by_source(found, *rest) if found.gold_steps else {}
-
-    ((found, arrays),) = _measure(model, [encode(model, trials[0], settings.chat)], settings, reduce)
+    encoded = encode(model, trials[0], settings.chat)
+    ((found, arrays),) = _measure(model, [encoded], settings.think_tokens, _by_source)
     if not arrays:
         return Output()
-    ids = [*found.encoded.ids, *found.given.tokens][: arrays["attention"].shape[-1]]
+    ids = [*encoded.ids, *found.given.tokens][: arrays["attention"].shape[-1]]
     tokens = pd.DataFrame({"example": number, "trial": trials[0].id, "token": model.tokenizer.pieces(ids)})
     return Output({"tokens": tokens}, {f"example.{number}.{name}": values for name, values in arrays.items()})
 
@@ -218,6 +193,7 @@ def _example(settings: HeadsSettings, number: int, model: Model, trials: Sequenc
 def passing_trials(trials: Sequence[Trial], table: pd.DataFrame, count: int) -> list[Trial]:
     """Up to `count` trials that passed the gate: short and correct ones first, and the kinds in turn."""
     passed = table[table.passed].sort_values(["correct", "length"], ascending=[False, True], kind="stable")
+    # No needle comes twice before each has come once.
     turn = passed.groupby("group").cumcount() * len(passed) + passed.groupby("kind").cumcount()
     by_id = {trial.id: trial for trial in trials}
     return [by_id[name] for name in passed.trial[turn.sort_values(kind="stable").index[:count]]]
@@ -249,10 +225,10 @@ def _extra_stages(model: Model, trials: Sequence[Trial], settings: HeadsSettings
 
 def _unscored(record: Record) -> Output:
     """Equal scores under each detector that the run will have."""
-    detectors = [*SAME_PASS, *record.settings["extra"]]
+    counts = dict.fromkeys([*SAME_PASS, *record.settings["extra"]], 0)
     zeros = np.zeros((record.model["n_layers"], record.model["n_heads"]))
-    arrays = {f"{part}.{name}": zeros for name in detectors for part in ("score", "low", "high")}
-    return Output(score_tables(arrays, dict.fromkeys(detectors, 0)), arrays)
+    arrays = {f"{part}.{name}": zeros for name in counts for part in ("score", "low", "high")}
+    return Output(score_tables(arrays, counts), arrays)
 
 
 def plan(model: Model, settings: HeadsSettings) -> Plan:
@@ -273,6 +249,6 @@ def plan(model: Model, settings: HeadsSettings) -> Plan:
 
     stages = [Stage("detect", units), Stage("examples", examples)]
     stages += _extra_stages(model, trials[: settings.scan_trials], settings)
-    digest = trials_digest(trials)
-    inputs, framing = {"trials": digest, "haystack": digest}, framing_of(model, trials, settings.chat)
+    inputs = dict.fromkeys(("trials", "haystack"), task.digest)
+    framing = framing_of(model, trials, settings.chat)
     return Plan(stages, inputs, {"task": task.name}, task.notes, framing, stand_in=_unscored)

@@ -1,5 +1,6 @@
 """One trial's score for every head of a block, under each detector that LOCOS's own pass can feed.
 
+The detectors are LOCOS (arXiv 2607.01002) and the baselines that its paper compares it with.
 N is the needle's n positions. Step t sees K_t keys. Every function returns one value a head.
 """
 
@@ -25,7 +26,7 @@ def spatial_contrast(x: Float[Tensor, "head step key"], needle: range, keys: Int
 
 
 def direct_logit_attribution(phi: Float[Tensor, "head step key"]) -> Tensor:
-    """The mean of Σ_j φ."""
+    """The LOCOS paper's DLA baseline: the mean of Σ_j φ."""
     return phi.sum(-1).mean(-1)
 
 
@@ -35,7 +36,7 @@ def token_match(
     ids: Int[Tensor, " key"],
     generated: Int[Tensor, " step"],
 ) -> Tensor:
-    """Wu et al.: the steps whose most attended key is in N and is the generated token, over n."""
+    """Wu et al. (arXiv 2404.15574): the steps whose most attended key is in N and is the generated token, over n."""
     peak = alpha.argmax(-1)
     return ((peak >= needle.start) & (peak < needle.stop) & (ids[peak] == generated)).sum(-1) / len(needle)
 
@@ -50,7 +51,7 @@ def gold_window(ids: Sequence[int], gold: Sequence[int], needle: range) -> range
 
 
 def top_key_share(alpha: Float[Tensor, "head step key"], needle: range) -> Float[Tensor, "head step"]:
-    """The share of the ten most attended keys that lie in N."""
+    """Contrastive attention's a: the share of the ten most attended keys that lie in N."""
     weights, keys = alpha.topk(min(TOP_KEYS, alpha.shape[-1]))
     return ((keys >= needle.start) & (keys < needle.stop) & (weights > 0)).float().mean(-1)
 
@@ -62,5 +63,5 @@ def answer_and_other_sums(a: Float[Tensor, "head step"], answer: range) -> Float
 
 
 def headkv(alpha: Float[Tensor, "head query key"], needle: range) -> Tensor:
-    """The most attention on N from any of the prompt's last positions."""
+    """HeadKV, as the LOCOS paper has it: the most attention on N from any of the prompt's last positions."""
     return on_needle(alpha, needle).amax(-1)

@@ -1,4 +1,4 @@
-"""Which trials count for each detector. A trial that does not count has NaN for every head."""
+"""Which trials count for each detector, by the LOCOS paper's gates. The others have NaN for every head."""
 
 from collections.abc import Mapping
 
@@ -33,7 +33,7 @@ def _only(scores: Scores, counted: pd.Series | np.ndarray) -> Scores:
 
 
 def contrastive(trials: pd.DataFrame, on_answer: Scores, on_other: Scores, pooled: bool) -> Scores:
-    """R = max(0, mean a on answer steps − mean a on other steps), normalised over heads."""
+    """The LOCOS paper's contrastive R = max(0, mean a on answer steps − mean a on others), normalised over heads."""
     answers, others = (trials[name].to_numpy()[:, None, None] for name in ("answer_steps", "other_steps"))
     r = np.maximum(0, on_answer / np.maximum(answers, 1) - on_other / np.maximum(others, 1))
     floor = 2 * (trials.needle_stop - trials.needle_start) / trials.prompt_tokens
@@ -45,14 +45,11 @@ def contrastive(trials: pd.DataFrame, on_answer: Scores, on_other: Scores, poole
 
 
 def gated(trials: pd.DataFrame, raw: Mapping[str, Scores], pooled: bool) -> dict[str, Scores]:
-    return {
-        **{
-            name: _only(raw[name], trials.passed)
-            for name in ("locos", "locos_exact", "attention_spatial", "dla")
-        },
-        "wu": _only(raw["wu"], trials.rouge_1_recall > RECALL_GATE),
-        "contrastive": contrastive(trials, raw["contrast_answer"], raw["contrast_other"], pooled),
-        "headkv": raw["headkv"],
-        # Unfinished runs of format 1 lack it.
-        **({"locos_centred": _only(raw["locos_centred"], trials.passed)} if "locos_centred" in raw else {}),
-    }
+    on_answer_steps = ("locos", "locos_exact", "attention_spatial", "dla")
+    scores = {name: _only(raw[name], trials.passed) for name in on_answer_steps}
+    scores["wu"] = _only(raw["wu"], trials.rouge_1_recall > RECALL_GATE)
+    scores["contrastive"] = contrastive(trials, raw["contrast_answer"], raw["contrast_other"], pooled)
+    scores["headkv"] = raw["headkv"]
+    if "locos_centred" in raw:  # unfinished runs of format 1 lack it
+        scores["locos_centred"] = _only(raw["locos_centred"], trials.passed)
+    return scores

@@ -11,7 +11,7 @@ import pandas as pd
 from interp.analysis.study import Plan
 from interp.heads.find import IMPORT_HEADS
 from interp.heads.find.interchange import HeadsFile, read_heads_json
-from interp.heads.find.result import RetrievalHeads, label, score_tables
+from interp.heads.find.result import RetrievalHeads, label, score_arrays, score_tables
 from interp.heads.settings import ImportSettings
 from interp.inputs import file_digest
 from interp.model import parse_head
@@ -33,15 +33,15 @@ class ImportedHeads(RetrievalHeads):
     def reduce(cls, record: Record, outputs: Mapping[str, Output]) -> Output:
         values, name = outputs["read"].arrays["values"], record.facts["detector"]
         _, low, high = mean_interval(values, range(len(values)))
-        scores = HeadsFile(name, values, {}).scores
+        counts = np.isfinite(values).sum(0)  # the file's lists can differ in length
+        scores = np.where(counts > 0, np.nansum(values, 0) / np.maximum(counts, 1), np.nan)
         if unscored := int(np.isnan(scores).sum()):
             record.notes.append(
                 f"The file has no values for {counted(unscored, 'head')}, which the ranking leaves out."
             )
-        arrays = {f"score.{name}": scores, f"low.{name}": low, f"high.{name}": high, f"trial.{name}": values}
+        arrays = score_arrays(name, scores, low, high) | {f"trial.{name}": values}
         tables = score_tables(arrays, {name: len(values)})
-        counts = np.isfinite(values).sum(0)
-        for table in tables.values():  # the file's lists can differ in length
+        for table in tables.values():
             table["n"] = [counts[parse_head(head)] for head in table["head"]]
         return Output(tables, arrays)
 
@@ -70,9 +70,7 @@ def _values(found: HeadsFile, _: None, items: Sequence[Any]) -> Output:
 def plan(_: None, settings: ImportSettings) -> Plan:
     found, name = read_heads_json(settings.file), Path(settings.file).name
     facts = {"detector": found.detector, "meta": found.meta, "file": name, "complete": found.complete}
-    stages, inputs = (
-        [Stage("read", [Unit(partial(_values, found), [name])])],
-        {"file": file_digest(settings.file)},
-    )
+    stages = [Stage("read", [Unit(partial(_values, found), [name])])]
+    inputs = {"file": file_digest(settings.file)}
     read = {"read": Output(arrays={"values": found.values})}
     return Plan(stages, inputs, facts, stand_in=lambda record: ImportedHeads.reduce(record, read))

@@ -1,5 +1,6 @@
 """The heads JSON of the LOCOS and Retrieval Head projects: `{"layer-head": [scores]}`, bare or under `scores`."""
 
+import math
 import os
 import re
 from dataclasses import dataclass
@@ -28,13 +29,12 @@ class HeadsFile:
     values: Float[np.ndarray, "trial layer head"]
     """NaN where a head has fewer values than the others, or none."""
     meta: dict[str, Any]
-    complete: bool = False
+    complete: bool
     """Whether every head has an entry, so that the shape is the model's."""
 
-    @property
-    def scores(self) -> Float[np.ndarray, "layer head"]:
-        counts = np.isfinite(self.values).sum(0)
-        return np.where(counts > 0, np.nansum(self.values, 0) / np.maximum(counts, 1), np.nan)
+
+def _has_envelope(data: Any) -> bool:
+    return isinstance(data, dict) and isinstance(data.get("scores"), dict)
 
 
 def is_heads_json(path: Path) -> bool:
@@ -44,14 +44,13 @@ def is_heads_json(path: Path) -> bool:
         data = read_json(path)
     except InterpError:  # JSON Lines is a table; a damaged heads file gets its own reader's message
         return not re.search(r"}\s*\n\s*{", read_text(path))
-    return isinstance(data, dict) and (
-        isinstance(data.get("scores"), dict) or next(iter(data), "x")[:1].isdigit()
-    )
+    first_key = next(iter(data), "") if isinstance(data, dict) else ""
+    return _has_envelope(data) or first_key[:1].isdigit()
 
 
 def read_heads_json(path: str | os.PathLike[str]) -> HeadsFile:
     name, data = Path(path).name, read_json(path)
-    envelope = isinstance(data, dict) and isinstance(data.get("scores"), dict)
+    envelope = _has_envelope(data)
     scores, meta = (data["scores"], data.get("meta")) if envelope else (data, None)
     if not isinstance(scores, dict):
         raise InterpError(f'{name} is not a heads file. It should look like {{"23-2": [0.5, 0.7], …}}.')
@@ -70,18 +69,19 @@ def read_heads_json(path: str | os.PathLike[str]) -> HeadsFile:
         lists[head] = array
     if not any(np.isfinite(array).any() for array in lists.values()):
         raise InterpError(f"{name} holds no score. Give a file from a run in which some trials passed.")
-    shape = (max(map(len, lists.values())), *(max(indices) + 1 for indices in zip(*lists, strict=True)))
-    if np.prod(shape) > 2**28:
+    n_trials = max(map(len, lists.values()))
+    n_layers, n_heads = (max(indices) + 1 for indices in zip(*lists, strict=True))
+    if n_trials * n_layers * n_heads > 2**28:
         raise InterpError(
-            f"{name} spans {shape[1]} layers, {shape[2]} heads and {shape[0]} trials, which is too many."
+            f"{name} spans {n_layers} layers, {n_heads} heads and {n_trials} trials, which is too many."
         )
-    values = np.full(shape, np.nan, np.float32)
+    values = np.full((n_trials, n_layers, n_heads), np.nan, np.float32)
     for head, array in lists.items():
         values[: len(array), *head] = array
     meta = meta if isinstance(meta, dict) else {}
     method = str(meta.get("method", "imported" if envelope else "wu"))
     detector = next((ours for ours, theirs in METHODS.items() if theirs == method), method)
-    return HeadsFile(detector, values, meta, complete=len(lists) == values[0].size > 1)
+    return HeadsFile(detector, values, meta, complete=1 < len(lists) == n_layers * n_heads)
 
 
 def _named_head(row: Row) -> Head:
@@ -106,7 +106,8 @@ def _may_hold_numbers(path: Path, rows: list[Row]) -> bool:
 def _numbered_head(row: Row) -> Head:
     """From our own tables, whose column `head` may have lost a final 0 on its way through a spreadsheet."""
     head = Head(row["layer"], row["head_index"])
-    if row["head"].strip().replace(",", ".").rstrip("0").rstrip(".") != str(head).rstrip("0").rstrip("."):
+    written = row["head"].strip().replace(",", ".")
+    if written.rstrip("0").rstrip(".") != str(head).rstrip("0").rstrip("."):
         raise InterpError(
             f"{row.where}: head is {row['head']}, but layer and head_index say {head}. Correct one of them."
         )
@@ -153,9 +154,9 @@ def write_heads_json(
     meta: dict[str, Any],
     flat: bool,
 ) -> Path:
-    """The intervals are the paper's: over trials, with its seed, and only from ten trials on."""
+    """The intervals are the LOCOS paper's: over trials, with its seed, and only from ten trials on."""
     heads = {f"{layer}-{head}": (layer, head) for layer, head in np.ndindex(values.shape[1:])}
-    scores = {key: [v for v in values[:, *head].tolist() if v == v] for key, head in heads.items()}
+    scores = {key: [v for v in values[:, *head].tolist() if not math.isnan(v)] for key, head in heads.items()}
     data: dict[str, Any] = {"meta": meta, "scores": scores, "trial_ids": trial_ids}
     if len(values) >= 10:
         _, low, high = mean_interval(values, range(len(values)))

@@ -9,26 +9,17 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
-from interp.analysis.figures import ORANGE, finish, head_map
+from interp.analysis.figures import GREY, ORANGE, finish, head_map
 from interp.errors import InterpError, did_you_mean
 from interp.heads.figures import estimate_against_scan, grid_map, guessing_level, has_grid, ov_spectrum
 from interp.heads.find import FIND_HEADS
-from interp.heads.find.gates import gated
+from interp.heads.find.gates import RECALL_GATE, gated
 from interp.heads.find.interchange import METHODS, write_heads_json
-from interp.heads.reading import (
-    Form,
-    HeadReading,
-    first_heads,
-    model_info,
-    one_head,
-    ranked,
-    with_head_numbers,
-)
+from interp.heads.reading import Form, HeadReading, HeadScores, ranked, with_head_numbers
 from interp.heads.trials.caveats import OLD_MATCHING, ending_notes
-from interp.model import Head, HeadSet
+from interp.model import HeadSet
 from interp.runs.output import Output
 from interp.runs.record import Record
-from interp.runs.result import Result
 from interp.stats.intervals import mean_interval
 from interp.views.token_view import TokenView
 from interp.wording import counted, listed
@@ -58,7 +49,7 @@ def label(detector: str) -> tuple[str, str]:
 
 
 def _by_kind(trials: pd.DataFrame) -> pd.DataFrame:
-    parts = [("all", trials), *(part for part in trials.groupby("kind") if part[0])]
+    parts = [("all", trials), *((kind, part) for kind, part in trials.groupby("kind") if kind)]
     return pd.DataFrame(
         {"kind": kind, "n": len(part), "passed": part.passed.sum()}
         | mean_interval(part.correct, part.group).columns("accuracy")
@@ -77,11 +68,15 @@ def _no_trial_passed(trials: pd.DataFrame, finished: bool) -> InterpError:
     )
 
 
+def score_arrays(detector: str, score: np.ndarray, low: np.ndarray, high: np.ndarray) -> dict[str, Any]:
+    return {f"score.{detector}": score, f"low.{detector}": low, f"high.{detector}": high}
+
+
 def score_tables(arrays: Mapping[str, np.ndarray], counts: Mapping[str, int]) -> dict[str, pd.DataFrame]:
     """`summary`, a row for each head with the first detector's interval, and `scores`, for every detector."""
     parts = []
     for detector, n in counts.items():
-        heads = ranked(arrays[f"score.{detector}"], None)
+        heads = ranked(arrays[f"score.{detector}"])
         index = tuple(np.array(heads.heads).T)
         columns = {name: arrays[f"{name}.{detector}"][index] for name in ("score", "low", "high")}
         ranks = {"rank": range(1, len(heads) + 1), "head": list(map(str, heads))}
@@ -98,15 +93,15 @@ def _centring_notes(arrays: Mapping[str, np.ndarray]) -> list[str]:
     if "score.locos_centred" not in arrays:
         return []
     k = min(10, arrays["score.locos"].size)
-    plain, centred = (set(ranked(arrays[f"score.{name}"], None)[:k]) for name in ("locos", "locos_centred"))
+    plain, centred = (set(ranked(arrays[f"score.{name}"])[:k]) for name in ("locos", "locos_centred"))
     note = (
         f"Only {len(plain & centred)} of LOCOS's top {k} heads are among those of locos_centred. The paper's score "
         "includes what a head adds to all logits alike, which changes no probability, so prefer locos_centred here."
     )
-    return [note] * (2 * len(plain & centred) <= k)
+    return [note] if len(plain & centred) <= k / 2 else []
 
 
-class RetrievalHeads(Result):
+class RetrievalHeads(HeadScores):
     """`arrays` holds `score.D`, `low.D` and `high.D` [layer, head] for each detector D, and `trial.D`.
 
     `trial.D` has a row for each row of `tables["trials"]`, and NaN where the trial does not count.
@@ -123,9 +118,8 @@ class RetrievalHeads(Result):
         trials = detect.tables["trials"].iloc[order].drop(columns="number").reset_index(drop=True)
         if not trials.passed.any():
             raise _no_trial_passed(trials, record.status == "finished")
-        by_trial = gated(
-            trials, {name: a[order] for name, a in detect.arrays.items()}, record.settings["pooled"]
-        )
+        ungated = {name: values[order] for name, values in detect.arrays.items()}
+        by_trial = gated(trials, ungated, record.settings["pooled"])
 
         for name in ("cri", "scan", "gradient"):
             if (scanned := outputs.get(name, Output())).arrays:
@@ -136,29 +130,25 @@ class RetrievalHeads(Result):
         arrays, counts = examples.arrays | outputs.get("means", Output()).arrays, {}
         for detector, values in by_trial.items():
             if count := int(np.isfinite(values).any((1, 2)).sum()):
-                estimate = mean_interval(values, trials.group)
-                arrays |= {
-                    f"{n}.{detector}": a for n, a in zip(("score", "low", "high"), estimate, strict=True)
-                }
+                arrays |= score_arrays(detector, *mean_interval(values, trials.group))
                 arrays[f"trial.{detector}"], counts[detector] = values, count
             else:
                 record.notes.append(f"No trial passed the gate of {detector}, so it has no score.")
         if circuits := outputs.get("copying", Output()).arrays:  # from the weights, so without an interval
             arrays |= {f"ov.{name}": circuits[name] for name in ("singular_values", "eigenvalues")}
-            arrays |= {f"{end}.copying": np.full_like(circuits["copying"], np.nan) for end in ("low", "high")}
-            arrays["score.copying"], counts["copying"] = circuits["copying"], 0
+            unknown = np.full_like(circuits["copying"], np.nan)
+            arrays |= score_arrays("copying", circuits["copying"], unknown, unknown.copy())
+            counts["copying"] = 0
 
-        tables = (
-            score_tables(arrays, counts) | {"trials": trials, "kinds": _by_kind(trials)} | examples.tables
-        )
+        tables = score_tables(arrays, counts) | {"trials": trials, "kinds": _by_kind(trials)}
+        tables |= examples.tables
         if "prompts" in detect.tables:  # format 1 lacks them
             tables["prompts"] = detect.tables["prompts"].iloc[order].reset_index(drop=True)
         if (needles := trials.group[trials.passed].nunique()) < 10:
             record.notes.append(
                 f"Only {counted(needles, 'needle')} passed the gate; intervals need ten or more to be trusted."
             )
-        weak = tables["kinds"].query("kind != 'all' and accuracy_low <= guess").kind.tolist()
-        if weak:
+        if weak := tables["kinds"].query("kind != 'all' and accuracy_low <= guess").kind.tolist():
             record.notes.append(
                 f"Accuracy is not clearly above guessing on {', '.join(weak)} questions. Heads found on "
                 "those may only copy a candidate, without choosing the right one."
@@ -167,33 +157,31 @@ class RetrievalHeads(Result):
         return Output(tables, arrays)
 
     def _since_corrected(self) -> list[str]:
-        return [OLD_MATCHING] * ("trials" in self.tables) + [UNCENTRED_COPYING] * (
-            "copying" in self.detectors
-        )
+        notes = [OLD_MATCHING] if "trials" in self.tables else []
+        return [*notes, UNCENTRED_COPYING] if "copying" in self.detectors else notes
 
     @property
     def detectors(self) -> list[str]:
         return self.tables["scores"].detector.unique().tolist()
 
-    def scores(self, detector: str | None = None) -> np.ndarray:
-        """[layer, head]. The default detector is LOCOS."""
-        detector = detector or self.detectors[0]
-        if detector not in self.detectors:
+    def _chosen(self, detector: str | None) -> str:
+        if detector and detector not in self.detectors:
             raise InterpError(
                 f"This run has no scores of {detector!r}. {did_you_mean(detector, self.detectors)}"
             )
-        return self.arrays[f"score.{detector}"]
+        return detector or self.detectors[0]
 
-    def head(self, name: Any) -> Head:
-        return one_head(name, self.record, self.scores().shape)
+    def scores(self, detector: str | None = None) -> np.ndarray:
+        """[layer, head]. The default detector is LOCOS."""
+        return self.arrays[f"score.{self._chosen(detector)}"]
 
     def top(self, k: int = 10, *, detector: str | None = None) -> HeadSet:
         """The `k` heads with the highest score, best first."""
-        return first_heads(ranked(self.scores(detector), model_info(self.record)), k)
+        return self._highest(self.scores(detector), k)
 
     def bottom(self, k: int = 10, *, detector: str | None = None) -> HeadSet:
         """The `k` heads with the lowest score, lowest first."""
-        return first_heads(ranked(-self.scores(detector), model_info(self.record)), k)
+        return self._highest(-self.scores(detector), k)
 
     @property
     def examples(self) -> pd.DataFrame:
@@ -215,19 +203,17 @@ class RetrievalHeads(Result):
             )
         trial, tokens = examples.loc[example], self.tables["tokens"]
         form = Form.of(raw, centred and f"example.{example}.sources_centred" in self.arrays)
-        wrote, attended = (
-            self.arrays[f"example.{example}.{name}"][head] for name in ("sources" + form.suffix, "attention")
-        )
+        wrote = self.arrays[f"example.{example}.sources{form.suffix}"][head]
+        attended = self.arrays[f"example.{example}.attention"][head]
         needle = range(trial.needle_start, trial.needle_stop)
         pieces = tokens.token[tokens.example == example].tolist()
         return HeadReading(head, pieces, wrote, attended, repr(trial.answer), self.caption, needle, form.unit)
 
     def figures(self) -> dict[str, Callable[..., go.Figure]]:
         figures: dict[str, Callable[..., go.Figure]] = {"map": self._map, "ranking": self._ranking}
-        if "trials" in self.tables and has_grid(self.tables["trials"]):
-            figures["grid"] = partial(
-                grid_map, self.tables["trials"], "correct", "Accuracy by length and depth", self.caption
-            )
+        if "trials" in self.tables and has_grid(trials := self.tables["trials"]):
+            title = "Accuracy by length and depth"
+            figures["grid"] = partial(grid_map, trials, "correct", title, self.caption)
         if {"scan", "gradient"} <= set(self.detectors):
             figures["gradient"] = lambda: estimate_against_scan(
                 self.scores("gradient"), self.scores("scan"), self.caption
@@ -250,8 +236,8 @@ class RetrievalHeads(Result):
         """Write the heads JSON of the LOCOS project, or with `flat`, of the Retrieval Head project."""
         if Path(path).exists() and not overwrite:
             raise InterpError(f"{path} exists. Choose another file, or overwrite it on purpose.")
-        scores, detector = self.scores(detector), detector or self.detectors[0]
-        values = self.arrays.get(f"trial.{detector}", scores[None])
+        detector = self._chosen(detector)
+        values = self.arrays.get(f"trial.{detector}", self.scores(detector)[None])
         counted = np.isfinite(values).any((1, 2))
         has_ids = "trials" in self.tables and f"trial.{detector}" in self.arrays
         ids = self.tables["trials"].trial[counted].tolist() if has_ids else []
@@ -261,7 +247,7 @@ class RetrievalHeads(Result):
             "dataset": self.record.facts.get("task"),
             "num_trials_passed": int(counted.sum()),
             "num_trials_total": len(values),
-            "rouge_threshold": 0.5,
+            "rouge_threshold": RECALL_GATE,
             "seed": self.record.settings["seed"],
             "timestamp": self.record.created,
         }
@@ -269,20 +255,13 @@ class RetrievalHeads(Result):
 
     def _map(self, detector: str | None = None, marked: Any = ()) -> go.Figure:
         name, unit = label(detector or self.detectors[0])
-        return head_map(
-            self.scores(detector),
-            f"{name} score of every head",
-            self.caption,
-            unit,
-            marked,
-            ablated=self.record.ablated,
-        )
+        scores, title = self.scores(detector), f"{name} score of every head"
+        return head_map(scores, title, self.caption, unit, marked, ablated=self.record.ablated)
 
     def _ranking(self, detector: str | None = None, k: int = 20) -> go.Figure:
-        self.scores(detector)
-        detector = detector or self.detectors[0]
+        detector = self._chosen(detector)
         top = self.tables["scores"].query("detector == @detector").head(k)
-        errors = {"array": top.high - top.score, "arrayminus": top.score - top.low, "color": "#8a8a8a"}
+        errors = {"array": top.high - top.score, "arrayminus": top.score - top.low, "color": GREY}
         figure = go.Figure(go.Bar(x=top["head"], y=top.score, error_y=errors, marker_color=ORANGE))
         figure.update_xaxes(type="category")
         name, unit = label(detector)
@@ -293,8 +272,8 @@ class RetrievalHeads(Result):
         return {f"Head {head}, with the needle underlined": self.reading(head).view() for head in heads}
 
     def brief(self) -> pd.DataFrame:
-        beside = [name for name in ("locos_centred", *self.detectors[1:]) if name in self.detectors][:1]
-        return self.table.head(10)[[*self.table.columns[:6], *beside]]
+        second = ["locos_centred"] if "locos_centred" in self.detectors else self.detectors[1:2]
+        return self.table.head(10)[[*self.table.columns[:6], *second]]
 
     @property
     def _finding(self) -> str:

@@ -9,38 +9,29 @@ from jaxtyping import Float
 from torch import Tensor
 
 from interp.errors import InterpError
+from interp.heads.means import ablation_with
 from interp.heads.settings import HeadsSettings
 from interp.heads.trials.trial import Encoded, Trial, encode
-from interp.model import (
-    Batch,
-    Edit,
-    Head,
-    Model,
-    Row,
-    Site,
-    ablation,
-    download,
-    each_alone,
-    every,
-    patch,
-    token_logprobs,
-)
+from interp.model import Batch, Edit, Head, Model, Row, download, each_alone, every, patch, token_logprobs
 from interp.runs.output import Output
 from interp.runs.progress import pulse
 
 Metric = Callable[[Float[Tensor, "row step d_model"]], Float[Tensor, " row"]]
+Means = Mapping[str, np.ndarray]
 
 
-def _teacher_forced(trial: Encoded, prompt: Sequence[int]) -> tuple[Row, range]:
+def _teacher_forced(model: Model, prompt: Sequence[int], gold: Sequence[int]) -> tuple[Batch, range]:
     """The prompt with the gold after it, and the positions that predict the gold."""
-    row = Row([*prompt, *trial.gold[:-1]], prompt_length=len(prompt))
-    return row, range(len(prompt) - 1, len(row.tokens))
+    row = Row([*prompt, *gold[:-1]], prompt_length=len(prompt))
+    return Batch(model, [row], cache=False), range(len(prompt) - 1, len(row.tokens))
 
 
 def gold_logprob(batch: Batch, gold: list[int]) -> Metric:
-    return lambda resid: (
-        token_logprobs(batch, resid.flatten(0, 1), gold * len(resid)).view(len(resid), -1).sum(-1)
-    )
+    def metric(resid: Float[Tensor, "row step d_model"]) -> Tensor:
+        rows = len(resid)
+        return token_logprobs(batch, resid.flatten(0, 1), gold * rows).view(rows, -1).sum(-1)
+
+    return metric
 
 
 def head_effects(
@@ -50,7 +41,8 @@ def head_effects(
     found: list[Tensor] = []
     for edited in each_alone(base, edits, steps):
         found.append(metric(edited))
-        pulse(1 - (1 - sum(map(len, found)) / count) ** 2)  # later blocks leave less to compute
+        share_left = 1 - sum(map(len, found)) / count
+        pulse(1 - share_left**2)  # later blocks leave less to compute
     return (torch.cat(found) - metric(resid[None])).cpu().numpy()
 
 
@@ -62,31 +54,26 @@ def _of_every_head(
     return head_effects(base, steps, resid, map(edit, heads), len(heads), metric).reshape(shape)
 
 
-def scan(
-    model: Model, trial: Encoded, settings: HeadsSettings, means: Mapping[str, np.ndarray]
-) -> np.ndarray:
-    """The gold log-probability that is lost when each head alone is ablated."""
-    row, steps = _teacher_forced(trial, trial.ids)
-    intact = Batch(model, [row], cache=False)
+def scan(model: Model, trial: Encoded, settings: HeadsSettings, means: Means) -> np.ndarray:
+    """Ours: the gold log-probability that is lost when each head alone is ablated."""
+    intact, steps = _teacher_forced(model, trial.ids, trial.gold)
     resid = intact.run({0: steps}, save=range(model.info.n_layers)).resid
 
     def edit(head: Head) -> Edit:
-        one = ablation([head], mode=settings.scan_mode)
-        return one.with_means(means[f"means.{one.site_kind}"]) if one.lacks_means else one
+        return ablation_with(means, [head], settings.scan_mode)
 
     return -_of_every_head(intact, steps, resid, edit, gold_logprob(intact, trial.gold))
 
 
-def gradient(
-    model: Model, trial: Encoded, settings: HeadsSettings, means: Mapping[str, np.ndarray]
-) -> np.ndarray:
+def gradient(model: Model, trial: Encoded, settings: HeadsSettings, means: Means) -> np.ndarray:
     """`scan` to first order, from one backward pass: Σ_positions ∂ log p / ∂x · (x − its replacement).
 
     This is attribution patching (Syed et al., arXiv 2310.10348).
     """
     kind = "q" if settings.scan_mode.startswith("query") else "z"
-    (row, steps), sites = _teacher_forced(trial, trial.ids), every(kind, model.info)
-    reading = Batch(model, [row], cache=False).run({0: range(steps.stop)}, keep=sites, differentiate=sites)
+    sites = every(kind, model.info)
+    intact, steps = _teacher_forced(model, trial.ids, trial.gold)
+    reading = intact.run({0: range(steps.stop)}, keep=sites, differentiate=sites)
     with torch.enable_grad():
         logprobs = model.anatomy.logits(reading.resid[steps.start :]).log_softmax(-1)
         slopes = reading.gradients(logprobs[range(len(steps)), trial.gold].sum())
@@ -96,47 +83,45 @@ def gradient(
 
 
 def corrupted(model: Model, trial: Encoded, corruption: str) -> list[int]:
-    """The prompt without its fact, at the same length."""
+    """CRI's corrupted prompt: without its fact, at the same length."""
     tokenizer, needle, source = model.tokenizer, trial.needle, trial.trial
-    stop = tokenizer.continuation("a", ".")[-1]
-    filler = [stop] * len(needle)
+    before, after = trial.ids[: needle.start], trial.ids[needle.stop :]
+    period = tokenizer.continuation("a", ".")[-1]
+    filler = [period] * len(needle)
     if corruption == "rival":
         if not source.rival or source.answer not in source.needle:
             raise InterpError(f"{source.id} has no rival to swap into its needle. Use corruption=periods.")
-        before = tokenizer.decode(trial.ids[: needle.start][-8:])
-        swapped = tokenizer.after(trial.ids[: needle.start], trial.ids[needle.start : needle.stop]).replace(
-            source.answer, source.rival
-        )
-        filler = (tokenizer.continuation(before, swapped) + filler)[: len(needle)]
-    return [*trial.ids[: needle.start], *filler, *trial.ids[needle.stop :]]
+        fact = tokenizer.after(before, trial.ids[needle.start : needle.stop])
+        swapped = fact.replace(source.answer, source.rival)
+        filler = (tokenizer.continuation(tokenizer.decode(before[-8:]), swapped) + filler)[: len(needle)]
+    return [*before, *filler, *after]
 
 
-def cri(model: Model, trial: Encoded, settings: HeadsSettings, means: Mapping[str, np.ndarray]) -> np.ndarray:
-    """Patched minus corrupt metric, with one head's clean output put into the corrupt run."""
-    info, anatomy = model.info, model.anatomy
-    clean, steps = _teacher_forced(trial, trial.ids)
+def cri(model: Model, trial: Encoded, settings: HeadsSettings, means: Means) -> np.ndarray:
+    """The LOCOS paper's CRI: patched minus corrupt metric, with one head's clean output put into the corrupt run."""
+    info, anatomy, sites = model.info, model.anatomy, every("z", model.info)
+    clean, steps = _teacher_forced(model, trial.ids, trial.gold)
     # Before the needle the two runs are equal, so patching from there on is patching everywhere.
-    patched = range(trial.needle.start, len(clean.tokens))
-    sites = Batch(model, [clean], cache=False).run({0: patched}, keep=every("z", info)).sites
-    z = download(sites.pop(site) for site in every("z", info))
-    corrupt = Batch(
-        model, [_teacher_forced(trial, corrupted(model, trial, settings.corruption))[0]], cache=False
-    )
+    patched = range(trial.needle.start, steps.stop)
+    kept = clean.run({0: patched}, keep=sites).sites
+    z = download(kept.pop(site) for site in sites)
+    corrupt, _ = _teacher_forced(model, corrupted(model, trial, settings.corruption), trial.gold)
     resid = corrupt.run({0: steps}, save=range(info.n_layers)).resid
     # A number's first token can be a bare space, which says nothing of the answer. The paper takes it anyway.
     telling = (i for i, token in enumerate(trial.gold) if model.tokenizer.label(token).strip())
     first = 0 if settings.matching == "paper" else next(telling, 0)
-    other = next(t for t in anatomy.logits(resid[first]).topk(2).indices.tolist() if t != trial.gold[first])
+    likeliest = anatomy.logits(resid[first]).topk(2).indices.tolist()
+    best_other = next(token for token in likeliest if token != trial.gold[first])
 
     def metric(resid: Tensor) -> Tensor:
         if settings.cri_metric == "logprob":
             return gold_logprob(corrupt, trial.gold)(resid) / len(trial.gold)
         logits = anatomy.logits(resid[:, first])
-        return logits[:, trial.gold[first]] - logits[:, other]
+        return logits[:, trial.gold[first]] - logits[:, best_other]
 
     def edit(head: Head) -> Edit:
-        site = Site(head.layer, "z")
-        return patch(site, z[head.layer, :, head.head : head.head + 1], positions=patched, index=[head.head])
+        clean_output = z[head.layer, :, head.head : head.head + 1]
+        return patch(sites[head.layer], clean_output, positions=patched, index=[head.head])
 
     return _of_every_head(corrupt, steps, resid, edit, metric)
 
@@ -144,14 +129,12 @@ def cri(model: Model, trial: Encoded, settings: HeadsSettings, means: Mapping[st
 PER_TRIAL = {"cri": cri, "scan": scan, "gradient": gradient}
 
 
+@torch.no_grad()
 def scan_trials(
-    name: str, settings: HeadsSettings, means: Mapping[str, np.ndarray], model: Model, trials: Sequence[Trial]
+    name: str, settings: HeadsSettings, means: Means, model: Model, trials: Sequence[Trial]
 ) -> Output:
     """The unit of a detector in `PER_TRIAL`."""
-    with torch.no_grad():
-        scores = [
-            PER_TRIAL[name](model, encode(model, trial, settings.chat), settings, means) for trial in trials
-        ]
-    return Output(
-        {"trials": pd.DataFrame({"trial": [trial.id for trial in trials]})}, {"scores": np.stack(scores)}
-    )
+    detector = PER_TRIAL[name]
+    scores = [detector(model, encode(model, trial, settings.chat), settings, means) for trial in trials]
+    table = pd.DataFrame({"trial": [trial.id for trial in trials]})
+    return Output({"trials": table}, {"scores": np.stack(scores)})

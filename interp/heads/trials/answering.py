@@ -1,23 +1,11 @@
-"""Greedy answers to a batch of trials, under the LOCOS stopping rules."""
+"""Greedy answers to a batch of trials, under the stopping rules of LOCOS (arXiv 2607.01002)."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 from interp.heads.trials.trial import Encoded
-from interp.model import (
-    THOUGHT_END,
-    THOUGHT_START,
-    Batch,
-    Mark,
-    Model,
-    Reading,
-    Row,
-    Tokenizer,
-    batches,
-    decode,
-    score,
-)
+from interp.model import THOUGHT_END, THOUGHT_START, Batch, Model, Reading, Row, Tokenizer, batches, decode
 
 
 @dataclass(frozen=True)
@@ -89,12 +77,14 @@ def answer(
         if start is None or start == len(new):
             encoded = trials[row]  # the candidates are scored after the thoughts, so they must still fit
             free = batch.model.info.context - len(encoded.ids) - max(len(encoded.gold), len(encoded.rival))
-            return new[-1] in tokenizer.eos or len(new) >= min(free, think_tokens + 8 * (start is not None))
+            limit = think_tokens if start is None else think_tokens + 8  # for blank lines after a thought
+            return new[-1] in tokenizer.eos or len(new) >= min(free, limit)
         return stops(row, new[-1]) or len(new) - start >= (trials[row].trial.max_new_tokens or 0)
 
     answers = []
     for row, new in enumerate(decode(batch, reading, finished=finished)):
-        start, stop = thoughts[row].answer_start(new), len(new) - stops(row, new[-1])
+        start = thoughts[row].answer_start(new)
+        stop = len(new) - 1 if stops(row, new[-1]) else len(new)
         if start is None:
             answers.append(Answer(new, range(stop, stop), "", "thinking"))
             continue
@@ -102,27 +92,3 @@ def answer(
         text = tokenizer.after([*trials[row].ids, *new[:start]], new[steps.start : stop])
         answers.append(Answer(new, steps, text, "stopped" if stop < len(new) else "cut"))
     return answers
-
-
-def gold_and_rival(
-    batch: Batch,
-    reading: Reading,
-    prompts: Sequence[Mark],
-    trials: Sequence[Encoded],
-    answers: Sequence[Answer],
-) -> tuple[dict[int, float], dict[int, float]]:
-    """The teacher-forced log-probabilities of both candidates, after the prompt and any thoughts.
-
-    `reading` and `prompts` are from before the batch answered.
-    """
-    for mark, given in zip(prompts, answers, strict=True):
-        batch.restore(mark)
-        batch.append(mark.row, given.tokens[: given.steps.start])
-    if any(given.steps.start for given in answers):
-        thought, resid = batch.run(), reading.resid.clone()
-        for row, place in thought.rows.items():
-            resid[reading.rows[row]] = thought.resid[place]
-        reading = replace(reading, resid=resid)
-    golds = {row: encoded.gold for row, encoded in enumerate(trials)}
-    rivals = {row: encoded.rival for row, encoded in enumerate(trials) if encoded.rival}
-    return score(batch, reading, golds), score(batch, reading, rivals)

@@ -3,6 +3,8 @@
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +14,8 @@ from interp.heads.trials.trial import Trial
 from interp.inputs import Column, Row, open_dataset, read_json, read_rows, read_text
 from interp.probes import rows as bundled_rows
 
-_NOLIMA_SETS = ("", "hard", "ONLYDirect", "MC", "w_CoT", "w_Distractor")
+_NOLIMA_SET = "needlesets/needle_set.json"
+_NOLIMA_VARIANTS = ("", "hard", "ONLYDirect", "MC", "w_CoT", "w_Distractor")
 _NOLIMA_BOOKS = [f"haystack/rand_shuffle/rand_book_{i}.txt" for i in range(1, 6)]
 _NIAH_TEMPLATE = "{haystack}\n\nUse the book above to answer.\nQuestion: {question}\nAnswer:"
 _TEXT_FIELD = re.compile(r'"text"\s*:\s*"((?:[^"\\]+|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*+)')
@@ -38,15 +41,15 @@ def _nolima_file(name: str) -> Path:
         ) from error
 
 
+def _filled(arguments: Sequence[str], text: str, name: str) -> str:
+    """NoLiMa's {1}, {2}, … are a test's arguments, and {CHAR} is the character's name."""
+    return re.sub(r"\{(\d+)\}", lambda field: str(arguments[int(field[1]) - 1]), text).replace("{CHAR}", name)
+
+
 def _nolima_needles(entry: Mapping[str, Any], book: int) -> Iterable[Needle]:
     for test, case in entry["tests"].items():
         for kind, question in entry["questions"].items():
-
-            def filled(text: str, name: str, arguments: Sequence[str] = case["input_args"]) -> str:
-                return re.sub(r"\{(\d+)\}", lambda m: str(arguments[int(m[1]) - 1]), text).replace(
-                    "{CHAR}", name
-                )
-
+            filled = partial(_filled, case["input_args"])
             golds = case.get("gold_answers") or []
             golds = [golds] if isinstance(golds, str) else golds
             distractor = (entry.get("distractors") or {}).get(kind, "")
@@ -59,34 +62,23 @@ def _nolima_needles(entry: Mapping[str, Any], book: int) -> Iterable[Needle]:
                 )
                 for name in entry.get("character_set") or [""]
             ]
-            if not variants[0].answer or "{haystack}" not in entry["task_template"]:
+            if not variants[0].answer or "{haystack}" not in (template := entry["task_template"]):
                 raise KeyError("an answer and a {haystack} field")
             # Tests of one entry share a sentence frame, but each states its own fact.
-            trial = {
-                "kind": kind,
-                "scoring": "contains",
-                "aliases": tuple(golds[1:]),
-                "group": f"{entry['id']}-{test}",
-            }
-            yield Needle(
-                id=f"{entry['id']}-{test}-{kind}",
-                variants=variants,
-                template=entry["task_template"],
-                book=book,
-                trial=trial,
-            )
+            group = f"{entry['id']}-{test}"
+            trial = {"kind": kind, "scoring": "contains", "aliases": tuple(golds[1:]), "group": group}
+            yield Needle(id=f"{group}-{kind}", variants=variants, template=template, book=book, trial=trial)
 
 
 def nolima(where: str, want_books: bool) -> tuple[list[Needle], list[str]]:
     """`where` is empty or a variant such as `hard`, for the hub; or a copy's folder; or one needle set's file."""
     path = Path(where).expanduser()
-    if where in _NOLIMA_SETS:
-        path = _nolima_file(f"needlesets/needle_set{'_' * bool(where)}{where}.json")
+    if where in _NOLIMA_VARIANTS:
+        path = _nolima_file(f"needlesets/needle_set_{where}.json" if where else _NOLIMA_SET)
         books = [_nolima_file(name) for name in _NOLIMA_BOOKS] if want_books else []
     else:
-        root, path = (
-            (path, path / "needlesets/needle_set.json") if path.is_dir() else (path.parent.parent, path)
-        )
+        path = path / _NOLIMA_SET if path.is_dir() else path
+        root = path.parent.parent
         books = [root / name for name in _NOLIMA_BOOKS if want_books and (root / name).is_file()]
     entries = read_json(path)
     try:
@@ -110,8 +102,8 @@ def _niah_book(path: Path, characters: int) -> str:
     return "\n".join([text] * (1 + characters // len(text)))
 
 
-def niah(where: str, characters: int, want_books: bool = True) -> tuple[list[Needle], list[str]]:
-    """`where` is the Retrieval Head project's haystack_for_detect folder, or its needles.jsonl."""
+def niah(where: str, characters: int, want_books: bool) -> tuple[list[Needle], list[str]]:
+    """The needles of Wu et al. (arXiv 2404.15574). `where` is their haystack_for_detect folder, or needles.jsonl."""
     if not where:
         raise InterpError(
             "NIAH is not on the hub. Copy haystack_for_detect/ from the Retrieval Head project, and give niah:FOLDER."
@@ -119,79 +111,53 @@ def niah(where: str, characters: int, want_books: bool = True) -> tuple[list[Nee
     path = Path(where).expanduser()
     path = path / "needles.jsonl" if path.is_dir() else path
     rows = read_rows(path, [Column("needle"), Column("question"), Column("real_needle")], what="needles")
-    needles = [
-        Needle(
-            id=f"niah-{i + 1}",
-            variants=[
-                Variant(needle=row["needle"], answer=row["real_needle"].strip(), question=row["question"])
-            ],
-            template=_NIAH_TEMPLATE,
-            book=i,
-            trial={"scoring": "recall", "gold_window": True},
-        )
-        for i, row in enumerate(rows)
-    ]
+    trial = {"scoring": "recall", "gold_window": True}
+    needles = []
+    for i, row in enumerate(rows):
+        variant = Variant(needle=row["needle"], answer=row["real_needle"].strip(), question=row["question"])
+        needle = Needle(id=f"niah-{i + 1}", variants=[variant], template=_NIAH_TEMPLATE, book=i, trial=trial)
+        needles.append(needle)
     parts = [path.parent / f"part{i + 1}" / "p1.txt" for i in range(len(rows))]
     return needles, [_niah_book(part, characters) for part in parts if want_books and part.is_file()]
 
 
-def _rows(where: str, columns: Sequence[Column], *hub: Any) -> list[Row]:
-    return read_rows(where or list(open_dataset(*hub)), columns, what=f"{hub[0]} rows")
+def _rows(file: str, columns: Sequence[Column], dataset: str, config: str | None, split: str) -> list[Row]:
+    """Those of `file`, or without one of a data set on the hub."""
+    return read_rows(file or list(open_dataset(dataset, config, split)), columns, what=f"{dataset} rows")
 
 
 def _reasoning(name: str, prompt: str, answer: str, **more: Any) -> Trial:
-    history = (("system", _REASON),)
-    return Trial(
-        id=name,
-        group=name,
-        prompt=prompt,
-        answer=answer,
-        history=history,
-        scoring="tagged",
-        thinking=True,
-        max_new_tokens=512,
-        **more,
-    )
+    """The LOCOS paper's protocol for BABILong and MuSiQue, with the instruction in our own words."""
+    trial = Trial(id=name, group=name, prompt=prompt, answer=answer, **more)
+    return replace(trial, history=(("system", _REASON),), scoring="tagged", thinking=True, max_new_tokens=512)
 
 
 def babilong(where: str) -> list[Trial]:
     """`where` is a file, or for the hub a task such as `qa2` or `4k/qa2`. The default is qa2 and qa3 at 0k."""
-    on_hub = re.fullmatch(r"(?:(\d+[kM])/)?(qa\d+)?", where)
+    if on_hub := re.fullmatch(r"(?:(?P<length>\d+[kM])/)?(?P<task>qa\d+)?", where):
+        file, length = "", on_hub["length"] or "0k"
+        kinds = [on_hub["task"]] if on_hub["task"] else ["qa2", "qa3"]
+    else:
+        file, length, kinds = where, "", [Path(where).stem]
     columns = [Column("input"), Column("question"), Column("target")]
-    trials: list[Trial] = []
-    for kind in ([on_hub[2]] if on_hub[2] else ["qa2", "qa3"]) if on_hub else [Path(where).stem]:
-        rows = _rows(
-            "" if on_hub else where, columns, "RMT-team/babilong", (on_hub and on_hub[1]) or "0k", kind
-        )
-        trials += [
-            _reasoning(
-                f"{kind}-{i}",
-                f"{row['input']}\n\nQuestion: {row['question'].strip()}",
-                row["target"],
-                kind=kind,
-            )
-            for i, row in enumerate(rows)
-        ]
+    trials = []
+    for kind in kinds:
+        for i, row in enumerate(_rows(file, columns, "RMT-team/babilong", length, kind)):
+            prompt = f"{row['input']}\n\nQuestion: {row['question'].strip()}"
+            trials.append(_reasoning(f"{kind}-{i}", prompt, row["target"], kind=kind))
     return trials
 
 
 def musique(where: str) -> list[Trial]:
-    columns = [
-        Column("id"),
-        Column("question"),
-        Column("answer"),
-        Column("paragraphs", "any"),
-        Column("answer_aliases", "any", False),
-    ]
+    columns = [Column("id"), Column("question"), Column("answer"), Column("paragraphs", "any")]
+    columns.append(Column("answer_aliases", "any", required=False))
     trials: list[Trial] = []
     for row in _rows(where, columns, "bdsaglam/musique", "answerable", "validation"):
         paragraphs = row["paragraphs"]
         try:
             if isinstance(paragraphs, Mapping):  # datasets can store a list of records as a record of lists
-                paragraphs = [
-                    dict(zip(paragraphs, values, strict=True))
-                    for values in zip(*paragraphs.values(), strict=True)
-                ]
+                records = zip(*paragraphs.values(), strict=True)
+                paragraphs = [dict(zip(paragraphs, values, strict=True)) for values in records]
             passages = [f"[{i}] {p['title']}\n{p['paragraph_text']}" for i, p in enumerate(paragraphs, 1)]
         except (KeyError, TypeError, ValueError) as error:
             raise InterpError(
@@ -205,6 +171,7 @@ def musique(where: str) -> list[Trial]:
 
 
 def parametric(where: str) -> list[Trial]:
+    """The LOCOS paper's test of what a model knows, with the instruction and the examples in our own words."""
     columns = [Column("question"), Column("answer"), Column("source", required=False)]
     history = (("system", _BRIEF), *(turn for q, a in _EXAMPLES for turn in (("user", q), ("assistant", a))))
     return [

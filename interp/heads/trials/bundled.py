@@ -20,7 +20,7 @@ def books() -> list[str]:
 def needles(split: str, seed: int) -> list[Needle]:
     """The split's needles with the kinds interleaved. Which of two values is the answer is a coin toss."""
     seen: Counter[str] = Counter()
-    ranked = []
+    ranked = {}
     for number, row in enumerate(rows("needles")):
         if row["split"] != split:
             continue
@@ -40,7 +40,5 @@ def needles(split: str, seed: int) -> list[Needle]:
         seen[row["kind"]] += 1
         # The random tie-break keeps a kind from always meeting the same depth.
         order = (seen[row["kind"]], rng.random())
-        ranked.append(
-            (order, Needle(id=row["id"], variants=variants, template=TEMPLATE, book=number, trial=trial))
-        )
-    return [needle for _, needle in sorted(ranked, key=lambda item: item[0])]
+        ranked[order] = Needle(id=row["id"], variants=variants, template=TEMPLATE, book=number, trial=trial)
+    return [ranked[order] for order in sorted(ranked)]

@@ -36,9 +36,8 @@ class _Accepted(NamedTuple):
 def _accepted(row: Row) -> list[_Accepted]:
     """`answer`, or without one `answers`: a text, a list of texts, or either of SQuAD's layouts."""
     listed, passage = row["answer"] or row["answers"], row.get("prompt") or row["context"]
-    if (
-        row["answer"] and len(listed) == 1 and listed[0].strip() not in passage
-    ):  # else that is the very answer
+    # One cell may spell a list, unless the passage shows that it is the very answer.
+    if row["answer"] and len(listed) == 1 and listed[0].strip() not in passage:
         listed = listed_texts(listed[0]) or listed
     try:
         if isinstance(listed, Mapping):  # the hub's layout, a record of lists
@@ -46,9 +45,8 @@ def _accepted(row: Row) -> list[_Accepted]:
             listed = [{"text": t, "answer_start": s} for t, s in zip(listed["text"], starts, strict=True)]
         found = []
         for item in listed if isinstance(listed, list) else [listed]:
-            text, start = (
-                (item["text"], item.get("answer_start")) if isinstance(item, Mapping) else (item, None)
-            )
+            record = item if isinstance(item, Mapping) else {"text": item}
+            text, start = record["text"], record.get("answer_start")
             if text is None or (isinstance(text, float) and math.isnan(text)):
                 continue
             if not isinstance(text, str | int | float):

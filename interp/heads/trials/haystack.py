@@ -5,6 +5,8 @@ import re
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache, partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -63,7 +65,7 @@ class Book:
 def _place(
     book: Book, variant: Variant, kept: int, depth: int, rival_depth: float, glued: bool
 ) -> tuple[str, int]:
-    """The haystack, and where the needle starts in it."""
+    """The haystack, and where the needle starts in it. `glued` is the LOCOS paper's insertion."""
     end = book.character(kept)
     if not glued:  # end on a full sentence, unless that costs half the haystack
         whole = book.sentence_ends[bisect_right(book.sentence_ends, end) - 1]
@@ -95,30 +97,26 @@ def build_grid(
     sample: int,
 ) -> list[Trial]:
     """Trials that go round needles and cells together, so that any count of them covers both evenly."""
-    cells = [
-        (length, depth)
-        for length in dict.fromkeys(settings.lengths)
-        for depth in dict.fromkeys(settings.depths)
-    ]
+    cells = list(product(dict.fromkeys(settings.lengths), dict.fromkeys(settings.depths)))
     pairs, period = len(needles) * len(cells), math.lcm(len(needles), len(cells))
     names = min(settings.names, max(len(needle.variants) for needle in needles))
     count = min(pairs * names, settings.n_trials or names * max(sample, 4 * len(cells)))
     if count > MAX_TRIALS:
         raise InterpError(f"This grid has {count:,} trials; the limit is {MAX_TRIALS:,}. Lower n_trials.")
     glued = settings.insertion == "paper"
-    opened: dict[int, Book] = {}
+    spare = 200 if glued else 0
+    open_book = cache(partial(Book, tokenizer=tokenizer, tokens=max(settings.lengths)))
     trials = []
     for t in range(count):
-        needle = needles[t % len(needles)]
-        length, depth = cells[(t + t % pairs // period) % len(cells)]
-        name = (t // pairs + t % pairs // len(needles)) % names
+        repeat, pair = divmod(t, pairs)
+        lap, needle = pair // len(needles), needles[t % len(needles)]
+        shift = pair // period  # after each period the same pairs would return, so the cells move on by one
+        length, depth = cells[(t + shift) % len(cells)]
+        name = (repeat + lap) % names
         if name >= len(needle.variants):
             continue
-        variant, number = needle.variants[name], needle.book % len(books)
-        if number not in opened:
-            opened[number] = Book(books[number], tokenizer, max(settings.lengths))
-        book = opened[number]
-        kept = length - len(tokenizer.encode(variant.needle + variant.rival_needle)) - 200 * glued
+        variant, book = needle.variants[name], open_book(books[needle.book % len(books)])
+        kept = length - len(tokenizer.encode(variant.needle + variant.rival_needle)) - spare
         if kept < 1:
             raise InterpError(
                 f"A length of {length} tokens leaves no room for filler. Use {length - kept + 20} or more."

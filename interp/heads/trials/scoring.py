@@ -50,11 +50,10 @@ def rouge_l(gold: str, output: str, paper: bool = False) -> float:
 
 
 def best(rouge: Callable[[str, str, bool], float], trial: Trial, output: str) -> float:
-    """`rouge_l` or `rouge_1_recall` against the accepted answer that is nearest. The paper takes the first."""
+    """`rouge_l` or `rouge_1_recall` against the accepted answer that is nearest. LOCOS takes the first."""
     paper = trial.matching == "paper"
-    return max(
-        rouge(gold, scored_text(trial, output), paper) for gold in trial.accepted[: 1 if paper else None]
-    )
+    golds = [trial.answer] if paper else trial.accepted
+    return max(rouge(gold, scored_text(trial, output), paper) for gold in golds)
 
 
 def scored_text(trial: Trial, output: str) -> str:
@@ -68,6 +67,7 @@ def _without_articles(text: str) -> str:
 
 
 def _by_the_papers_rule(rule: str, gold: str, output: str) -> bool:
+    """As the LOCOS paper scores NoLiMa (`contains`), parametric questions (`exact`), BABILong and MuSiQue."""
     if rule == "contains":
         return gold in output
     if rule == "exact":
@@ -78,6 +78,7 @@ def _by_the_papers_rule(rule: str, gold: str, output: str) -> bool:
 
 
 def _by_words(rule: str, gold: str, output: str) -> bool:
+    """Ours: the same rules on whole words."""
     if rule == "contains":  # in its case
         return gold in output and bool(mention(gold, output))
     if rule == "exact":
@@ -97,16 +98,17 @@ def correct(trial: Trial, output: str) -> bool:
 
 
 def _overlapping(pieces: Sequence[str], span: Span) -> range:
+    start, stop = span
     steps, left = [], 0
     for step, piece in enumerate(pieces):  # an empty piece is the start of the next character
-        if left < span[1] and left + max(1, len(piece)) > span[0]:
+        if left < stop and left + max(1, len(piece)) > start:
             steps.append(step)
         left += len(piece)
     return range(steps[0], steps[-1] + 1)
 
 
 def mention_steps(pieces: Sequence[str], accepted: Sequence[str]) -> range:
-    """The tokens that overlap the first accepted answer in a reply."""
+    """Our answer steps: the tokens that overlap the first accepted answer in a reply."""
     found = first_mention(accepted, "".join(pieces))
     return _overlapping(pieces, found[1]) if found else range(0)
 
@@ -114,7 +116,7 @@ def mention_steps(pieces: Sequence[str], accepted: Sequence[str]) -> range:
 def answer_steps(
     generated: Sequence[int], pieces: Sequence[str], gold_ids: Sequence[int], gold: str
 ) -> range:
-    """The paper's rule: the first run of the gold's own tokens, else those that overlap its first spelling.
+    """LOCOS's rule: the first run of the gold's own tokens, else those that overlap its first spelling.
 
     Either can lie inside another word.
     """

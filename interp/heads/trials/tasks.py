@@ -10,9 +10,9 @@ from interp.errors import InterpError, did_you_mean
 from interp.heads.settings import TrialSettings
 from interp.heads.trials import benchmarks, bundled
 from interp.heads.trials.files import read_trials
-from interp.heads.trials.haystack import Needle, build_grid
+from interp.heads.trials.haystack import build_grid
 from interp.heads.trials.trial import Split, Trial
-from interp.inputs import long_texts
+from interp.inputs import digest, long_texts
 from interp.model import THOUGHT_END, Tokenizer
 
 _SAMPLE = {"detect": 54, "evaluate": 24}
@@ -20,6 +20,7 @@ _MAX_NEW_TOKENS = {"detect": 50, "evaluate": 100}
 _AFTER_LEAD_IN = 12
 _CHARACTERS_PER_TOKEN = 8
 """More than any tokenizer packs into a token of prose."""
+_GRID_TASKS = ("nolima", "niah")
 _ROW_TASKS = {
     "babilong": benchmarks.babilong,
     "musique": benchmarks.musique,
@@ -38,24 +39,16 @@ class Task:
     parametric: bool = False
     """Whether it tests what the model knows, not what it reads."""
 
+    @property
+    def digest(self) -> str:
+        return digest([digest(vars(trial)) for trial in self.trials])
+
 
 def _of_kinds(items: list[Any], kinds: list[str], wanted: list[str]) -> list[Any]:
     if missing := [kind for kind in wanted if kind not in kinds]:
         known = ", ".join(sorted(set(kinds) - {""})) or "none"
         raise InterpError(f"No trial is of the kind {missing[0]!r}. The kinds here: {known}.")
     return [item for item, kind in zip(items, kinds, strict=True) if not wanted or kind in wanted]
-
-
-def _grid_task(
-    name: str,
-    needles: list[Needle],
-    books: list[str],
-    split: Split,
-    settings: TrialSettings,
-    tokenizer: Tokenizer,
-) -> Task:
-    needles = _of_kinds(needles, [needle.trial.get("kind", "") for needle in needles], settings.kinds)
-    return Task(name, build_grid(needles, books, settings, tokenizer, _SAMPLE[split]))
 
 
 def _row_task(name: str, rows: list[Trial], split: Split, settings: TrialSettings) -> Task:
@@ -71,24 +64,8 @@ def _row_task(name: str, rows: list[Trial], split: Split, settings: TrialSetting
     return task
 
 
-def _read(source: Any, split: Split, settings: TrialSettings, tokenizer: Tokenizer) -> Task:
-    name, _, where = (
-        source.partition(":") if isinstance(source, str) and not Path(source).is_file() else ("", "", "")
-    )
-    if name in _ROW_TASKS:
-        task = _row_task(name, _ROW_TASKS[name](where), split, settings)
-        task.parametric = name in ("parametric", "control")
-        return task
-    if source is not None and name not in ("nolima", "niah"):
-        if name.isalpha() and not where:
-            known = ["nolima", "niah", *_ROW_TASKS]
-            raise InterpError(f"{source!r} is neither a file nor a task. {did_you_mean(name, known)}")
-        notes: list[str] = []
-        rows = read_trials(source, notes)
-        task = _row_task(Path(source).stem if isinstance(source, str) else "trials", rows, split, settings)
-        task.notes += notes
-        return task
-
+def _grid_task(name: str, where: str, split: Split, settings: TrialSettings, tokenizer: Tokenizer) -> Task:
+    """`name` is nolima, niah, or empty for the bundled needles."""
     characters = _CHARACTERS_PER_TOKEN * max(settings.lengths)
     if name == "nolima":
         needles, books = benchmarks.nolima(where, want_books=settings.haystack is None)
@@ -104,17 +81,36 @@ def _read(source: Any, split: Split, settings: TrialSettings, tokenizer: Tokeniz
         raise InterpError(
             f"The haystack files of {name} are not beside its needles. Add them, or give a haystack."
         )
-    return _grid_task(name or "needles", needles, books, split, settings, tokenizer)
+    needles = _of_kinds(needles, [needle.trial.get("kind", "") for needle in needles], settings.kinds)
+    return Task(name or "needles", build_grid(needles, books, settings, tokenizer, _SAMPLE[split]))
+
+
+def _read(source: Any, split: Split, settings: TrialSettings, tokenizer: Tokenizer) -> Task:
+    name = where = ""
+    if isinstance(source, str) and not Path(source).is_file():
+        name, _, where = source.partition(":")
+    if source is None or name in _GRID_TASKS:
+        return _grid_task(name, where, split, settings, tokenizer)
+    if name in _ROW_TASKS:
+        task = _row_task(name, _ROW_TASKS[name](where), split, settings)
+        task.parametric = name in ("parametric", "control")
+        return task
+    if name.isalpha() and not where:
+        known = [*_GRID_TASKS, *_ROW_TASKS]
+        raise InterpError(f"{source!r} is neither a file nor a task. {did_you_mean(name, known)}")
+    notes: list[str] = []
+    rows = read_trials(source, notes)
+    task = _row_task(Path(source).stem if isinstance(source, str) else "trials", rows, split, settings)
+    task.notes += notes
+    return task
 
 
 def load_task(source: Any, split: Split, settings: TrialSettings, tokenizer: Tokenizer) -> Task:
     """The trials of `source` in `split`, with the settings that concern each trial applied."""
     task = _read(source, split, settings, tokenizer)
     chat = tokenizer.use_chat(settings.chat)
-    can_think, must_think = (
-        chat and tokenizer.special(THOUGHT_END) is not None,
-        chat and tokenizer.template.always_thinks(),
-    )
+    can_think = chat and tokenizer.special(THOUGHT_END) is not None
+    must_think = chat and tokenizer.template.always_thinks()
     if must_think and not settings.thinking:
         task.notes.append(
             "This chat template always opens a thought. The model thinks first, without a lead-in, and only what "
@@ -127,16 +123,16 @@ def load_task(source: Any, split: Split, settings: TrialSettings, tokenizer: Tok
         )
 
     def finish(number: int, trial: Trial) -> Trial:
-        thinking = trial.thinking and can_think if settings.thinking is None else settings.thinking
+        thinking = (trial.thinking and can_think) if settings.thinking is None else settings.thinking
         thinking |= must_think
         lead_in = trial.lead_in if settings.lead_in and not thinking else ""
-        usual = (
-            _AFTER_LEAD_IN if source is None and lead_in else trial.max_new_tokens or _MAX_NEW_TOKENS[split]
-        )
+        usual = trial.max_new_tokens or _MAX_NEW_TOKENS[split]
+        if source is None and lead_in:
+            usual = _AFTER_LEAD_IN
         return replace(
             trial,
             number=number,
-            prompt=trial.prompt + trial.cue * (not chat),
+            prompt=trial.prompt if chat else trial.prompt + trial.cue,
             matching=settings.matching,
             bos=settings.bos,
             thinking=thinking,

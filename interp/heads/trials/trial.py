@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
 from interp.analysis.words import words
-from interp.inputs import digest
 from interp.model import Framing, spaced
 
 if TYPE_CHECKING:
@@ -72,8 +71,9 @@ class Encoded:
 
 def _gap(prompt: str, trial: Trial, answer: str) -> str | None:
     """The space, or none, between the prompt's last words and `answer` where the text has them together."""
-    last = words(prompt[-200:])[-1:]
-    ending = prompt[-200:][last[0].start :] if last else prompt[-1]
+    tail = prompt[-200:]
+    last_words = words(tail)
+    ending = tail[last_words[-1].start :] if last_words else tail[-1]
     for text in (trial.needle, trial.prompt):
         if found := re.search(f"{re.escape(ending)}([ \u00a0]?){re.escape(answer)}", text):
             return found[1]
@@ -85,20 +85,16 @@ def _candidates(prompt: str, trial: Trial) -> list[str]:
     candidates = [trial.answer, trial.rival]
     if prompt[-1].isspace():
         return candidates
-    gaps = [_gap(prompt, trial, text) if text else None for text in candidates]
-    known = next((gap for gap in gaps if gap is not None), None)
-    return [
-        spaced(prompt, text) if known is None or not text else (known if gap is None else gap) + text
-        for text, gap in zip(candidates, gaps, strict=True)
-    ]
+    gaps = {text: gap for text in candidates if text and (gap := _gap(prompt, trial, text)) is not None}
+    if not gaps:
+        return [spaced(prompt, text) for text in candidates]
+    usual = next(iter(gaps.values()))  # for a candidate that the text never has after those words
+    return [gaps.get(text, usual) + text if text else "" for text in candidates]
 
 
 def encode(model: "Model", trial: Trial, chat: bool | None) -> Encoded:
-    tokenizer, stop, what = (
-        model.tokenizer,
-        trial.needle_start + len(trial.needle),
-        f"The prompt of {trial.id}",
-    )
+    tokenizer, what = model.tokenizer, f"The prompt of {trial.id}"
+    needle_span = (trial.needle_start, trial.needle_start + len(trial.needle))
     if trial.length is None:
         model.check_text(trial.prompt, what)
     prompt = tokenizer.prompt(
@@ -109,17 +105,13 @@ def encode(model: "Model", trial: Trial, chat: bool | None) -> Encoded:
         history=[{"role": role, "content": text} for role, text in trial.history],
         built_in=True,
         lead_in=trial.lead_in,
-        cuts=(trial.needle_start, stop) if trial.glued else (),
+        cuts=needle_span if trial.glued else (),
     )
     gold, rival = (tokenizer.continuation(prompt.text, text) for text in _candidates(prompt.text, trial))
     model.check_length(len(prompt.ids) + max(len(gold), len(rival)) - 1, what)
     tokenizer.check_embedded(prompt.ids)
-    needle = range(*prompt.span(trial.needle_start, stop)) if trial.needle else range(0)
+    needle = range(*prompt.span(*needle_span)) if trial.needle else range(0)
     return Encoded(trial, prompt.ids, needle, gold, rival, prompt.framing, prompt.in_thought)
-
-
-def trials_digest(trials: Sequence[Trial]) -> str:
-    return digest([digest(vars(trial)) for trial in trials])
 
 
 def framing_of(model: "Model", trials: Sequence[Trial], chat: bool | None) -> Framing:
@@ -137,7 +129,8 @@ def groups_sharing_prefixes(
     ordered = sorted(trials, key=lambda trial: (trial.length or 0, trial.history, trial.prompt))
     sized = [(trial, len(encode(model, trial, chat).ids)) for trial in ordered]
     budget = 2**16
-    for part in batches(sized, lambda item: max(item[1], budget // rows), budget):
+    least = budget // rows  # counting every trial as at least this long keeps a unit to `rows` trials
+    for part in batches(sized, lambda item: max(item[1], least), budget):
         yield [trial for trial, _ in part], [size for _, size in part]
 
 

@@ -22,8 +22,7 @@ def answered_so_far(folder: RunFolder) -> pd.DataFrame:
 def trial_view(trial: pd.Series) -> TokenView:
     """The prompt in three stretches, of which the needle is underlined."""
     text, start, stop = trial.text, trial.needle_from, trial.needle_to
-    before = [text[:start]] if start else []
-    parts = [part for part in (*before, text[start:stop], text[stop:]) if part]
-    needle = range(len(before), len(before) + 1)
+    parts = [part for part in (text[:start], text[start:stop], text[stop:]) if part]
+    needle = range(1, 2) if start else range(1)
     track = Track("What the model read, with the needle underlined", parts, underline=needle)
     return TokenView([track], needle.start, hovers=False)
