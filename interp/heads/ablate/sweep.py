@@ -85,8 +85,8 @@ def _sweep(
     """Each condition starts from the intact pass, at the first block that it ablates."""
     alike: dict[tuple[Edit, ...], list[int]] = {}
     for number, condition in chosen.items():  # detectors often agree on their top heads
-        edits = (ablation_with(means, condition.heads, condition.mode),) if condition.heads else ()
-        alike.setdefault(edits, []).append(number)
+        ablations = (ablation_with(means, condition.heads, condition.mode),) if condition.heads else ()
+        alike.setdefault(ablations, []).append(number)
     starts = {edits[0].first_block if edits else model.info.n_layers for edits in alike}
     encoded = [encode(model, trial, settings.chat) for trial in trials]
     rows: list[dict[str, Any]] = []
