@@ -1,9 +1,11 @@
 """All instruments, ours and other packages', which the shell, recipes, the app and `open_run` read."""
 
 import os
+import sys
 import warnings
 from collections.abc import Iterator, Mapping
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from interp.activations import CAPTURE, PATCH, PROBE, STEER
@@ -48,6 +50,10 @@ class _Instruments(Mapping[str, Instrument]):
 
     @cached_property
     def _installed(self) -> dict[str, Instrument]:
+        # Importing importlib.metadata would double the time of `interp --help`.
+        lists = (path for folder in sys.path for path in Path(folder).glob("*-info/entry_points.txt"))
+        if not any(ENTRY_POINTS.encode() in path.read_bytes() for path in lists):
+            return {}
         from importlib.metadata import entry_points
 
         found: dict[str, Instrument] = {}
