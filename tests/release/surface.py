@@ -7,6 +7,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 import interp
+import interp.extend
 from interp.cli.main import Parser, commands, main
 from interp.model.core import Model
 from interp.workbench.instruments import INSTRUMENTS
@@ -74,6 +75,7 @@ def current():
             for name in interp.__all__
             if name != "InterpError"
         },
+        "interp.extend": list(interp.extend.__all__),
         **{f"model.{name}": _parameters(getattr(Model, name))[1:] for name in _MODEL},
         **{f"result of {kind}": _members(tool.result) for kind, tool in INSTRUMENTS.items()},
         "result of a recipe": _members(RecipeRun),
