@@ -1,6 +1,5 @@
 """Starting background jobs, and showing how they stand: in the sidebar's list, and on a run's page."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -17,6 +16,7 @@ from interp.errors import InterpError
 from interp.heads.settings import TrialSettings
 from interp.oracle.released import has_released_adapters
 from interp.runs.record import Record
+from interp.runs.settings import was_in_memory
 from interp.wording import excerpt
 from interp.workbench.background import Job
 from interp.workbench.instruments import instrument
@@ -34,7 +34,7 @@ _STOPPED = {
 
 def refuse_data_in_memory(kind: str, name: str, value: object) -> None:
     """A record names such an input only by its type, such as `<list>`."""
-    if re.search(r"<\w+>", str(value)):
+    if was_in_memory(value):
         raise InterpError(
             f"“{label(kind, name)}” was data in memory, which a run does not store. Give a file."
         )

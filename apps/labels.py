@@ -46,6 +46,7 @@ _LABELS = {
     "max_windows": "Most windows",
     "mcmc_temperature": "MCMC temperatures",
     "means_from": "Means come from",
+    "messages": "Conversation",
     "methods": "Confidence methods",
     "mode": "Ablation mode",
     "n_contexts": "Contexts for each word",

@@ -20,7 +20,8 @@ class Topic(Page):
 def _form(tool: Instrument) -> Form:
     form = tool.form
     bundled = {name: str(files("interp.probes") / file) for name, file in form.example_files.items()}
-    main = form.main or [name for name, field in tool.settings.model_fields.items() if field.is_required()]
+    fields = tool.settings.model_fields
+    main = form.main or [name for name, field in fields.items() if field.is_required() or name == "prompt"]
     return replace(form, main=tuple(main), example={**form.example, **bundled})
 
 

@@ -32,14 +32,14 @@ from interp.workbench.compare.compute import Comparison
 from interp.workbench.instruments import open_run as open_run
 from interp.workbench.recipes.running import run_recipe as run_recipe
 
-def inspect_heads(model: Model, prompt: str, *, out: str | os.PathLike[str] | None = None, overwrite: bool = False, progress: bool | None = None, **options: Any) -> HeadCards:
+def inspect_heads(model: Model, prompt: Any = None, *, out: str | os.PathLike[str] | None = None, overwrite: bool = False, progress: bool | None = None, **options: Any) -> HeadCards:
     """An attribution, with the tokens that each head promotes, its OV spectrum, its sink rate and its ablation's
     effect."""
 
-def attribute(model: Model, prompt: str, *, out: str | os.PathLike[str] | None = None, overwrite: bool = False, progress: bool | None = False, **options: Any) -> Attribution:
+def attribute(model: Model, prompt: Any = None, *, out: str | os.PathLike[str] | None = None, overwrite: bool = False, progress: bool | None = False, **options: Any) -> Attribution:
     """What each head, from each source position, and each MLP add to a target token's logit."""
 
-def compare_ablation(model: Model, prompt: str, heads: Any, *, out: str | os.PathLike[str] | None = None, overwrite: bool = False, progress: bool | None = False, **options: Any) -> WithAndWithout:
+def compare_ablation(model: Model, prompt: Any = None, heads: Any = None, *, out: str | os.PathLike[str] | None = None, overwrite: bool = False, progress: bool | None = False, **options: Any) -> WithAndWithout:
     """Generate greedily with the model intact, without `heads`, and without as many random ones."""
 
 def find_heads(model: Model, *, out: str | os.PathLike[str] | None = None, overwrite: bool = False, progress: bool | None = None, **options: Any) -> RetrievalHeads:
@@ -51,20 +51,20 @@ def sweep_ablation(model: Model, heads: Any, *, out: str | os.PathLike[str] | No
 def import_heads(file: Any) -> ImportedHeads:
     """Read a heads JSON of the LOCOS or the Retrieval Head project."""
 
-def capture(model: Model, prompt: str | None = None, *, out: str | os.PathLike[str] | None = None, overwrite: bool = False, progress: bool | None = False, **options: Any) -> Activations:
+def capture(model: Model, prompt: Any = None, *, out: str | os.PathLike[str] | None = None, overwrite: bool = False, progress: bool | None = False, **options: Any) -> Activations:
     """The activations at any sites, for a prompt or a corpus. `result[site]` is an array [token, ...]."""
 
-def patch_prompts(model: Model, prompt: str, other_prompt: str, *, out: str | os.PathLike[str] | None = None, overwrite: bool = False, progress: bool | None = None, **options: Any) -> Patching:
+def patch_prompts(model: Model, prompt: Any = None, other_prompt: Any = None, *, out: str | os.PathLike[str] | None = None, overwrite: bool = False, progress: bool | None = None, **options: Any) -> Patching:
     """Copy one activation at a time from `prompt`'s run into `other_prompt`'s, and see how far the answer
     follows."""
 
-def compare_steering(model: Model, prompt: str, *, out: str | os.PathLike[str] | None = None, overwrite: bool = False, progress: bool | None = False, **options: Any) -> Steering:
+def compare_steering(model: Model, prompt: Any = None, *, out: str | os.PathLike[str] | None = None, overwrite: bool = False, progress: bool | None = False, **options: Any) -> Steering:
     """Generate with a vector added at several scales, beside no vector and a random one of the same length."""
 
 def probe_layers(model: Model, texts: Any = None, *, out: str | os.PathLike[str] | None = None, overwrite: bool = False, progress: bool | None = None, **options: Any) -> Probes:
     """How well a cross-validated linear probe reads the labels from each block, beside shuffled labels."""
 
-def track_massive(model: Model, prompt: str | None = None, *, out: str | os.PathLike[str] | None = None, overwrite: bool = False, progress: bool | None = None, **options: Any) -> MassiveActivations:
+def track_massive(model: Model, prompt: Any = None, *, out: str | os.PathLike[str] | None = None, overwrite: bool = False, progress: bool | None = None, **options: Any) -> MassiveActivations:
     """Each block's largest residual entries beside its median, what writes them, and what happens without them."""
 
 def track_lifecycle(model: Any = [], *, out: str | os.PathLike[str] | None = None, overwrite: bool = False, progress: bool | None = None, **options: Any) -> Lifecycle:
@@ -73,10 +73,10 @@ def track_lifecycle(model: Any = [], *, out: str | os.PathLike[str] | None = Non
 def sweep_decay(*, out: str | os.PathLike[str] | None = None, overwrite: bool = False, progress: bool | None = None, **options: Any) -> DecaySweep:
     """Train small Qwen3-shaped models under several weight decays, and fit the peak's time and size against λ."""
 
-def measure_forgetting(model: Model, prompt_a: str | None = None, prompt_b: str | None = None, *, out: str | os.PathLike[str] | None = None, overwrite: bool = False, progress: bool | None = None, **options: Any) -> Forgetting:
+def measure_forgetting(model: Model, prompt_a: Any = None, prompt_b: Any = None, *, out: str | os.PathLike[str] | None = None, overwrite: bool = False, progress: bool | None = None, **options: Any) -> Forgetting:
     """How fast the difference between two prompts fades from each block's state along a shared continuation."""
 
-def ask_oracle(model: Model, prompt: str, question: str | None = None, *, out: str | os.PathLike[str] | None = None, overwrite: bool = False, progress: bool | None = False, **options: Any) -> OracleAnswer:
+def ask_oracle(model: Model, prompt: Any = None, question: str | None = None, *, out: str | os.PathLike[str] | None = None, overwrite: bool = False, progress: bool | None = False, **options: Any) -> OracleAnswer:
     """Ask about the activations of `prompt`'s tokens. Edits in force change what is read, never the oracle."""
 
 def train_oracle(model: Model, *, out: str | os.PathLike[str] | None = None, overwrite: bool = False, progress: bool | None = None, **options: Any) -> TrainedAdapters:

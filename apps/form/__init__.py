@@ -64,7 +64,7 @@ def settings_form(topic: Topic, run: store.Run | None) -> None:
             st.selectbox(
                 "Compute", list(topic.forms), format_func=lambda kind: topic.forms[kind].choice, **state
             )
-        options, main = draft.options, topic.forms[draft.kind].main
+        options, main = draft.options, draft.main
         for name in main:
             field(draft, options[name])
         with st.expander("More settings"):

@@ -39,6 +39,10 @@ class Draft:
     """The tokens that its positions refer to."""
     emptied: int = 0
     """How often the last of those was unpicked."""
+    set_aside: dict[str, Any] = field(default_factory=dict)
+    """A prompt's text while it is a conversation, and the reverse."""
+    uploads: int = 0
+    """How many conversations were uploaded."""
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     @cached_property
@@ -64,6 +68,13 @@ class Draft:
         has_own_prompts = version(self.values.get("trials")) and not self.values.get("tasks")
         unused = _OF_A_GRID if has_own_prompts else ()
         return frozenset(name for source in given for name in replaces.get(source, ())).union(unused)
+
+    @property
+    def main(self) -> list[str]:
+        """The settings that are not folded away."""
+        form = FORMS[self.kind]
+        brought = {name: others for name, others in form.brings.items() if name in self.values}
+        return [shown for name in form.main for shown in (*brought.get(name, ()), name)]
 
     @property
     def model_settings(self) -> ModelSettings:

@@ -4,7 +4,8 @@ from typing import Any
 
 import streamlit as st
 
-from interp.apps.form import inputs, tokens
+from interp.analysis.prompts import MESSAGES_OF
+from interp.apps.form import conversation, inputs, tokens
 from interp.apps.form.draft import Draft
 from interp.apps.labels import choice_label, choices, in_the_forms_words, known_as, label
 from interp.apps.widgets import bound, errors_shown, plain
@@ -53,11 +54,32 @@ def _text(draft: Draft, option: Option, title: str, help_text: str) -> None:
         st.text_input(title, help=help_text, placeholder=hint, disabled=is_replaced, **state)
 
 
+def _prompt(draft: Draft, option: Option, title: str, help_text: str) -> None:
+    """A text or a conversation. `messages` on its own is a conversation or nothing."""
+    name, value = option.name, draft.get(option.name)
+    with st.container(gap=None):
+        if name in draft.replaced or not isinstance(value, list | dict):
+            if name != "messages":
+                _text(draft, option, title, help_text)
+        elif conversation.is_written_in_turns(value):
+            with errors_shown(draft.kind):
+                conversation.editor(draft, name)
+        else:
+            conversation.token_ids(draft, name)
+            return
+        if name == "messages" or MESSAGES_OF.get(name) in draft.options:
+            conversation.switch_button(draft, name)
+
+
 def field(draft: Draft, option: Option) -> None:
     name = known_as(draft.kind, option.name)
     title, help_text = label(draft.kind, option.name), _help(draft, option)
+    if name in MESSAGES_OF.values() and "prompt" in draft.options:  # the prompt's own editor takes it
+        return
     with errors_shown(draft.kind):
-        if name == "positions":
+        if name in (*_LONG, "messages"):
+            _prompt(draft, option, title, help_text)
+        elif name == "positions":
             tokens.positions_picker(draft)
         elif name == "block" and draft.kind.startswith("oracle"):
             tokens.block_control(draft, help_text)

@@ -9,7 +9,7 @@ from interp.apps.labels import label
 from interp.apps.widgets import remark, token_view
 from interp.errors import InterpError
 from interp.massive.settings import LifecycleSettings
-from interp.model import system_turn
+from interp.model import as_prompt, one_prompt, prompt_text
 from interp.oracle.released import USUAL_TOKENS, has_released_adapters, tokens_read
 from interp.views.token_view import TokenView, Track
 from interp.wording import counted
@@ -34,11 +34,10 @@ def _ran_on_these(draft: Draft, *more: str) -> bool:
 
 
 def _tokenised(draft: Draft, name: str) -> tuple[list[int], list[str]]:
-    tokenizer, text = store.outline(draft.model_settings).tokenizer, draft.get(name)
-    if len(text) > _LONGEST:
-        raise InterpError(f"The prompt has {len(text):,} characters, too many to show. Shorten it.")
-    history = system_turn(draft.get("system"))
-    ids = tokenizer.prompt(text, chat=draft.get("chat"), bos=draft.get("bos"), history=history).ids
+    tokenizer, given = store.outline(draft.model_settings).tokenizer, one_prompt(draft.get(name))
+    if (size := len(prompt_text(given))) > _LONGEST:
+        raise InterpError(f"The prompt has {size:,} characters, too many to show. Shorten it.")
+    ids = as_prompt(tokenizer, given, **{option: draft.get(option) for option in DECIDE_THE_TOKENS[1:]}).ids
     return ids, tokenizer.pieces(ids)
 
 

@@ -1,6 +1,7 @@
 """Activation patching between two prompts."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import takewhile
 
@@ -158,5 +159,5 @@ def plan(model: Model, settings: PatchSettings) -> Plan:
     units = [Unit(work, part, size * width * len(part) // 2, size) for part in parts]
     tokens, other_tokens = tokenizer.pieces(ids), tokenizer.pieces(other_ids)
     facts = {"tokens": tokens, "other_tokens": other_tokens, "ids": ids, "other_ids": other_ids}
-    framing = Framing.of_all([prompt.framing, other_prompt.framing])
+    framing = replace(Framing.of_all([prompt.framing, other_prompt.framing]), turns=prompt.framing.turns)
     return Plan([Stage("patch", units)], facts=facts, notes=notes, framing=framing)

@@ -9,6 +9,7 @@ import plotly.graph_objects as go
 from interp.activations import PATCH, PROBE, STEER
 from interp.activations.alignment import Alignment, align, mismatch_view
 from interp.analysis.figures import GREY, ORANGE, band, finish, head_map, token_map
+from interp.model import prompt_text
 from interp.runs.output import Output
 from interp.runs.record import Record
 from interp.runs.result import Result
@@ -133,7 +134,9 @@ class Steering(Result):
             steered, random = part.generation.iloc[[0, -1]]
             rows.append([f"{scale:g}", escape(steered), escape(random)])
         body = "".join(f"<tr>{''.join(map(_CELL.format, row))}</tr>" for row in rows)
-        prompt = f'<p style="white-space:pre-wrap">{escape(self.record.settings["prompt"])} …</p>'
+        prompt = (
+            f'<p style="white-space:pre-wrap">{escape(prompt_text(self.record.settings["prompt"]))} …</p>'
+        )
         return {"Generations": f'{prompt}<table class="interp-text" style="width:100%">{body}</table>'}
 
 

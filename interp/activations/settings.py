@@ -4,13 +4,11 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from interp.analysis.prompts import PromptSettings, TemplateSettings
+from interp.analysis.prompts import AnyPrompt, OptionalPromptSettings, PromptSettings, TemplateSettings
 from interp.runs.settings import Count, Several, Source, Text
 
 
-class CaptureSettings(TemplateSettings):
-    prompt: Text | None = None
-    """The text to run."""
+class CaptureSettings(OptionalPromptSettings):
     corpus: Source = None
     """Or many texts: a file, a folder or hf:DATASET[:CONFIG[:SPLIT]]. They get a template only with chat on."""
     sites: Annotated[Several[str], Field(min_length=1)] = ["blocks.*.hook_resid_post"]
@@ -33,11 +31,13 @@ class CaptureSettings(TemplateSettings):
         return self
 
 
-class PatchSettings(TemplateSettings):
-    prompt: Text
+class PatchSettings(PromptSettings):
+    prompt: AnyPrompt = None
     """The prompt whose activations are copied."""
-    other_prompt: Text
+    other_prompt: AnyPrompt = None
     """The prompt that they are patched into. It needs as many tokens, unless `align` is on."""
+    other_messages: Source = None
+    """Or that prompt as a conversation, like `messages`."""
     target: Text | None = None
     """The first prompt's answer, with its leading space. Default: the model's own next token."""
     versus: Text | None = None

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable
 from functools import cache
 from inspect import Parameter, Signature
+from itertools import pairwise
 from typing import Any
 
 from interp.analysis.instrument import Instrument
@@ -34,6 +35,11 @@ def _signature(tool: Instrument) -> Signature:
         Parameter("progress", Parameter.KEYWORD_ONLY, default=tool.progress, annotation=bool | None),
     ]
     arguments = [_setting(tool, name) for name in tool.arguments]
+    for i, (before, argument) in enumerate(pairwise(arguments), 1):
+        if before.default is not before.empty and argument.default is argument.empty:
+            arguments[i] = argument.replace(
+                default=None
+            )  # Python wants one; the settings still ask for a value
     others = [_setting(tool, name) for name in tool.settings.model_fields if name not in tool.arguments]
     parameters = [p for p in (*model, *arguments, *run_options, *others) if p.name not in tool.omits]
     return Signature(parameters, return_annotation=tool.result)

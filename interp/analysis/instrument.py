@@ -48,6 +48,8 @@ class Form:
     """The kinds of run that a result leads to."""
     replaces: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """Inputs that, once given, stand in for other settings."""
+    brings: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """Main settings that, once given, bring others out of the fold."""
     needs: tuple[str, str] | None = None
     """A setting that names a run of another kind, and that kind. If it is left empty, such a run is made first."""
     ablated: bool = True

@@ -1,14 +1,60 @@
 """What the instruments that take a prompt share: its settings, and answers as tokens."""
 
+import os
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Self
+
+from pydantic import BeforeValidator, PlainSerializer, model_validator
 
 from interp.analysis.words import is_spaced_letter
 from interp.errors import InterpError
-from interp.runs.settings import Settings, Text
+from interp.inputs.messages import read_messages
+from interp.model import Conversation, Given, one_prompt
+from interp.runs.settings import IsSource, Settings, Source
 
 if TYPE_CHECKING:
     from interp.model import Model, Prompt, Tokenizer
+
+MESSAGES_OF = {"prompt": "messages", "other_prompt": "other_messages"}
+"""The settings through which the shell and recipes give a prompt that is no text."""
+
+
+def _given(value: Any) -> Given | None:
+    given = None if value is None else one_prompt(value)
+    if given in ("", []):
+        raise InterpError("It is empty. Give some text.")
+    return given
+
+
+def _from_file(source: Any) -> Given | None:
+    if not isinstance(source, str | os.PathLike):
+        return _given(source)
+    data = read_messages(source)
+    try:
+        if isinstance(given := _given(data), str):
+            raise InterpError("It holds a text. Give a list of turns, each with a role and a content.")
+    except InterpError as error:
+        is_inline = str(source).lstrip().startswith(("[", "{"))
+        raise InterpError(f"{'The messages' if is_inline else Path(source).name}: {error}") from None
+    return given
+
+
+def read_conversation(file: str) -> Conversation:
+    if not isinstance(given := _from_file(file), Conversation):
+        raise InterpError(f"{Path(file).name} holds token ids. Give turns, each with a role and a content.")
+    return given
+
+
+def recorded(given: Any) -> Any:
+    """A prompt as JSON."""
+    return given.recorded() if isinstance(given, Conversation) else given
+
+
+AnyPrompt = Annotated[Any, BeforeValidator(_given), PlainSerializer(recorded)]
+"""Text, token ids or a conversation. A run records it whole."""
+Messages = Annotated[Any, BeforeValidator(_from_file), PlainSerializer(recorded), IsSource]
+"""The same, where a text names a file."""
 
 
 class TemplateSettings(Settings):
@@ -19,15 +65,37 @@ class TemplateSettings(Settings):
     chat: bool | None = None
     """Wrap prompts in the chat template. The default is to, if the model has one."""
 
-    def framed(self, model: "Model", text: str, **options: Any) -> "Prompt":
-        """`text` under these settings, and under those of a subclass that `Model.prompt` knows."""
+    def framed(self, model: "Model", prompt: Any, **options: Any) -> "Prompt":
+        """Any prompt under these settings, and under those of a subclass that `Model.prompt` knows."""
         own = self.model_dump(include={"chat", "bos", "thinking", "system", "lead_in"})
-        return model.prompt(text, **own, **options)
+        return model.prompt(prompt, **own, **options)
 
 
-class PromptSettings(TemplateSettings):
-    prompt: Text
-    """The text to continue."""
+class OptionalPromptSettings(TemplateSettings):
+    """For an instrument that can read something else in place of a prompt."""
+
+    prompt: AnyPrompt = None
+    """The text to continue. In Python, also token ids or a conversation."""
+    messages: Source = None
+    """Or a conversation: a JSON file of turns in OpenAI's or ShareGPT's form, or that JSON itself."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _messages_as_prompt(cls, options: dict[str, Any]) -> dict[str, Any]:
+        for prompt, messages in MESSAGES_OF.items():
+            if options.get(messages) is not None:
+                if options.get(prompt) is not None:
+                    raise ValueError(f"Give either {prompt} or {messages}")
+                options = options | {prompt: _from_file(options[messages]), messages: None}
+        return options
+
+
+class PromptSettings(OptionalPromptSettings):
+    @model_validator(mode="after")
+    def _has_a_prompt(self) -> Self:
+        if self.prompt is None:
+            raise ValueError("The setting 'prompt' is required. Give a text, or a conversation as messages")
+        return self
 
 
 @dataclass(frozen=True)

@@ -99,6 +99,8 @@ def record_of(
     if planned.framing:
         record.framing = planned.framing.recorded()
         record.notes += planned.framing.notes
+        if planned.framing.turns:
+            record.facts["turns"] = [turn._asdict() for turn in planned.framing.turns]
     if model and placement:
         record.model, record.placement = asdict(model.info), asdict(placement)
         record.revision = model.spec.revision if model.spec else None

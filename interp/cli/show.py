@@ -63,6 +63,8 @@ def as_object(result: Result) -> dict[str, Any]:
     record = result.record
     about = {"model": record.model.get("id"), "status": record.status, "notes": record.notes}
     about |= {name: record.framing.get(name) for name in ("chat_template", "start_token")}
+    if len(result.turns):
+        about["turns"] = result.turns
     return about | result.data() | {"out": result.path and str(result.path)}
 
 

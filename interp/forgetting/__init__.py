@@ -21,12 +21,16 @@ FORGET = Instrument(
         takes="half a minute",
     ),
     form=Form(
-        ("prompt_a", "prompt_b", "pairs", "text", "length", "continuations", "controls"),
+        ("prompt_a", "prompt_b", "messages", "pairs", "text", "length", "continuations", "controls"),
         example={
             "prompt_a": "Keep this in mind: the ferry leaves at dawn from the north pier.",
             "prompt_b": "Keep this in mind: the bread needs an hour in a hot oven.",
         },
         next=("compare",),
-        replaces={"pairs": ("prompt_a", "prompt_b", "system_a", "system_b")},
+        replaces={
+            "pairs": ("prompt_a", "prompt_b", "system_a", "system_b"),
+            "messages": ("prompt_a", "prompt_b", "pairs", "text", "length", "continuations", "sample"),
+        },
+        brings={"messages": ("system_a", "system_b")},
     ),
 )

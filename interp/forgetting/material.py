@@ -1,7 +1,8 @@
 """The pairs of prompts and their continuations, as token ids."""
 
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, takewhile
+from operator import eq
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from interp.errors import InterpError, did_you_mean
 from interp.forgetting.settings import ForgettingSettings
 from interp.inputs import Column, long_texts, read_rows
 from interp.inputs.labels import case_notes
-from interp.model import Framing, Model, Prompt, system_turn
+from interp.model import Framing, Model, Prompt, as_prompt, one_prompt
 from interp.wording import counted
 
 PROMPT_TOKENS = 28
@@ -48,10 +49,29 @@ def _rows(settings: ForgettingSettings) -> list[Any]:
 
 
 def _prompt(model: Model, row: Any, side: str, chat: bool, bos: bool | None, limit: int | None) -> Prompt:
-    text, system = row[f"prompt_{side}"], row.get(f"system_{side}")
+    given, system = one_prompt(row[f"prompt_{side}"]), row.get(f"system_{side}")
     if limit is None:
-        return model.prompt(text, chat=chat, bos=bos, system=system)
-    return model.tokenizer.prompt(text, chat=chat, bos=bos, history=system_turn(system))  # it is cut to fit
+        return model.prompt(given, chat=chat, bos=bos, system=system)
+    return as_prompt(model.tokenizer, given, chat=chat, bos=bos, system=system)  # it is cut to fit
+
+
+def _newline(model: Model) -> list[int]:
+    return model.tokenizer.continuation("a", "\n")[-1:]
+
+
+def _evened(model: Model, a: list[int], b: list[int]) -> tuple[list[int], list[int]]:
+    """With absolute positions, what follows must start at the same one after both prompts."""
+    if model.family.rotary:
+        return a, b
+    longer = max(len(a), len(b))
+    a, b = (ids[:1] + _newline(model) * (longer - len(ids)) + ids[1:] for ids in (a, b))
+    return a, b
+
+
+def _effect_of_unequal_lengths(model: Model) -> str:
+    if model.family.rotary:
+        return "The distance then includes a shift of the first token's relative position"
+    return "This model's positions are absolute, so the shorter prompt got newlines after its first token"
 
 
 def read_pairs(model: Model, settings: ForgettingSettings, notes: list[str]) -> list[Pair]:
@@ -65,7 +85,7 @@ def read_pairs(model: Model, settings: ForgettingSettings, notes: list[str]) -> 
     has_system = any(row.get("system_a") or row.get("system_b") for row in rows)
     chat = (has_system and model.tokenizer.has_chat) if settings.chat is None else settings.chat
     limit = settings.prompt_tokens or (PROMPT_TOKENS if bundled and not chat else None)
-    newline = model.tokenizer.continuation("a", "\n")[-1:]
+    newline = _newline(model)
     pairs, unequal = [], 0
     for number, row in enumerate(rows):
         prompts = [_prompt(model, row, side, chat, settings.bos, limit) for side in "ab"]
@@ -75,9 +95,7 @@ def read_pairs(model: Model, settings: ForgettingSettings, notes: list[str]) -> 
             a, b = newline + a, newline + b
         a, b = a[:limit], b[:limit]
         unequal += len(a) != len(b)
-        if not model.family.rotary:
-            longer = max(len(a), len(b))
-            a, b = (ids[:1] + newline * (longer - len(ids)) + ids[1:] for ids in (a, b))
+        a, b = _evened(model, a, b)
         if a == b:
             where = f"{row.where}: the" if hasattr(row, "where") else "The"
             cut = f" in their first {limit} tokens" if limit else ""
@@ -87,14 +105,42 @@ def read_pairs(model: Model, settings: ForgettingSettings, notes: list[str]) -> 
         pairs.append(Pair(number, row.get("kind") or "", a, b, framing))
     notes += case_notes((pair.kind for pair in pairs), "kinds")
     if unequal:
-        effect = (
-            "The distance then includes a shift of the first token's relative position; "
-            "prompt_tokens cuts both to one length."
-            if model.family.rotary
-            else "This model's positions are absolute, so the shorter prompt got newlines after its first token."
-        )
+        cure = "; prompt_tokens cuts both to one length" if model.family.rotary else ""
+        effect = f"{_effect_of_unequal_lengths(model)}{cure}."
         notes.append(f"In {unequal} of {counted(len(pairs), 'pair')} the prompts differ in length. {effect}")
     return pairs
+
+
+def read_conversation(
+    model: Model, settings: ForgettingSettings, notes: list[str]
+) -> tuple[Pair, np.ndarray]:
+    """The two system prompts as a pair, and the turns as its one continuation, [1, t].
+
+    Where a system prompt is not given, the conversation's own stands, or else none.
+    """
+    conversation, systems = settings.messages, (settings.system_a, settings.system_b)
+    if all(systems) and conversation.system is not None:
+        notes.append("The two system prompts take the place of the conversation's own.")
+    first, second = (
+        model.prompt(conversation.with_system(system) if system else conversation, bos=settings.bos)
+        for system in systems
+    )
+    if first.ids == second.ids:
+        raise InterpError(
+            "The two system prompts are identical, so there is no difference to forget. Change one."
+        )
+    turns = first.framing.turns
+    spoken = next(turn for turn in turns if turn.role not in ("system", "template"))
+    alike = len(list(takewhile(bool, map(eq, first.ids[:0:-1], second.ids[:0:-1]))))
+    length = min(alike, len(first.ids) - spoken.start)
+    a, b = first.ids[:-length], second.ids[:-length]
+    if a[0] != b[0]:
+        a, b = _newline(model) + a, _newline(model) + b
+    if len(a) != len(b):
+        notes.append(f"The system prompts differ in length. {_effect_of_unequal_lengths(model)}.")
+    a, b = _evened(model, a, b)
+    model.check_length(max(len(a), len(b)) + length, "The conversation")
+    return Pair(0, "", a, b, first.framing), np.array([first.ids[-length:]], np.int32)
 
 
 def continuation_length(model: Model, settings: ForgettingSettings, pairs: list[Pair]) -> int:

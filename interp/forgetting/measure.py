@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -121,28 +122,43 @@ def _controls(model: Model, settings: ForgettingSettings, length: int, notes: li
     return [name for name in dict.fromkeys(controls) if not (name == "untrained" and settings.untrained)]
 
 
-def plan(model: Model, settings: ForgettingSettings) -> Plan:
-    notes: list[str] = []
+class _Texts(NamedTuple):
+    pairs: list[Pair]
+    length: int
+    read: list[np.ndarray]
+    """[continuation, t] for each pair, and once more to fit the per-head bias on. Empty if they are sampled."""
+    source: str
+
+
+def _texts(model: Model, settings: ForgettingSettings, notes: list[str]) -> _Texts:
+    if settings.messages is not None:
+        pair, turns = material.read_conversation(model, settings, notes)
+        return _Texts([pair], turns.shape[1], [turns, turns], "the conversation")
     pairs = material.read_pairs(model, settings, notes)
     length = material.continuation_length(model, settings, pairs)
+    if settings.sample:
+        return _Texts(pairs, length, [], "the model's samples")
+    read = material.read_continuations(model, settings, length, len(pairs) + 1, notes)
+    return _Texts(pairs, length, read, "bundled prose" if settings.text is None else "the given text")
+
+
+def plan(model: Model, settings: ForgettingSettings) -> Plan:
+    notes: list[str] = []
+    pairs, length, read, source = _texts(model, settings, notes)
     controls = _controls(model, settings, length, notes)
-    read: list[np.ndarray] = []
-    count, source = settings.continuations, "the model's samples"
-    if not settings.sample:
-        # One more set of continuations than there are pairs: the per-head bias is fitted on the last.
-        read = material.read_continuations(model, settings, length, len(pairs) + 1, notes)
-        count = len(read[0])
-        source = "bundled prose" if settings.text is None else "the given text"
+    count = len(read[0]) if read else settings.continuations
+    if read and "per-head" in controls:
         measured, calibration = np.concatenate(read[:-1]), read[-1][:_CALIBRATION_TEXTS]
-        if "per-head" in controls and any((measured == text).all(1).any() for text in calibration):
+        if any((measured == text).all(1).any() for text in calibration):
             notes.append(
                 "The text is short, so the per-head bias is fitted on continuations that are also measured."
             )
+    kl_everywhere = settings.kl_tokens >= length or (settings.messages is not None and settings.kl_tokens > 0)
     fitted_on = pairs[0].a if len(pairs[0].a) > 1 else pairs[0].b  # the first key takes no bias
     settings = settings.without_sources()
     main = Arm(settings.seed if settings.untrained else None)
     kl_at = np.unique(np.geomspace(1, length, settings.kl_tokens).round().astype(int)) - 1
-    kl_at = np.arange(length) if settings.kl_tokens >= length else kl_at
+    kl_at = np.arange(length) if kl_everywhere else kl_at
     biased = any(name != "untrained" for name in controls)
 
     def texts(earlier: Mapping[str, Output]) -> Sequence[np.ndarray]:

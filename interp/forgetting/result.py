@@ -10,7 +10,7 @@ import plotly.graph_objects as go
 
 from interp.analysis.figures import band, colour, finish, head_map
 from interp.errors import InterpError, did_you_mean
-from interp.forgetting import FORGET, figures
+from interp.forgetting import FORGET, by_turn, figures
 from interp.forgetting.estimator import SIGNAL, WINDOW, Windows, exponent, rounding_level
 from interp.forgetting.tables import REASONS, arm_tables, dilution_exponent, perplexities
 from interp.runs.output import Output
@@ -80,6 +80,7 @@ class Forgetting(Result):
 
     The arrays are means over pairs, with a first axis that follows `arms`: `l2`, `relative` and `cosine`
     [arm, block, t − 1], and `prompt_share` and `first_token_share` [arm, block, head, window].
+    For a conversation, `tables["turns"]` has the distances and the KL by turn.
     Sampled continuations are kept as text in `tables["continuations"]`, and as ids in the array of that name.
     """
 
@@ -119,7 +120,11 @@ class Forgetting(Result):
         if samples := outputs.get("samples", Output()):
             content.tables |= {name: t for name, t in samples.tables.items() if name == "continuations"}
             content.arrays["continuations"] = samples.arrays["texts"]
-        _explain(record, content.tables["summary"], pairs)
+        if "turns" in facts:
+            content.tables["turns"] = by_turn.turn_table(record, content.arrays, content.tables["kl"])
+            record.notes.append("One conversation gives neither an interval nor an α.")
+        else:
+            _explain(record, content.tables["summary"], pairs)
         return content
 
     @property
@@ -148,6 +153,8 @@ class Forgetting(Result):
 
     @property
     def _finding(self) -> str:
+        if "turns" in self.tables:
+            return by_turn.finding(self.tables["turns"])
         facts, last = self.record.facts, self.table[self.table.block == self.table.block.max()]
         text = f"Over {facts['length']:,} tokens from {facts['source']}, "
         column, name = ("alpha", "α") if last.alpha.notna().any() else ("alpha_l2", "the exponent of ‖Δ‖")
@@ -166,6 +173,8 @@ class Forgetting(Result):
         return text
 
     def brief(self) -> pd.DataFrame:
+        if "turns" in self.tables:
+            return by_turn.last_block(self.tables["turns"]).drop(columns=["arm", "block"])
         columns = ["block", "alpha", "alpha_low", "alpha_high", "flagged", "alpha_l2"]
         main = self.table.loc[self.table.arm == self.arms[0], columns]
         controls = {arm: self.table.alpha[self.table.arm == arm].to_numpy() for arm in self.arms[1:]}
@@ -179,13 +188,14 @@ class Forgetting(Result):
             "alpha_kl": self._kl_exponent(),
             "rows": self.table,
             "perplexity": self.tables.get("perplexity"),
+            "by_turn": self.tables.get("turns"),
         }
 
     def options(self) -> dict[str, Sequence[Any]]:
         return {"block": list(range(len(self.alpha)))[::-1], "arm": self.arms, "metric": list(_METRICS)}
 
     def figures(self) -> dict[str, Callable[..., go.Figure]]:
-        found: dict[str, Callable[..., go.Figure]] = {}
+        found: dict[str, Callable[..., go.Figure]] = {"turns": self._turns} if "turns" in self.tables else {}
         if (self.tables["curves"].signal > 0).any():
             found |= {"curves": self._curves, "all_blocks": self._all_blocks, "local_exponent": self._local}
         if self.table.alpha.notna().any():
@@ -206,6 +216,9 @@ class Forgetting(Result):
     @property
     def _t(self) -> np.ndarray:
         return Windows.of(self.record.facts["length"]).centres
+
+    def _turns(self, block: int = -1) -> go.Figure:
+        return by_turn.figure(self.tables["turns"], figures.pick_block(block, len(self.alpha)), self.caption)
 
     def _curves(self, block: int = -1) -> go.Figure:
         prompt = self.record.facts["prompt_tokens"]

@@ -4,24 +4,24 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
-from interp.analysis.prompts import TemplateSettings
+from interp.analysis.prompts import AnyPrompt, OptionalPromptSettings
 from interp.runs.settings import Count, Settings, Several, Source, Sources, Stream, Text
 
 Index = Annotated[int, Field(ge=0)]
 Positive = Annotated[float, Field(gt=0)]
 
 
-class MassiveSettings(TemplateSettings):
+class MassiveSettings(OptionalPromptSettings):
     presets: ClassVar[dict[str, Any]] = {"paper": {"window": 4096, "max_windows": 100, "test_windows": 32}}
 
-    prompt: Text | None = None
+    prompt: AnyPrompt = None
     """A text to run. Without a prompt, text or corpus, bundled prose is used."""
     text: Source = None
     """Or a file, read as one text and cut into windows."""
     corpus: Stream = None
     """Or many texts, streamed: a table, a folder or hf:DATASET[:CONFIG[:SPLIT]]."""
     chat: bool = False
-    """Wrap the prompt in the chat template. A text or a corpus gets none."""
+    """Wrap the prompt in the chat template. A conversation always gets it, and a text or a corpus never."""
     bos: bool | None = None
     """Put the start token first, in every window. The default is not to, as in the paper, unless the template does."""
     window: Annotated[int, Field(ge=2)] = 512

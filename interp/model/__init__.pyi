@@ -25,6 +25,7 @@ from .weights.twin import runner_on as runner_on
 
 # isort: split
 # Text
+from .text.conversation import ROLES as ROLES, Conversation as Conversation
 from .text.framing import (
     THOUGHT_END as THOUGHT_END,
     THOUGHT_START as THOUGHT_START,
@@ -32,6 +33,8 @@ from .text.framing import (
     after_thought as after_thought,
     system_turn as system_turn,
 )
+from .text.prompts import as_prompt as as_prompt
+from .text.shapes import Given as Given, one_prompt as one_prompt, prompt_text as prompt_text
 from .text.spacing import spaced as spaced
 from .text.tokens import Prompt as Prompt, Tokenizer as Tokenizer
 

@@ -22,7 +22,8 @@ from interp.model.passes.rows import Row
 from interp.model.passes.runner import Runner
 from interp.model.slot import ModelSlot
 from interp.model.spec import ModelInfo, ModelSpec, Placement
-from interp.model.text.framing import system_turn
+from interp.model.text.conversation import Conversation
+from interp.model.text.prompts import as_prompt
 from interp.model.text.shapes import one_prompt, several_prompts
 from interp.model.text.tokens import Prompt, Tokenizer
 from interp.model.weights import bridges
@@ -33,7 +34,7 @@ from interp.model.weights.twin import driven, twin
 from interp.model.weights.yarn import native_context
 from interp.probes import calibration_texts
 
-Text = str | Sequence[int]
+Text = str | Sequence[int] | Sequence[Mapping[str, Any]] | Mapping[str, Any] | Conversation
 _PROMPT_OPTIONS = ("chat", "thinking", "system", "bos")
 _CHUNK = 20_000
 _TOKENS_A_CUT = 16
@@ -198,14 +199,18 @@ class Model(Runner):
         self.check_length(len(tokens), what)
         self.tokenizer.check_embedded(tokens)
 
-    def prompt(
-        self, text: str, *, what: str = "The prompt", system: str | None = None, **options: Any
-    ) -> Prompt:
-        """A text as the model reads it, checked against its context. Options as in `Tokenizer.prompt`."""
-        self.check_text((system or "") + text, what)
-        prompt = self.tokenizer.prompt(text, history=system_turn(system), **options)
-        self.check_tokens(prompt.ids, what)
-        return prompt
+    def _check_size(self, given: Text, what: str) -> None:
+        if isinstance(given, str | Conversation):
+            self.check_text(given if isinstance(given, str) else given.transcript(), what)
+
+    def prompt(self, prompt: Text, *, what: str = "The prompt", **options: Any) -> Prompt:
+        """Any prompt as the model reads it, checked against its context. Options as in `as_prompt`."""
+        given = one_prompt(prompt)
+        self._check_size(options.get("system") or "", what)
+        self._check_size(given, what)
+        found = as_prompt(self.tokenizer, given, **options)
+        self.check_tokens(found.ids, what)
+        return found
 
     def encode(
         self,
@@ -219,17 +224,10 @@ class Model(Runner):
         """A prompt's token ids. With `chat` unset, the chat template is used if the model has one.
 
         With `bos` unset, the template decides on a start token, or for plain text the tokenizer. Token ids
-        are taken as they are, except for `bos`.
+        are taken as they are, except for `bos`. A conversation always gets the template.
         """
-        given = one_prompt(prompt)
-        if not isinstance(given, str):
-            if system:
-                raise InterpError("No system message can go before token ids. Give the prompt as text.")
-            self.tokenizer.check_embedded(given)
-            without_start = given[1:] if given[:1] == [self.tokenizer.start] else given
-            return given if bos is None else self.tokenizer.opening(bos) + without_start
-        return self.tokenizer.prompt(
-            given, chat=chat, thinking=thinking, bos=bos, history=system_turn(system)
+        return as_prompt(
+            self.tokenizer, one_prompt(prompt), chat=chat, thinking=thinking, system=system, bos=bos
         ).ids
 
     def _encoded(self, prompt: Text, options: Mapping[str, Any]) -> list[int]:
@@ -240,9 +238,9 @@ class Model(Runner):
         return self.encode(prompt, **options)
 
     def _row(self, prompt: Text, **options: Any) -> Row:
-        if isinstance(prompt, str):
-            self.check_text(prompt)
-        return Row(self._encoded(prompt, options))
+        given: Any = one_prompt(prompt)
+        self._check_size(given, "The prompt")
+        return Row(self._encoded(given, options))
 
     def tokens(self, prompt: Text, **options: Any) -> list[str]:
         """A prompt's tokens as readable strings, for looking up positions. Options as in `encode`."""

@@ -4,7 +4,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from interp.analysis.prompts import TemplateSettings
+from interp.analysis.prompts import AnyPrompt, PromptSettings
 from interp.runs.settings import Count, Settings, Several, Source, Text
 
 Index = Annotated[int, Field(ge=0)]
@@ -69,10 +69,10 @@ class QuerySettings(Settings):
     """How an answer is found in a reply: as whole words and numbers in any script, or by the paper's rule."""
 
 
-class AskSettings(QuerySettings, TemplateSettings):
+class AskSettings(QuerySettings, PromptSettings):
     presets: ClassVar[dict[str, Any]] = {"paper": {"matching": "paper"}}
 
-    prompt: Text
+    prompt: AnyPrompt = None
     """The text whose activations are read."""
     question: Text | None = None
     """What to ask about them. Default: the oracle's own question for a hidden word."""

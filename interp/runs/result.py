@@ -14,6 +14,7 @@ from interp.errors import InterpError, advice, did_you_mean
 from interp.runs.folder import RunFolder
 from interp.runs.output import Output
 from interp.runs.record import Record
+from interp.runs.turns import turns_of, with_turns
 from interp.wording import counted
 
 if TYPE_CHECKING:
@@ -110,6 +111,11 @@ class Result:
         return self.record.notes
 
     @property
+    def turns(self) -> pd.DataFrame:
+        """If the prompt was a conversation: each turn's role, and its tokens from `start` up to `stop`."""
+        return turns_of(self.record)
+
+    @property
     def caption(self) -> str:
         """The model that made this result, the edits that were in force, and what stood around its texts."""
         name = self.record.model.get("id", "")
@@ -162,6 +168,7 @@ class Result:
     def from_outputs(cls, record: Record, outputs: Mapping[str, Output]) -> Self:
         record = record.model_copy(deep=True)
         content = cls.reduce(record, outputs)
+        content.tables = {name: with_turns(record, table) for name, table in content.tables.items()}
         content.arrays |= outputs.get(EDITS, Output()).arrays
         if failed := [output.tables[FAILED] for output in outputs.values() if FAILED in output.tables]:
             content.tables[FAILED] = table = pd.concat(failed, ignore_index=True)

@@ -45,6 +45,12 @@ def source_name(value: Any) -> str:
     return getattr(value, "__qualname__", f"<{type(value).__name__}>")
 
 
+def was_in_memory(recorded: Any) -> bool:
+    """Whether a record names a source, or one of several, only by its type."""
+    names = recorded if isinstance(recorded, list) else [recorded]
+    return any(isinstance(name, str) and re.fullmatch(r"<\w+>", name) for name in names)
+
+
 class IsSource:
     """Marks a setting that names a file, so that recipes resolve it and forms offer an upload."""
 
@@ -89,14 +95,15 @@ class Options(BaseModel):
         except ValidationError as error:
             problem = error.errors()[0]
             reason = problem["msg"].removeprefix("Value error, ").rstrip(".")
+            reason += "" if reason.endswith("?") else "."
             if not problem["loc"]:
-                raise InterpError(f"{reason}.") from None
+                raise InterpError(reason) from None
             key = str(problem["loc"][0])
             if problem["type"] == "missing":
                 raise InterpError(
                     f"The setting {key!r} is required. {cls.model_fields[key].description}"
                 ) from None
-            raise InterpError(f"The setting {key!r} cannot be {problem['input']!r:.80}. {reason}.") from None
+            raise InterpError(f"The setting {key!r} cannot be {problem['input']!r:.80}. {reason}") from None
 
     @classmethod
     def sources(cls) -> list[str]:

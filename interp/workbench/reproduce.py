@@ -1,13 +1,15 @@
 """The Python and shell lines that repeat a run."""
 
-import re
+import json
 import shlex
 from contextlib import suppress
 from typing import Any
 
+from interp.analysis.prompts import MESSAGES_OF
 from interp.errors import InterpError
 from interp.runs.fields import as_text, options
 from interp.runs.record import Record
+from interp.runs.settings import was_in_memory
 from interp.workbench.instruments import BUILT_IN, instrument
 
 
@@ -48,11 +50,7 @@ def _caveat(record: Record) -> list[str]:
         f"# {name} was a Python object; pass it again."
         for name, value in record.settings.items()
         if name in settings.model_fields
-        and (
-            value is not None
-            if name not in typed
-            else name in settings.sources() and re.search(r"<\w+>", str(value))
-        )
+        and (value is not None if name not in typed else name in settings.sources() and was_in_memory(value))
     ]
     if not all(map(is_plain_ablation, record.edits)):
         lines.append("# This run had further edits, which run.json lists.")
@@ -89,7 +87,13 @@ def shell_line(record: Record) -> str:
     for edit in filter(is_plain_ablation, record.edits[:1]):
         values |= {"ablate": edit["heads"], "ablate_mode": edit["mode"]}
     words = ["interp", *tool.kind.split("-")]
+    lines = _caveat(record)
     for name, value in (values | changed_settings(record)).items():
+        if name in (*MESSAGES_OF, "messages") and not isinstance(value, str):
+            name, value = MESSAGES_OF.get(name, name), json.dumps(value, ensure_ascii=False)
+        elif name in ("prompt_a", "prompt_b") and not isinstance(value, str):
+            lines.append(f"# {name} is no text, which is all that the shell takes there; use Python.")
+            continue
         flag = name.replace("_", "-")
         if name == tool.positional:
             words += map(shlex.quote, value if isinstance(value, list) else [value])
@@ -98,7 +102,6 @@ def shell_line(record: Record) -> str:
         else:
             text = as_text(value)
             words.append(f"--{flag}{'=' if text.startswith('-') else ' '}{shlex.quote(text)}")
-    lines = _caveat(record)
     if len(record.edits) > 1:
         lines.append("# The shell takes one ablation; use Python for all of this run's edits.")
     return "\n".join([*lines, " ".join(words)])

@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from interp.errors import InterpError
+from interp.model import prompt_text
 from interp.runs.folder import RunFolder
 from interp.runs.record import Record
 from interp.wording import excerpt, listed
 from interp.workbench.instruments import instrument
 
-_TEXTS = ("prompt", "prompt_a")
+_PROMPTS = ("prompt", "prompt_a", "messages")
 _MADE_UP = re.compile(r"[a-z-]+-[0-9a-f]{8}")
 
 
@@ -34,8 +35,8 @@ def _file_name(source: str) -> str:
 
 def subject(kind: str, settings: Mapping[str, Any]) -> str:
     """The prompt or the files of a run."""
-    if text := next(filter(None, map(settings.get, _TEXTS)), None):
-        return f"“{excerpt(text, 64)}”"
+    if prompt := next(filter(None, map(settings.get, _PROMPTS)), None):
+        return f"“{excerpt(prompt_text(prompt), 64)}”"
     tool = instrument(kind)
     given = [settings[name] for name in tool.reads or tool.arguments if settings.get(name)]
     sources = [str(source) for value in given for source in (value if isinstance(value, list) else [value])]

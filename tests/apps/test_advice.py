@@ -14,7 +14,6 @@ _NOT_IN_THE_APP = {
     "interp/massive/lifecycle/callback.py: _attach",
     "interp/model/core.py: edited",
     "interp/model/loading.py: _adopt",
-    "interp/model/text/shapes.py: _checked",
     "interp/runs/result.py: save",
     "interp/workbench/recipes/reading.py: _check_keys",
     "interp/workbench/report.py: write_report",

@@ -31,8 +31,12 @@ assert "torch" not in sys.modules
 
 
 def _lacking(ours, theirs):
+    """An argument that has become optional is still there."""
     return [
-        f"{key}: {name}" for key, names in ours.items() for name in names if name not in theirs.get(key, ())
+        f"{key}: {name}"
+        for key, names in ours.items()
+        for name in names
+        if not {name, f"{name}="} & set(theirs.get(key, ()))
     ]
 
 

@@ -7,6 +7,7 @@ import plotly.graph_objects as go
 
 from interp.analysis.figures import BLUE, GREY, ORANGE, finish, literal
 from interp.heads.ablate import WITHOUT
+from interp.model import prompt_text
 from interp.runs.output import Output
 from interp.runs.record import Record
 from interp.runs.result import Result
@@ -46,7 +47,8 @@ class WithAndWithout(Result):
             column.format(escape(self._name(row.arm)), escape(row.generation))
             for row in self.table.itertuples()
         )
-        prompt = f'<p style="white-space:pre-wrap;opacity:.7">{escape(self.record.settings["prompt"][-400:])} …</p>'
+        ending = prompt_text(self.record.settings["prompt"])[-400:]
+        prompt = f'<p style="white-space:pre-wrap;opacity:.7">{escape(ending)} …</p>'
         side_by_side = f'<div style="display:flex;flex-wrap:wrap;gap:1.5em">{columns}</div>'
         return {"Generations": f'<div class="interp-text">{prompt}{side_by_side}</div>'}
 

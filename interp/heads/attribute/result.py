@@ -15,6 +15,7 @@ from interp.heads.reading import Form, HeadReading, HeadScores, ranked, with_hea
 from interp.model import HeadSet
 from interp.runs.output import Output
 from interp.runs.record import Record
+from interp.runs.turns import turns_at
 from interp.views.token_view import TokenView
 
 _SUMMING = ("heads", "mlps", "rest", "logit")
@@ -33,6 +34,7 @@ class Attribution(HeadScores):
     `heads` by source, and `attention` holds the weights. Their twins that end in `_centred` do the same for
     the logit less the mean logit, and are what rankings and figures show. `heads_raw` and `sources_raw` are
     the paper's form. For a long target the arrays by source end in `_summed`, and lack the first axis.
+    For a conversation, `tables["turns"]` has what all heads have `written` from each turn, centred.
     """
 
     kind = ATTRIBUTE.kind
@@ -55,7 +57,13 @@ class Attribution(HeadScores):
             "source_token": output.tables["tokens"].token.to_numpy()[source],
         }
         summary = pd.DataFrame(columns | ({"centred": shown[index]} if suffix else {}))
-        return Output({"summary": with_head_numbers(summary)} | output.tables, dict(output.arrays))
+        tables = {"summary": with_head_numbers(summary)} | output.tables
+        if "turns" in record.facts:
+            written = _by_source(output.arrays, "sources_centred").sum((0, 1))
+            tokens = turns_at(record, np.arange(len(written))).assign(written=written)
+            tables["turns"] = tokens.groupby(["turn", "role"], sort=False, as_index=False).sum()
+            tables["summary"]["source_turn"] = tokens.turn.to_numpy()[source]
+        return Output(tables, dict(output.arrays))
 
     def _since_corrected(self) -> list[str]:
         note = (

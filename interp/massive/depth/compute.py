@@ -14,7 +14,7 @@ from interp.massive.depth import interventions, writers
 from interp.massive.depth.result import onset_block
 from interp.massive.depth.tracker import Tracker
 from interp.massive.settings import MassiveSettings
-from interp.model import Framing, Model, Prompt, Site
+from interp.model import Framing, Model, Prompt, Site, prompt_text
 from interp.probes import passages
 from interp.runs import checkpoint
 from interp.runs.job import Stage, Unit
@@ -26,8 +26,8 @@ _CHECKPOINT_SECONDS = 20
 
 
 def _prompt(model: Model, settings: MassiveSettings) -> Prompt:
-    assert settings.prompt is not None
-    bos = settings.bos if settings.chat else bool(settings.bos)
+    is_plain_text = isinstance(settings.prompt, str) and not settings.chat
+    bos = bool(settings.bos) if is_plain_text else settings.bos
     return model.prompt(settings.prompt, chat=settings.chat, bos=bos)
 
 
@@ -101,9 +101,9 @@ def _explaining(settings: MassiveSettings, reference: list[list[int]]) -> list[S
 
 def _corpus(settings: MassiveSettings) -> Corpus:
     if settings.prompt is not None:
-        if not settings.prompt.strip():
+        if not (text := prompt_text(settings.prompt)).strip():
             raise InterpError("The prompt is blank. Give some text.")
-        return Corpus([settings.prompt])
+        return Corpus([text])
     if settings.text is not None:
         return Corpus(settings.text, whole=True)
     return Corpus(["\n\n".join(passages()[:2])] if settings.corpus is None else settings.corpus)

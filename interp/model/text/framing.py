@@ -3,11 +3,21 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 THOUGHT_START, THOUGHT_END = "<think>", "</think>"
 Used = bool | Literal["some"]
 _MARKER = re.compile(r"<[^<>\s]+>|\[[^\[\]\s]+\]|\S+")
+
+
+class Turn(NamedTuple):
+    """The tokens of one turn, with the template's markers around it."""
+
+    turn: int
+    """Its place among the messages. −1 is what the template puts first, and one past the last is the reply."""
+    role: str
+    start: int
+    stop: int
 
 
 @dataclass(frozen=True)
@@ -17,17 +27,21 @@ class Framing:
     chat_template: Used = False
     start_token: Used = False
     notes: tuple[str, ...] = ()
+    turns: tuple[Turn, ...] = ()
+    """Of a single conversation."""
 
     @classmethod
     def of_all(cls, framings: Iterable["Framing"]) -> "Framing":
         def overall(values: set[Used]) -> Used:
             return values.pop() if len(values) == 1 else "some"
 
-        distinct = list(dict.fromkeys(framings))
+        given = list(framings)
+        distinct = list(dict.fromkeys(given))
         return cls(
             overall({framing.chat_template for framing in distinct}),
             overall({framing.start_token for framing in distinct}),
             tuple(dict.fromkeys(note for framing in distinct for note in framing.notes)),
+            given[0].turns if len(given) == 1 else (),
         )
 
     def recorded(self) -> dict[str, Used]:

@@ -1,11 +1,14 @@
-"""The shapes in which people hold a prompt, brought to text or a list of token ids."""
+"""The shapes in which people hold a prompt, brought to text, a list of token ids or a `Conversation`."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from interp.errors import InterpError
+from interp.model.text.conversation import Conversation, as_conversation, is_conversation
 
-_ACCEPTED = "A prompt is a text, or token ids: a list, an array, a tensor or a tokenizer's output."
+Given = str | list[int] | Conversation
+"""A prompt, before it is tokenised."""
+_ACCEPTED = "A prompt is a text, a list of messages, or token ids: a list, an array, a tensor or a tokenizer's output."
 
 
 def _is_id(value: Any) -> bool:
@@ -24,36 +27,49 @@ def _plain(value: Any) -> Any:
     if hasattr(value, "columns"):
         raise InterpError("A table is no prompt. Give its column of prompts, such as table['prompt'].")
     if hasattr(value, "tolist"):
-        return value.tolist()
-    if isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping):
+        return _plain(value.tolist())
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, Iterable) and not isinstance(value, str | bytes):
         return [item if type(item) is int else _plain(item) for item in value]
     return value
 
 
-def _checked(value: Any) -> str | list[int]:
-    if isinstance(value, list) and len(value) == 1 and isinstance(value[0], list):  # a batch of one
+def _is_batch(value: Any) -> bool:
+    return isinstance(value, list) and all(
+        isinstance(item, str | list | Conversation) or is_conversation(item) for item in value
+    )
+
+
+def _checked(value: Any) -> Given:
+    if _is_batch(value) and len(value) == 1 and not isinstance(value[0], str):  # a batch of one
         value = value[0]
-    if isinstance(value, str) or (isinstance(value, list) and all(map(_is_id, value))):
+    if isinstance(value, str | Conversation) or (isinstance(value, list) and all(map(_is_id, value))):
         return value
-    items = value if isinstance(value, list) else [value]
-    if any(isinstance(item, Mapping) and "role" in item for item in items):
-        raise InterpError(
-            "Messages cannot be given as a prompt yet. Pass the text of tokenizer.apply_chat_template(messages, "
-            "tokenize=False, add_generation_prompt=True); it is not wrapped again."
-        )
-    if isinstance(value, list) and all(isinstance(item, str | list) for item in value):
+    if isinstance(value, Mapping) and {"role", "from"} & set(value):
+        value = [value]
+    if is_conversation(value):
+        return as_conversation(value)
+    if _is_batch(value):
         raise InterpError(f"This takes one prompt, not a list of {len(value)}. Call it for each. {_ACCEPTED}")
+    items = value if isinstance(value, list) else [value]
     odd = next(item for item in items if not _is_id(item) or item is value)
     raise InterpError(f"{_ACCEPTED} This one holds {odd!r:.40}, of type {type(odd).__name__}.")
 
 
-def one_prompt(value: Any) -> str | list[int]:
+def one_prompt(value: Any) -> Given:
     return _checked(_plain(value))
 
 
-def several_prompts(value: Any) -> tuple[list[str | list[int]], bool]:
+def several_prompts(value: Any) -> tuple[list[Given], bool]:
     """The prompts, and whether `value` was a single one rather than a batch."""
     value = _plain(value)
-    if isinstance(value, list) and all(isinstance(item, str | list) for item in value):
-        return list(map(_checked, value)), False
-    return [_checked(value)], True
+    return (list(map(_checked, value)), False) if _is_batch(value) else ([_checked(value)], True)
+
+
+def prompt_text(value: Any) -> str:
+    """A prompt in readable words, without a tokenizer."""
+    given = one_prompt(value)
+    if isinstance(given, list):
+        return f"token ids {' '.join(map(str, given))}"
+    return given if isinstance(given, str) else given.transcript()

@@ -43,9 +43,20 @@ class ChatTemplate:
         day = datetime.fromisoformat(self.date)
         return _TODAY.sub(lambda call: json.dumps(day.strftime(call["format"])), self.hf.get_chat_template())
 
-    def render(self, messages: Sequence[dict[str, str]], *, thinking: bool = False) -> str:
-        """A conversation as text, ending where the assistant's reply begins."""
-        self.require()
+    def render(
+        self,
+        messages: Sequence[dict[str, Any]],
+        *,
+        thinking: bool = False,
+        stand_in: str | None = None,
+        **options: Any,
+    ) -> str:
+        """A conversation as text. Unless transformers' `options` say otherwise, it ends where the reply begins.
+
+        `stand_in` is a template to use in place of the model's own.
+        """
+        if not stand_in:
+            self.require()
         if thinking and "think" not in str(self.hf.chat_template):
             raise InterpError(f"{self.name}'s chat template has no thinking mode. Turn thinking off.")
         with self.lock:
@@ -53,14 +64,14 @@ class ChatTemplate:
                 return self.hf.apply_chat_template(
                     list(messages),
                     tokenize=False,
-                    add_generation_prompt=True,
                     enable_thinking=thinking,
-                    chat_template=self._dated() if self.printed_date else None,
+                    chat_template=self._dated() if self.printed_date else stand_in,
+                    **{"add_generation_prompt": True} | options,
                 )
             except Exception as error:  # templates raise jinja's errors, for example on a system turn
                 raise InterpError(
-                    f"{self.name}'s chat template refused the conversation ({error}). Remove that turn, or "
-                    "turn the chat template off."
+                    f"{self.name}'s chat template refused the conversation ({error}). Mend or remove that "
+                    "turn, or give a text and turn the chat template off."
                 ) from error
 
     def skeleton(self, history: Sequence[dict[str, str]] = (), thinking: bool = False) -> list[str]:

@@ -213,6 +213,20 @@ class Tokenizer:
             if bos is None and start_text and self.template.skeleton()[0].startswith(start_text):
                 bos = True
         whole += spaced(whole, lead_in)
+        return self.tokenised(whole, origin, use_chat=use_chat, typed=typed, bos=bos, notes=notes, cuts=cuts)
+
+    def tokenised(
+        self,
+        whole: str,
+        origin: int | None,
+        *,
+        use_chat: bool,
+        bos: bool | None,
+        notes: list[str],
+        typed: bool = False,
+        cuts: Sequence[int] = (),
+    ) -> Prompt:
+        """A prompt from its whole text. `typed` says that the user, not interp, put the template into it."""
         ids: list[int] = []
         offsets: list[tuple[int, int]] = []
         for left, right in pairwise([0, *((origin or 0) + cut for cut in cuts), len(whole)]):

@@ -9,7 +9,7 @@ import numpy as np
 from interp import probes
 from interp.errors import InterpError
 from interp.inputs import Column, open_dataset, read_rows
-from interp.model import Tokenizer
+from interp.model import Conversation, Tokenizer, one_prompt
 from interp.oracle import tiers
 from interp.oracle.settings import TrainSettings
 from interp.oracle.train.examples import Example, Task, split
@@ -27,20 +27,13 @@ def _chat(tokenizer: Tokenizer, chat: Chat, layer: int, rng: np.random.Generator
 
 
 def _read_chat(row: Any, where: str) -> Chat:
-    """A turn's content is a text or, in OpenAI's form, a list of text parts. An empty system turn is none."""
-
-    def text(content: Any) -> str:
-        if isinstance(content, str | None):
-            return content or ""
-        return "".join(part["text"] for part in content)
-
+    """An empty system turn is none."""
     try:
-        turns = [(turn["role"], text(turn["content"])) for turn in row["messages"]]
-    except (TypeError, KeyError):
-        raise InterpError(
-            f"{where}: messages must be a list of turns, with role and content, and the content must be text. "
-            "Mend that row."
-        ) from None
+        conversation = one_prompt({"messages": row.get("messages") or row.get("conversations") or []})
+    except InterpError as error:
+        raise InterpError(f"{where}: messages must be turns with role and content. {error}") from None
+    assert isinstance(conversation, Conversation)
+    turns = [(message["role"], message["content"]) for message in conversation.messages]
     system = turns.pop(0)[1] if turns and turns[0][0] == "system" else ""
     if len(turns) < 2 or any(role != due for (role, _), due in zip(turns, cycle(["user", "assistant"]))):
         raise InterpError(f"{where}: the turns must alternate between user and assistant. Mend that row.")
@@ -55,7 +48,7 @@ def _read_chats(source: Any) -> list[Chat]:
         name, config, part = [*source.removeprefix("hf:").split(":"), "", ""][:3]
         rows = islice(open_dataset(name, config or None, part or "train"), _MAX_CHATS)
     else:
-        rows = read_rows(source, [Column("messages", "any")], what="chats")
+        rows = read_rows(source, [Column("messages", "any", aliases=("conversations",))], what="chats")
     return [_read_chat(row, getattr(row, "where", f"{source}, row {n}")) for n, row in enumerate(rows, 1)]
 
 
