@@ -14,8 +14,9 @@ _HOMES = {
     "InterpError": "interp.errors",
     "LifecycleCallback": "interp.massive.lifecycle.callback",
     "open_run": "interp.workbench.instruments",
+    "to_latex": "interp.inputs.latex",
     "run_recipe": "interp.workbench.recipes.running",
-    **dict.fromkeys(["load", "ablation", "hook", "patch", "steer"], "interp.model"),
+    **dict.fromkeys(["load", "ablation", "hook", "patch", "project", "steer"], "interp.model"),
 }
 __all__ = sorted([*_HOMES, *_INSTRUMENTS])
 
@@ -25,6 +26,8 @@ def __getattr__(name: str) -> Any:
         return import_module("interp.analysis.function").function_of(_INSTRUMENTS[name])
     if name in _HOMES:
         return getattr(import_module(_HOMES[name]), name)
+    if name == "__version__":
+        return import_module("importlib.metadata").version("interp")
     raise AttributeError(f"module 'interp' has no attribute {name!r}")
 
 

@@ -1,17 +1,27 @@
 # Written by `python -m tests.release.stub` from the instruments' declarations.
 
 import os
-from typing import Any
+from typing import Any, overload
 
 from interp.activations.capture_result import Activations
-from interp.activations.results import Patching, Probes, Steering
+from interp.activations.direction_result import Direction
+from interp.activations.probe_apply_result import ProbedText
+from interp.activations.probe_result import Probes
+from interp.activations.steering_result import Steering
+from interp.circuits.edges.result import Circuit
+from interp.circuits.patch.result import Patching
+from interp.circuits.patch.set_result import MeanPatching
+from interp.circuits.paths.result import PathPatching
 from interp.errors import InterpError as InterpError
 from interp.forgetting.result import Forgetting
+from interp.heads.ablate.set_result import SetAblation
 from interp.heads.ablate.sweep_result import AblationSweep
 from interp.heads.ablate.without_result import WithAndWithout
 from interp.heads.attribute.result import Attribution
+from interp.heads.attribute.set_result import MeanAttribution
 from interp.heads.find.imported import ImportedHeads
 from interp.heads.find.result import RetrievalHeads
+from interp.inputs.latex import to_latex as to_latex
 from interp.massive.depth.result import MassiveActivations
 from interp.massive.lifecycle.callback import LifecycleCallback as LifecycleCallback
 from interp.massive.lifecycle.result import DecaySweep, Lifecycle
@@ -21,6 +31,7 @@ from interp.model import (
     hook as hook,
     load as load,
     patch as patch,
+    project as project,
     steer as steer,
 )
 from interp.oracle.ask.result import OracleAnswer
@@ -28,16 +39,24 @@ from interp.oracle.bench.result import OracleBenchmark
 from interp.oracle.calibrate.result import Calibration
 from interp.oracle.train.result import TrainedAdapters
 from interp.workbench.card.result import HeadCards
-from interp.workbench.compare.compute import Comparison
+from interp.workbench.compare.result import Comparison
 from interp.workbench.instruments import open_run as open_run
 from interp.workbench.recipes.running import run_recipe as run_recipe
+
+__version__: str
 
 def inspect_heads(model: Model, prompt: Any = None, *, out: str | os.PathLike[str] | None = None, overwrite: bool = False, progress: bool | None = None, **options: Any) -> HeadCards:
     """An attribution, with the tokens that each head promotes, its OV spectrum, its sink rate and its ablation's
     effect."""
 
+@overload
+def attribute(model: Model, prompt: Any = None, *, prompts: Any, out: str | os.PathLike[str] | None = None, overwrite: bool = False, progress: bool | None = False, **options: Any) -> MeanAttribution:
+    """What each head, from each source position, and each MLP add to a target token's logit. With `prompts`, the
+    means over a table."""
+@overload
 def attribute(model: Model, prompt: Any = None, *, out: str | os.PathLike[str] | None = None, overwrite: bool = False, progress: bool | None = False, **options: Any) -> Attribution:
-    """What each head, from each source position, and each MLP add to a target token's logit."""
+    """What each head, from each source position, and each MLP add to a target token's logit. With `prompts`, the
+    means over a table."""
 
 def compare_ablation(model: Model, prompt: Any = None, heads: Any = None, *, out: str | os.PathLike[str] | None = None, overwrite: bool = False, progress: bool | None = False, **options: Any) -> WithAndWithout:
     """Generate greedily with the model intact, without `heads`, and without as many random ones."""
@@ -45,24 +64,50 @@ def compare_ablation(model: Model, prompt: Any = None, heads: Any = None, *, out
 def find_heads(model: Model, *, out: str | os.PathLike[str] | None = None, overwrite: bool = False, progress: bool | None = None, **options: Any) -> RetrievalHeads:
     """Score each head by what it writes towards the answer from the needle (LOCOS), and other detectors."""
 
+@overload
+def sweep_ablation(model: Model, heads: Any, *, prompts: Any, out: str | os.PathLike[str] | None = None, overwrite: bool = False, progress: bool | None = None, **options: Any) -> SetAblation:
+    """Ablate the top k of `heads`, beside bottom and random heads, and score answers to held-out trials. With
+    `prompts`, score the targets of that table instead."""
+@overload
 def sweep_ablation(model: Model, heads: Any, *, out: str | os.PathLike[str] | None = None, overwrite: bool = False, progress: bool | None = None, **options: Any) -> AblationSweep:
-    """Ablate the top k of `heads`, beside bottom and random heads, and score answers to held-out trials."""
+    """Ablate the top k of `heads`, beside bottom and random heads, and score answers to held-out trials. With
+    `prompts`, score the targets of that table instead."""
 
 def import_heads(file: Any) -> ImportedHeads:
     """Read a heads JSON of the LOCOS or the Retrieval Head project."""
 
+@overload
+def patch_prompts(model: Model, prompt: Any = None, other_prompt: Any = None, *, prompts: Any, out: str | os.PathLike[str] | None = None, overwrite: bool = False, progress: bool | None = None, **options: Any) -> MeanPatching:
+    """Copy one activation at a time from `prompt`'s run into `other_prompt`'s, and see how far the answer follows.
+    With `prompts`, do so over a table of pairs."""
+@overload
+def patch_prompts(model: Model, prompt: Any = None, other_prompt: Any = None, *, out: str | os.PathLike[str] | None = None, overwrite: bool = False, progress: bool | None = None, **options: Any) -> Patching:
+    """Copy one activation at a time from `prompt`'s run into `other_prompt`'s, and see how far the answer follows.
+    With `prompts`, do so over a table of pairs."""
+
+def patch_paths(model: Model, prompts: Any = ioi, receivers: Any = [logits], *, out: str | os.PathLike[str] | None = None, overwrite: bool = False, progress: bool | None = None, **options: Any) -> PathPatching:
+    """Let only the `receivers` read what one head writes on the other prompt, and measure how the metric changes.
+    Every head is tried, over a table of pairs."""
+
+def find_circuit(model: Model, prompts: Any = ioi, *, out: str | os.PathLike[str] | None = None, overwrite: bool = False, progress: bool | None = None, **options: Any) -> Circuit:
+    """Score every edge between heads, MLPs and the logits by EAP-IG, over a table of pairs. Then keep only the top
+    edges, and measure on held-out rows how much of the model's behaviour remains."""
+
 def capture(model: Model, prompt: Any = None, *, out: str | os.PathLike[str] | None = None, overwrite: bool = False, progress: bool | None = False, **options: Any) -> Activations:
     """The activations at any sites, for a prompt or a corpus. `result[site]` is an array [token, ...]."""
 
-def patch_prompts(model: Model, prompt: Any = None, other_prompt: Any = None, *, out: str | os.PathLike[str] | None = None, overwrite: bool = False, progress: bool | None = None, **options: Any) -> Patching:
-    """Copy one activation at a time from `prompt`'s run into `other_prompt`'s, and see how far the answer
-    follows."""
+def find_direction(model: Model, towards: Any = None, away: Any = None, *, out: str | os.PathLike[str] | None = None, overwrite: bool = False, progress: bool | None = None, **options: Any) -> Direction:
+    """The mean activation on the texts `towards` minus that on `away`, or a fitted probe's direction. The result is
+    a vector for `steer` and `project`."""
 
 def compare_steering(model: Model, prompt: Any = None, *, out: str | os.PathLike[str] | None = None, overwrite: bool = False, progress: bool | None = False, **options: Any) -> Steering:
     """Generate with a vector added at several scales, beside no vector and a random one of the same length."""
 
 def probe_layers(model: Model, texts: Any = None, *, out: str | os.PathLike[str] | None = None, overwrite: bool = False, progress: bool | None = None, **options: Any) -> Probes:
     """How well a cross-validated linear probe reads the labels from each block, beside shuffled labels."""
+
+def apply_probe(model: Model, probe: Any, prompt: Any = None, *, out: str | os.PathLike[str] | None = None, overwrite: bool = False, progress: bool | None = False, **options: Any) -> ProbedText:
+    """What the fitted `probe` of each block reads at every token of a prompt."""
 
 def track_massive(model: Model, prompt: Any = None, *, out: str | os.PathLike[str] | None = None, overwrite: bool = False, progress: bool | None = None, **options: Any) -> MassiveActivations:
     """Each block's largest residual entries beside its median, what writes them, and what happens without them."""

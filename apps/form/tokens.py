@@ -2,7 +2,7 @@
 
 import streamlit as st
 
-from interp.activations.alignment import align, mismatch_view
+from interp.analysis.alignment import align, mismatch_view
 from interp.apps import store
 from interp.apps.form.draft import Draft
 from interp.apps.labels import label

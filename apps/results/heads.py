@@ -5,6 +5,8 @@ from typing import Any
 
 import streamlit as st
 
+from interp.analysis.cards import card, is_alike
+from interp.analysis.prompts import PromptSettings
 from interp.apps import address, jobs, store
 from interp.apps.results import selecting, trials
 from interp.apps.widgets import (
@@ -21,11 +23,9 @@ from interp.apps.widgets import (
 from interp.errors import InterpError
 from interp.heads.attribute.result import Attribution
 from interp.heads.find.result import RetrievalHeads, label
-from interp.heads.settings import PromptSettings
 from interp.heads.trials.view import with_prompts
 from interp.model import Head, HeadSet
 from interp.runs.result import Result
-from interp.workbench.card.result import card, is_alike
 from interp.workbench.reproduce import changed_settings
 
 _FORMS = {

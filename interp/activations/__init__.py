@@ -1,4 +1,4 @@
-"""Look at activations, patch them, steer with them and probe them."""
+"""Look at activations, steer with them and probe them."""
 
 from interp.analysis.instrument import EXAMPLE_PROMPT, Form, Instrument, Page, Parts
 
@@ -15,34 +15,10 @@ CAPTURE = Instrument(
         "Activations", "Explore activations", "What is in each token's state, and where does it attend?"
     ),
     form=Form(
-        ("prompt", "corpus", "sites", "chat"),
+        ("prompt", "corpus", "sites", "chat", "gradient"),
         example=EXAMPLE_PROMPT | {"explore": True},
         next=("card", "oracle-ask"),
-        replaces={"corpus": ("prompt",)},
-    ),
-)
-
-PATCH = Instrument(
-    kind="patch",
-    name="patch_prompts",
-    summary="Patch activations from one prompt into another",
-    doc=(
-        "Copy one activation at a time from `prompt`'s run into `other_prompt`'s, and see how far the answer "
-        "follows."
-    ),
-    parts=Parts(".settings:PatchSettings", ".patching:plan", ".results:Patching", __name__),
-    arguments=("prompt", "other_prompt"),
-    page=Page(
-        "Activations", "Patch two prompts", "Where does their difference live on its way to the answer?"
-    ),
-    form=Form(
-        ("prompt", "other_prompt", "align", "site", "target", "versus", "chat"),
-        example={
-            "prompt": "The capital of France is the city of",
-            "other_prompt": "The capital of Italy is the city of",
-            "chat": False,
-        },
-        next=("card", "capture"),
+        replaces={"corpus": ("prompt", "gradient", "target", "versus")},
     ),
 )
 
@@ -54,12 +30,12 @@ STEER = Instrument(
         "Generate with a vector added at several scales, beside no vector and a random one of the same "
         "length."
     ),
-    parts=Parts(".settings:SteerSettings", ".steering:plan", ".results:Steering", __name__),
+    parts=Parts(".settings:SteerSettings", ".steering:plan", ".steering_result:Steering", __name__),
     arguments=("prompt",),
     progress=False,
     page=Page("Activations", "Steer", "What does the model write when a direction is added to its state?"),
     form=Form(
-        ("prompt", "towards", "away", "vector", "scales", "site"),
+        ("prompt", "towards", "away", "vector", "scales", "site", "project"),
         example={
             "prompt": "I think that this town is",
             "towards": "It is lovely, warm and full of joy",
@@ -76,7 +52,7 @@ PROBE = Instrument(
     name="probe_layers",
     summary="Fit linear probes by block on labelled texts",
     doc="How well a cross-validated linear probe reads the labels from each block, beside shuffled labels.",
-    parts=Parts(".settings:ProbeSettings", ".probe:plan", ".results:Probes", __name__),
+    parts=Parts(".settings:ProbeSettings", ".probe:plan", ".probe_result:Probes", __name__),
     arguments=("texts",),
     reads=("texts",),
     reads_by_default="bundled topics",
@@ -86,5 +62,45 @@ PROBE = Instrument(
         "From which block on can a label be read linearly?",
         takes="half a minute",
     ),
-    form=Form(("texts", "site", "pool", "folds"), next=("compare",)),
+    form=Form(("texts", "site", "pool", "folds"), next=("probe-apply", "direction", "compare")),
+)
+
+APPLY_PROBE = Instrument(
+    kind="probe-apply",
+    name="apply_probe",
+    summary="Score a new text with fitted probes, token by token",
+    doc="What the fitted `probe` of each block reads at every token of a prompt.",
+    parts=Parts(
+        ".settings:ApplyProbeSettings", ".probe_apply:plan", ".probe_apply_result:ProbedText", __name__
+    ),
+    arguments=("probe", "prompt"),
+    progress=False,
+    page=Page("Activations", "Apply a probe", "What does a fitted probe read in a new text, token by token?"),
+    form=Form(
+        ("probe", "prompt", "block"),
+        example={"prompt": "The loaf rose in the oven while the tide came in over the rocks."},
+        next=("capture",),
+        needs=("probe", "probe"),
+    ),
+)
+
+DIRECTION = Instrument(
+    kind="direction",
+    name="find_direction",
+    summary="Find a direction from two sets of texts, or from a probe",
+    doc=(
+        "The mean activation on the texts `towards` minus that on `away`, or a fitted probe's direction. The "
+        "result is a vector for `steer` and `project`."
+    ),
+    parts=Parts(".settings:DirectionSettings", ".direction:plan", ".direction_result:Direction", __name__),
+    arguments=("towards", "away"),
+    reads=("towards", "away", "probe"),
+    page=Page("Activations", "Find a direction", "Which direction separates one set of texts from another?"),
+    form=Form(
+        ("towards", "away", "probe", "block", "pool", "chat"),
+        example_files={"towards": "example-cheerful.csv", "away": "example-gloomy.csv"},
+        next=("steer",),
+        replaces={"probe": ("towards", "away", "pool", "site", "chat")},
+        brings={"probe": ("label",)},
+    ),
 )

@@ -7,7 +7,9 @@ from functools import partial
 import pandas as pd
 
 from interp.activations.detail import detail, explored_bytes
+from interp.activations.gradient import goal_of, gradients
 from interp.activations.settings import CaptureSettings
+from interp.analysis.own_metric import code_digest, unchecked
 from interp.analysis.study import Plan
 from interp.analysis.windows import windows
 from interp.errors import InterpError
@@ -61,7 +63,7 @@ def _texts(
     else:
         prompt = settings.framed(model, settings.prompt)
         found, limit = [(prompt.ids, prompt.framing)], len(prompt.ids)
-    fitting = MAX_BYTES // _bytes_a_token(model, sites)
+    fitting = MAX_BYTES // (_bytes_a_token(model, sites) * (1 + settings.differentiates))
     texts, framings, count = [], [], 0
     for ids, framing in found:
         if count < limit:
@@ -122,4 +124,9 @@ def plan(model: Model, settings: CaptureSettings) -> Plan:
     details = [first_text] if queries or explore else []
     facts = {"sites": list(map(str, sites))}
     stages = [Stage("capture", units), Stage("detail", details)]
-    return Plan(stages, {"corpus": digest(texts)}, facts, notes, framing)
+    if settings.differentiates:
+        goal = goal_of(model, settings.framed(model, settings.prompt), settings, notes)
+        model.check_length(length + len(goal.forced), "The prompt with its target")
+        stages.append(Stage("gradient", [Unit(partial(gradients, sites, goal), texts, 3 * length, length)]))
+    inputs = {"corpus": digest(texts), "metric": code_digest(settings.metric)}
+    return Plan(stages, inputs, facts, notes, framing, unchecked(settings.metric, settings.metric_key))

@@ -37,7 +37,7 @@ def _loudest_channel(x: Float[np.ndarray, "token channel"]) -> int:
 
 
 class Activations(Result):
-    """`result[site]` has a row for each row of `tables["tokens"]`.
+    """`result[site]` has a row for each row of `tables["tokens"]`, and so has `result.gradient(site)`.
 
     The array `attention` is [block, head, query, key] and the table `lens` holds the logit lens, both for the
     last tokens of the first text. With the setting `explore`, `queries` and `keys` [block, head, token, d_head]
@@ -50,7 +50,9 @@ class Activations(Result):
 
     @classmethod
     def reduce(cls, record: Record, outputs: Mapping[str, Output]) -> Output:
-        content = Output.join([outputs["capture"], outputs.get("detail", Output())])
+        content = Output.join(
+            [outputs["capture"], *(outputs.get(stage, Output()) for stage in ("detail", "gradient"))]
+        )
         tokens, rows = content.tables["tokens"], []
         for site in record.facts["sites"]:
             x = content.arrays[site].reshape(len(tokens), -1)
@@ -70,6 +72,13 @@ class Activations(Result):
         if site not in self.sites:
             raise InterpError(f"The site {site!r} was not captured. {did_you_mean(site, self.sites)}")
         return self.arrays[site]
+
+    def gradient(self, site: str) -> np.ndarray:
+        """∂metric/∂activation, in the shape of `result[site]`. `tables["metric"]` has the metric and its value."""
+        self[site]  # refuses a site that was not captured
+        if "metric" not in self.tables:
+            raise InterpError("This run has no gradients. Give a target, or turn the setting 'gradient' on.")
+        return self.arrays[f"gradient.{site}"]
 
     def _flat(self, site: str) -> Float[np.ndarray, "token channel"]:
         return self[site].reshape(len(self.tables["tokens"]), -1)
@@ -95,6 +104,8 @@ class Activations(Result):
     def figures(self) -> dict[str, Callable[..., go.Figure]]:
         found: dict[str, Callable[..., go.Figure]]
         found = {"norms": self._norms, "token_channels": self._token, "channel_top_tokens": self._channel}
+        if "metric" in self.tables:
+            found = {"gradient": self._gradient} | found
         if self._has_detail:
             found |= {"logit_lens": self._lens, "attention": self._attention}
         return found
@@ -112,13 +123,25 @@ class Activations(Result):
             "head": list(range(self.record.model["n_heads"])),
         }
 
-    def _norms(self, kind: str | None = None) -> go.Figure:
+    def _of_kind(self, kind: str | None) -> tuple[str, list[Site]]:
         kind = kind or Site.of(self.sites[0]).kind
         sites = sorted(site for site in map(Site.of, self.sites) if site.kind == kind)
         if not sites:
             raise InterpError(
                 f"No site of the kind {kind!r} was captured. Choose from: {', '.join(self.options()['kind'])}."
             )
+        return kind, sites
+
+    def _gradient(self, kind: str | None = None) -> go.Figure:
+        kind, sites = self._of_kind(kind)
+        tokens = self.tables["tokens"].token.tolist()
+        norms = np.stack([_row_norms(self.gradient(str(site)).reshape(len(tokens), -1)) for site in sites])
+        title = f"Gradient at {kind} of {self.tables['metric'].metric[0]}"
+        figure = token_map(norms, tokens, title, self.caption, "L2 norm of the gradient", signed=False)
+        return figure.update_traces(y=[site.layer for site in sites])
+
+    def _norms(self, kind: str | None = None) -> go.Figure:
+        kind, sites = self._of_kind(kind)
         norms = np.stack([np.linalg.norm(self._flat(str(site)), axis=-1) for site in sites])
         logs = np.log10(np.maximum(norms, 1e-12))
         tokens = self.tables["tokens"].token.tolist()
@@ -228,7 +251,11 @@ class Activations(Result):
     @property
     def _finding(self) -> str:
         top = self.table.loc[self.table.largest.abs().idxmax()]
+        metrics = self.tables.get("metric", pd.DataFrame()).itertuples()
+        gradient = "".join(
+            f" The gradients are of {row.metric}, which is {row.value:.3f}." for row in metrics
+        )
         return (
             f"{counted(len(self.tables['tokens']), 'token')} at {counted(len(self.sites), 'site')}. The largest "
-            f"value is {top.largest:,.1f}, in channel {top.channel} of {top.token!r} at {top.site}."
+            f"value is {top.largest:,.1f}, in channel {top.channel} of {top.token!r} at {top.site}.{gradient}"
         )

@@ -4,8 +4,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from interp.analysis.prompts import AnyPrompt, OptionalPromptSettings, PromptSettings, TemplateSettings
-from interp.runs.settings import Count, Several, Source, Text
+from interp.analysis.prompts import OptionalPromptSettings, PromptSettings, TemplateSettings
+from interp.runs.settings import Count, Function, PythonOnly, Several, Source, Text
 
 
 class CaptureSettings(OptionalPromptSettings):
@@ -24,28 +24,34 @@ class CaptureSettings(OptionalPromptSettings):
     The default is to for a prompt of up to 512 tokens.
     """
 
+    gradient: bool = False
+    """Also return a metric's gradient at the sites. Giving target or metric turns this on."""
+    target: Text | None = None
+    """The metric is this answer's log-probability, with its leading space. Default: the model's own next token."""
+    versus: Text | None = None
+    """The metric is then the target's logit minus this one's."""
+    metric: Function = None
+    """Or your own, called as metric(logits) with a tensor [position, vocab]. It returns a tensor of one number."""
+    metric_key: Annotated[str | int | float | None, PythonOnly] = None
+    """Your word that `metric` is unchanged: a stored run is reused or resumed only under the same key."""
+
+    @property
+    def differentiates(self) -> bool:
+        return self.gradient or self.target is not None or self.metric is not None
+
     @model_validator(mode="after")
     def _one_input(self) -> Self:
         if (self.prompt is None) == (self.corpus is None):
             raise ValueError("Give either a prompt or a corpus")
+        if self.differentiates and self.prompt is None:
+            raise ValueError(
+                "A gradient is that of one prompt's answer. Give a prompt in place of the corpus"
+            )
+        if self.versus is not None and self.target is None:
+            raise ValueError("versus needs a target to compare with. Give one")
+        if self.target is not None and self.metric is not None:
+            raise ValueError("Give either a target or a metric")
         return self
-
-
-class PatchSettings(PromptSettings):
-    prompt: AnyPrompt = None
-    """The prompt whose activations are copied."""
-    other_prompt: AnyPrompt = None
-    """The prompt that they are patched into. It needs as many tokens, unless `align` is on."""
-    other_messages: Source = None
-    """Or that prompt as a conversation, like `messages`."""
-    target: Text | None = None
-    """The first prompt's answer, with its leading space. Default: the model's own next token."""
-    versus: Text | None = None
-    """The other prompt's answer. Default: the model's likeliest other token there."""
-    site: Literal["resid_post", "attn_out", "mlp_out", "z"] = "resid_post"
-    """What to patch, one block and position at a time; z patches one head at every position."""
-    align: bool = False
-    """Line prompts of unequal length up on their common start and end."""
 
 
 class SteerSettings(PromptSettings):
@@ -54,9 +60,11 @@ class SteerSettings(PromptSettings):
     away: Text | None = None
     """The text to steer away from."""
     vector: Source = None
-    """Or the vector itself: an array, or a .npy or .safetensors file."""
+    """Or the vector itself: a direction's run, an array, or a .npy or .safetensors file."""
     site: str | None = None
-    """Where to add it. Default: the middle block's hook_resid_post."""
+    """Where to add it; * is every block. Default: a direction's own site, else the middle block's hook_resid_post."""
+    project: bool = False
+    """Also generate with the direction removed from the residual stream of every block, beside a random one."""
     scales: Annotated[Several[float], Field(min_length=1, max_length=64)] = [-1, 0.5, 1, 2]
     """Multiples of the vector to try. A random vector of the same length is tried beside each."""
     max_new_tokens: Count = 30
@@ -82,3 +90,39 @@ class ProbeSettings(TemplateSettings):
     """Cross-validation folds."""
     strength: Annotated[float, Field(gt=0)] = 1.0
     """The L2 penalty on standardised features."""
+
+
+class DirectionSettings(TemplateSettings):
+    towards: Source = None
+    """The texts that the direction points to: a list, a table with the column text, or a .txt file of lines."""
+    away: Source = None
+    """The texts that it points away from."""
+    probe: Source = None
+    """Or take the direction from fitted probes: their result, or its folder."""
+    label: Annotated[str | None, Field(coerce_numbers_to_str=True)] = None
+    """The probes' label that it points to. Of two, the default is the last in the alphabet."""
+    block: Annotated[int, Field(ge=0)] | None = None
+    """The block whose direction is meant. Default: the one that best separates held-out texts."""
+    site: Literal["resid_post", "attn_out", "mlp_out"] = "resid_post"
+    """What is read in each block."""
+    pool: Literal["last", "mean"] = "last"
+    """Read a text's last token, or the mean of all but its first."""
+    chat: bool = False
+    """Wrap each text in the chat template."""
+
+    @model_validator(mode="after")
+    def _one_origin(self) -> Self:
+        if any((texts is None) == (self.probe is None) for texts in (self.towards, self.away)):
+            raise ValueError("Give either both towards and away, or a probe")
+        if self.label is not None and self.probe is None:
+            raise ValueError("Only probes have labels. Leave the setting 'label' out")
+        return self
+
+
+class ApplyProbeSettings(PromptSettings):
+    probe: Source
+    """Fitted probes: their result, or its folder."""
+    block: Annotated[int, Field(ge=0)] | None = None
+    """The block whose probe is shown. Default: the one with the best held-out accuracy."""
+    chat: bool | None = None
+    """Wrap the prompt in the chat template. The default is to if the probes' own texts were."""

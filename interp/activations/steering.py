@@ -2,18 +2,22 @@
 
 from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 
+from interp.activations.direction_result import Direction
 from interp.activations.settings import SteerSettings
 from interp.analysis.prompts import thought_notes
 from interp.analysis.study import Plan
 from interp.errors import InterpError
 from interp.inputs import digest
 from interp.inputs.arrays import read_array
-from interp.model import Batch, Model, Row, Site, reply_texts, require_finite, steer
+from interp.model import Batch, Model, Row, Site, project, reply_texts, require_finite, steer
+from interp.runs.folder import RunFolder
 from interp.runs.job import Stage, Unit
 from interp.runs.output import Output
 
@@ -45,6 +49,9 @@ def _steer(
     scales = [scale for scale in dict.fromkeys(settings.scales) if scale != 0]
     arms = [("none", 0.0)] + [(name, scale) for scale in scales for name in vectors]
     rows = [Row(ids, (steer(site, vectors[name], scale=scale),) if scale else ()) for name, scale in arms]
+    if settings.project:
+        arms += [("removed", np.nan), ("random removed", np.nan)]
+        rows += [Row(ids, (project("blocks.*.hook_resid_post", one),)) for one in vectors.values()]
     batch = Batch(model, rows, max_new_tokens=settings.max_new_tokens)
     reading = batch.run()
     logprobs = model.anatomy.logits(reading.resid).log_softmax(-1)
@@ -56,10 +63,26 @@ def _steer(
     return Output({"summary": table}, {"vector": vector.astype(np.float32)})
 
 
+def _given_vector(source: Any) -> tuple[np.ndarray | None, str | None]:
+    """With the site at which it was found, if that is known."""
+    if isinstance(source, str) and Path(source).expanduser().is_dir():
+        source = Direction.open(RunFolder(source))
+    if isinstance(source, Direction):
+        return source.vector, source.site
+    return None if source is None else read_array(source), None
+
+
 def plan(model: Model, settings: SteerSettings) -> Plan:
-    site = Site.of(settings.site or Site(model.info.n_layers // 2, "resid_post"))
-    vector = None if settings.vector is None else read_array(settings.vector)
-    steer(site, np.ones(site.shape(model.info)) if vector is None else vector).check(model.info)
+    vector, site = _given_vector(settings.vector)
+    site = Site.of(settings.site or site or Site(model.info.n_layers // 2, "resid_post"), wildcard=True)
+    if vector is None and "*" in str(site):
+        raise InterpError("A vector from two texts is one block's. Name a block in site, or give a vector.")
+    checked = np.ones(site.shape(model.info)) if vector is None else vector
+    steer(site, checked).check(model.info)
+    if settings.project and checked.shape != (model.info.d_model,):
+        raise InterpError(
+            "Only a vector of the residual stream's width can be removed from it. Turn project off."
+        )
     prompt = settings.framed(model, settings.prompt)
     ids = prompt.ids
     tokens = (len(ids) + settings.max_new_tokens) * (1 + 2 * len(settings.scales))

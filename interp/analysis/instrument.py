@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from interp.analysis.study import Plan
     from interp.model import Model
+    from interp.runs.record import Record
     from interp.runs.result import Result
     from interp.runs.settings import Settings
 
@@ -46,6 +47,8 @@ class Form:
     """Further settings of the example, which name files of `interp.probes`."""
     next: tuple[str, ...] = ()
     """The kinds of run that a result leads to."""
+    next_of_a_set: tuple[str, ...] = ()
+    """The same, for a result over a table of prompts."""
     replaces: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """Inputs that, once given, stand in for other settings."""
     brings: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
@@ -69,6 +72,9 @@ class Parts:
     """Where relative names start."""
     convert: "Callable[[Model, dict[str, Any]], dict[str, Any]] | str | None" = None
     """Turns a Python caller's arguments into settings, where that needs the model."""
+    set_plan: "Callable[[Any, Any], Plan] | str | None" = None
+    """With `set_result`, it takes the place of `plan` when the setting `prompts` is given."""
+    set_result: "type[Result] | str | None" = None
 
     def get(self, part: str) -> Any:
         if not isinstance(found := getattr(self, part), str):
@@ -115,10 +121,17 @@ class Instrument:
     def result(self) -> "type[Result]":
         return self.parts.get("result")
 
+    def _part(self, name: str, prompts: Any) -> Any:
+        return (prompts is not None and self.parts.get(f"set_{name}")) or self.parts.get(name)
+
+    def result_of(self, record: "Record") -> "type[Result]":
+        return self._part("result", record.settings.get("prompts"))
+
     def plan(self, model: "Model | None", settings: "Settings") -> "Plan":
-        return self.parts.get("plan")(model, settings)
+        return self._part("plan", getattr(settings, "prompts", None))(model, settings)
 
     def run(self, model: "Model | None", settings: "Settings", **how: Any) -> "Result":
         from interp.analysis.study import run_study
 
-        return run_study(model, self.plan, settings, self.result, **how)
+        result = self._part("result", getattr(settings, "prompts", None))
+        return run_study(model, self.plan, settings, result, **how)

@@ -31,22 +31,36 @@ def make_folds(labels: Sequence[Any], groups: Sequence[Any], count: int, seed: i
     return list(splitter.split(np.zeros(len(labels)), labels, groups))
 
 
-def held_out_predictions(
-    x: Float[np.ndarray, "item feature"], labels: np.ndarray, folds: Folds, strength: float = 1.0
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each item's label and its probability, from a logistic regression on standardised features that never saw it."""
+def _fitted(x: Float[np.ndarray, "item feature"], labels: np.ndarray, strength: float) -> Any:
     from sklearn.linear_model import LogisticRegression
     from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import StandardScaler
 
+    return make_pipeline(StandardScaler(), LogisticRegression(C=1 / strength, max_iter=1000)).fit(x, labels)
+
+
+def fitted_weights(
+    x: Float[np.ndarray, "item feature"], labels: np.ndarray, strength: float
+) -> tuple[Float[np.ndarray, "label feature"], Float[np.ndarray, " label"]]:
+    """W and b for the features as they are, so that softmax(W x + b) is the probe's answer. Labels are sorted."""
+    scaler, regression = _fitted(x, labels, strength)
+    weights = regression.coef_ / scaler.scale_
+    biases = regression.intercept_ - weights @ scaler.mean_
+    if len(weights) == 1:  # two labels have one row, which is their difference
+        return np.concatenate([-weights, weights]) / 2, np.concatenate([-biases, biases]) / 2
+    return weights, biases
+
+
+def held_out_predictions(
+    x: Float[np.ndarray, "item feature"], labels: np.ndarray, folds: Folds, strength: float = 1.0
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each item's label and its probability, from a logistic regression on standardised features that never saw it."""
     predicted, confidence = np.empty_like(labels), np.ones(len(labels))
     for train, test in (fold for fold in folds if len(fold[1])):
         if len(set(labels[train])) == 1:
             predicted[test] = labels[train][0]
             continue
-        probe = make_pipeline(StandardScaler(), LogisticRegression(C=1 / strength, max_iter=1000)).fit(
-            x[train], labels[train]
-        )
+        probe = _fitted(x[train], labels[train], strength)
         probabilities = probe.predict_proba(x[test])
         predicted[test], confidence[test] = probe.classes_[probabilities.argmax(-1)], probabilities.max(-1)
     return predicted, confidence

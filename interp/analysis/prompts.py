@@ -65,10 +65,13 @@ class TemplateSettings(Settings):
     chat: bool | None = None
     """Wrap prompts in the chat template. The default is to, if the model has one."""
 
+    @property
+    def template_options(self) -> dict[str, Any]:
+        """These settings, and those of a subclass that `Model.prompt` knows."""
+        return self.model_dump(include={"chat", "bos", "thinking", "system", "lead_in"})
+
     def framed(self, model: "Model", prompt: Any, **options: Any) -> "Prompt":
-        """Any prompt under these settings, and under those of a subclass that `Model.prompt` knows."""
-        own = self.model_dump(include={"chat", "bos", "thinking", "system", "lead_in"})
-        return model.prompt(prompt, **own, **options)
+        return model.prompt(prompt, **self.template_options, **options)
 
 
 class OptionalPromptSettings(TemplateSettings):
@@ -95,6 +98,24 @@ class PromptSettings(OptionalPromptSettings):
     def _has_a_prompt(self) -> Self:
         if self.prompt is None:
             raise ValueError("The setting 'prompt' is required. Give a text, or a conversation as messages")
+        return self
+
+
+class PromptOrSetSettings(OptionalPromptSettings):
+    prompts: Source = None
+    """Or a table of prompts, each with its target, for means over its rows. `ioi` is the bundled one."""
+
+    @model_validator(mode="after")
+    def _has_one_input(self) -> Self:
+        if self.prompts is None and self.prompt is None:
+            raise ValueError(
+                "The setting 'prompt' is required. Give a text, a conversation as messages, or a table as prompts"
+            )
+        for name in ("prompt", "other_prompt", "target", "versus") if self.prompts is not None else ():
+            if getattr(self, name, None) is not None:
+                raise ValueError(
+                    f"The table of prompts gives each row its own, so leave the setting {name!r} out"
+                )
         return self
 
 
@@ -130,6 +151,15 @@ def contrast(tokenizer: "Tokenizer", target: list[int], versus: list[int], notes
             f"The two are compared at the first tokens in which they differ: {first!r} and {second!r}."
         )
     return Contrast(target[:fork], (target[fork], versus[fork]), (first, second))
+
+
+def first_visible(tokenizer: "Tokenizer", ids: list[int], text: str, notes: list[str]) -> int:
+    """Which token stands for an answer that has no rival. A number can open with a bare space."""
+    labels = tokenizer.labels(ids)
+    first = next((i for i, label in enumerate(labels) if label.strip()), 0)
+    if len(ids) > 1:
+        notes.append(f"{text!r} has {len(ids)} tokens; {labels[first]!r} stands for it.")
+    return first
 
 
 def thought_notes(prompt: "Prompt") -> list[str]:

@@ -14,6 +14,7 @@ _TOOLS = {
     "heads export": "Write a heads run as the JSON of the LOCOS or Retrieval Head project",
     "run": "Run a recipe: chained steps over a grid, here or on a cluster",
     "report": "Write one self-contained HTML file for a run or a folder of runs",
+    "export": "Save a run's figure as PDF, SVG or PNG, or its table as LaTeX or CSV",
     "app": "Open the workbench in a browser",
 }
 
@@ -63,9 +64,7 @@ def _dispatch(words: list[str]) -> None:
     group = f"{words[0]} " if words and any(name.startswith(f"{words[0]} ") for name in commands()) else ""
     rest = words[1:] if group else words
     if rest[:1] == ["--version"]:
-        from importlib.metadata import version
-
-        print(f"interp {version('interp')}")
+        print(f"interp {resolve_name('interp:__version__')}")
     elif not rest or rest[0] in ("-h", "--help"):
         print(_overview(group))
     else:

@@ -194,6 +194,12 @@ class Forgetting(Result):
     def options(self) -> dict[str, Sequence[Any]]:
         return {"block": list(range(len(self.alpha)))[::-1], "arm": self.arms, "metric": list(_METRICS)}
 
+    def head_measures(self) -> dict[str, np.ndarray]:
+        if "prompt_share" not in self.arrays:
+            return {}
+        title = f"Attention on the prompt, {self.record.facts['length']:,} tokens later"
+        return {title: self.arrays["prompt_share"][0, ..., -1]}
+
     def figures(self) -> dict[str, Callable[..., go.Figure]]:
         found: dict[str, Callable[..., go.Figure]] = {"turns": self._turns} if "turns" in self.tables else {}
         if (self.tables["curves"].signal > 0).any():

@@ -1,19 +1,16 @@
-"""Rankings of heads, and one head on one prompt: what it wrote from each token, beside where it attended."""
+"""One head on one prompt: what it wrote from each token, beside where it attended."""
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
 from interp.analysis.strip import strip
-from interp.errors import InterpError
-from interp.model import Head, HeadSet, ModelInfo, parse_head
-from interp.runs.result import Result
+from interp.model import Head
 from interp.views.token_view import TokenView, Track
-from interp.wording import counted
 
 
 class Form(NamedTuple):
@@ -27,50 +24,6 @@ class Form(NamedTuple):
         if raw:
             return cls("_raw", "raw φ, no norms")
         return cls("_centred", "centred logits") if centred else cls("", "logits")
-
-
-def ranked(scores: np.ndarray, info: ModelInfo | None = None) -> HeadSet:
-    """Heads by descending score; ties stay in layer and head order. Heads without a score are left out."""
-    order = np.argsort(-scores, axis=None, kind="stable")[: np.isfinite(scores).sum()]
-    return HeadSet(tuple(Head(*divmod(int(i), scores.shape[1])) for i in order), info)
-
-
-def with_head_numbers(table: pd.DataFrame) -> pd.DataFrame:
-    """`table` with its column `head` also as whole numbers: as a number in a CSV file, 10.10 becomes 10.1."""
-    heads = [parse_head(name) for name in table["head"]]
-    return table.assign(layer=[head.layer for head in heads], head_index=[head.head for head in heads])
-
-
-class HeadScores(Result):
-    """A result that has a score for every head."""
-
-    def scores(self) -> np.ndarray:
-        raise NotImplementedError
-
-    @property
-    def _model_info(self) -> ModelInfo | None:
-        """None for heads that were read from another project's file."""
-        return ModelInfo(**self.record.model) if self.record.model else None
-
-    def head(self, name: Any) -> Head:
-        heads, (n_layers, n_heads) = HeadSet.of([name]), self.scores().shape
-        if self._model_info:
-            heads.check(self._model_info)
-        (head,) = heads
-        if not (0 <= head.layer < n_layers and 0 <= head.head < n_heads):
-            raise InterpError(
-                f"Head {head} is out of range: these scores are of layers 0 to {n_layers - 1} and heads 0 to "
-                f"{n_heads - 1}. Write layer.head, counted from 0."
-            )
-        return head
-
-    def _highest(self, scores: np.ndarray, k: int) -> HeadSet:
-        heads = ranked(scores, self._model_info)
-        if not 1 <= k <= len(heads):
-            raise InterpError(
-                f"The ranking has {counted(len(heads), 'head')}, so k runs from 1 to {len(heads)}, not {k}."
-            )
-        return heads[:k]
 
 
 @dataclass(frozen=True)

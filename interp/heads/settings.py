@@ -1,11 +1,11 @@
 """Settings of attribution, head detection and ablation sweeps."""
 
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
-from pydantic import Field, field_serializer
+from pydantic import Field, field_serializer, model_validator
 
-from interp.analysis.prompts import PromptSettings, TemplateSettings
+from interp.analysis.prompts import PromptOrSetSettings, PromptSettings, TemplateSettings
 from interp.model import HeadSet
 from interp.runs.settings import (
     Count,
@@ -20,6 +20,7 @@ from interp.runs.settings import (
 )
 
 Mode = Literal["query-mean", "query-zero", "output-mean", "output-zero"]
+SweepMode = Literal[Mode, "query-other", "output-other"]
 Selection = Literal["top", "bottom", "random", "layer-matched"]
 
 
@@ -27,7 +28,7 @@ def _grid(low: int, high: int, count: int) -> list[int]:
     return np.linspace(low, high, count).round().astype(int).tolist()
 
 
-class _TurnSettings(PromptSettings):
+class _TurnSettings(TemplateSettings):
     thinking: bool = False
     """Turn on the template's thinking mode."""
     system: str | None = None
@@ -36,7 +37,7 @@ class _TurnSettings(PromptSettings):
     """Words that open the reply."""
 
 
-class AttributeSettings(_TurnSettings):
+class TargetSettings(_TurnSettings):
     target: Text | None = None
     """The continuation to explain, with its leading space. The default is the model's own next token."""
     versus: Text | None = None
@@ -45,7 +46,16 @@ class AttributeSettings(_TurnSettings):
     """Keep each target token's own sources, not only their sum. The default is to if they fit in 512 MiB."""
 
 
-class WithoutSettings(_TurnSettings):
+class OnePromptSettings(TargetSettings, PromptSettings):
+    pass
+
+
+class AttributeSettings(TargetSettings, PromptOrSetSettings):
+    prompts: Source = None
+    """Or a table with prompt, target, and optionally versus and group. `ioi` is the bundled one."""
+
+
+class WithoutSettings(_TurnSettings, PromptSettings):
     heads: Annotated[Several[str], Field(min_length=1)]
     """The heads to ablate, such as 3.1,5.2."""
     mode: Mode = "query-mean"
@@ -132,11 +142,15 @@ class AblationSettings(TrialSettings):
     }
 
     heads: Source
-    """A heads run, a heads JSON file, or a list such as 3.1,5.2."""
+    """A heads run or JSON file, a run over prompts that ranks heads, or a list such as 3.1,5.2."""
+    prompts: Source = None
+    """In place of trials: a table with prompt, target, and optionally versus, other_prompt and group, or `ioi`."""
     k: Annotated[Several[Count], Field(min_length=1)] | None = None
     """How many heads to ablate. Default: 1, 5, 10 and 20 of a ranking; all of a list."""
-    mode: Annotated[Several[Mode], Field(min_length=1)] = ["query-mean"]
-    """What replaces a head: query-mean (the paper's), query-zero, output-mean or output-zero."""
+    mode: Annotated[Several[SweepMode], Field(min_length=1)] = ["query-mean"]
+    """What replaces a head: query-mean (the paper's), query-zero, output-mean or output-zero. With prompts also
+    query-other or output-other, which take what the head does on the other prompt.
+    """
     detectors: Several[str] = []
     """Whose rankings to ablate, or `all`. Default: locos."""
     selections: Annotated[Several[Selection], Field(min_length=1)] = ["top", "bottom", "random"]
@@ -150,9 +164,25 @@ class AblationSettings(TrialSettings):
     means_from: Literal["reference", "trials"] = "reference"
     """`trials` is the paper's way, which is not held out: each task's means come from 50 of its own prompts."""
     metric: Function = None
-    """Your own score, called as metric(output, trial). It is reported as `metric`."""
+    """Your own score, reported as `metric`: metric(output, trial), or with prompts, metric(logits, row)."""
     metric_key: Annotated[str | int | float | None, PythonOnly] = None
     """Your word that `metric` is unchanged: a stored run is reused or resumed only under the same key."""
+
+    @model_validator(mode="after")
+    def _has_one_input(self) -> Self:
+        if self.prompts is None:
+            if any(mode.endswith("other") for mode in self.mode):
+                raise ValueError(
+                    "Trials have no other prompt. Give a table as prompts, or choose another mode"
+                )
+            return self
+        of_trials = {"trials": self.trials, "haystack": self.haystack, "tasks": self.tasks or None}
+        for name, value in (of_trials | {"n_trials": self.n_trials, "kinds": self.kinds or None}).items():
+            if value is not None:
+                raise ValueError(
+                    f"The table of prompts takes the place of trials, so leave the setting {name!r} out"
+                )
+        return self
 
     @field_serializer("heads")
     def _recorded_heads(self, heads: Any) -> str:

@@ -28,6 +28,7 @@ _EXPORTED_BOOLEANS = {
 }
 # How R, databases and pandas spell an absent value. In a text column these are words like any other.
 _ABSENT = {"", "na", "n/a", "<na>", "null", "none"}
+_TEXTUAL = ("text", "texts", "text or data")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _QUOTED = r"""(?:"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+')"""
 _LIST_OF_TEXTS = re.compile(rf"\[\s*{_QUOTED}(?:(?:\s*,\s*|\s+){_QUOTED})*\s*\]")
@@ -86,7 +87,7 @@ def _convert(value: Any, column: Column, mark: str | None, json_in_cells: bool) 
     if isinstance(value, Unusable):
         raise InterpError(value.problem)
     if isinstance(value, Formatted):
-        value = value.text if column.kind in ("text", "texts") else value.value
+        value = value.text if column.kind in _TEXTUAL else value.value
     value = plain(value)
     if _is_absent(value, column):
         if column.required:
@@ -96,6 +97,8 @@ def _convert(value: Any, column: Column, mark: str | None, json_in_cells: bool) 
     match column.kind:
         case "text":
             return _text(value)
+        case "text or data":
+            return value if isinstance(value, list | dict) else _text(value)
         case "texts":
             return [_text(item) for item in (value if isinstance(value, list) else [value])]
         case "boolean":
@@ -109,7 +112,7 @@ def _convert(value: Any, column: Column, mark: str | None, json_in_cells: bool) 
 
 def _is_absent(value: Any, column: Column) -> bool:
     if isinstance(value, str):
-        return not value if column.kind in ("text", "texts", "any") else value.strip().lower() in _ABSENT
+        return not value if column.kind in (*_TEXTUAL, "any") else value.strip().lower() in _ABSENT
     # pandas fills gaps with NaN, which survives to_dict(); among numbers it may be a failed computation.
     return value is None or (isinstance(value, float) and math.isnan(value) and column.kind != "number")
 

@@ -21,8 +21,10 @@ class Column:
 
     name: str
     """The key in each `Row`, and the header to look for."""
-    kind: Literal["text", "texts", "integer", "number", "boolean", "any"] = "text"
-    """What the cells become. "texts" is a list, also for a single text. "any" passes lists and dicts through."""
+    kind: Literal["text", "texts", "text or data", "integer", "number", "boolean", "any"] = "text"
+    """What the cells become. "texts" is a list, also for a single text. "any" passes lists and dicts through,
+    also where a cell spells them out. "text or data" does so only in a format that has them.
+    """
     required: bool = True
     """Whether every row must have a value. Otherwise an absent or empty value is None."""
     aliases: tuple[str, ...] = ()

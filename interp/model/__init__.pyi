@@ -44,12 +44,12 @@ from .families.anatomy import Anatomy as Anatomy, Norm as Norm, bias as bias, ma
 from .families.table import describe as describe, family_of as family_of
 from .headset import Head as Head, HeadSet as HeadSet, parse_head as parse_head
 from .mixers.attention import mix as mix
-from .sites import ATTN_IN as ATTN_IN, NAMES as NAMES, Site as Site, every as every
+from .sites import ATTN_IN as ATTN_IN, MLP_IN as MLP_IN, NAMES as NAMES, Site as Site, every as every
 
 # isort: split
 # Edits
 from .edits.adapters import Adapter as Adapter
-from .edits.at_site import hook as hook, patch as patch, steer as steer
+from .edits.at_site import hook as hook, patch as patch, project as project, steer as steer
 from .edits.attention_bias import bias_attention as bias_attention
 from .edits.base import Edit as Edit
 from .edits.heads import ablation as ablation
@@ -65,6 +65,7 @@ from .passes.decoding import (
     score as score,
     token_logprobs as token_logprobs,
 )
+from .passes.driver import Change as Change
 from .passes.reading import Reading as Reading, Seen as Seen, Watch as Watch, require_finite as require_finite
 from .passes.rows import Row as Row
 from .passes.runner import Runner as Runner
@@ -75,6 +76,7 @@ from .passes.tree import Tree as Tree
 # Memory and devices
 from .memory import (
     GIB as GIB,
+    backward_bytes_per_token as backward_bytes_per_token,
     batches as batches,
     bytes_per_token as bytes_per_token,
     choose_device as choose_device,

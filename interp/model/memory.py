@@ -118,6 +118,12 @@ def bytes_per_token(info: ModelInfo, placement: Placement) -> int:
     return (cache + 3 * info.d_mlp + 8 * info.d_model) * DTYPES[placement.compute_dtype].itemsize
 
 
+def backward_bytes_per_token(info: ModelInfo, placement: Placement) -> int:
+    """About what a pass holds of one token until its backward pass."""
+    block = 4 * info.d_model + 4 * info.n_heads * info.d_head + 2 * info.d_mlp
+    return info.n_layers * block * DTYPES[placement.compute_dtype].itemsize
+
+
 def batches(items: Sequence[T], length: Callable[[T], int], budget: int) -> Iterator[list[T]]:
     """Consecutive items whose cache, padded to the longest, holds at most `budget` tokens."""
     batch: list[T] = []

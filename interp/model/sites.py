@@ -21,6 +21,10 @@ NAMES = {
 }
 ATTN_IN = "attn_in"
 """The output of the norm before attention. It has no public name."""
+MLP_IN = "mlp_in"
+"""What the MLP is given, after any norm. It has no public name."""
+EVERY_BLOCK = -1
+"""The layer of a site that is written `blocks.*`, which only edits take."""
 _KINDS = {name: kind for kind, name in NAMES.items()}
 
 
@@ -31,13 +35,13 @@ class Site(NamedTuple):
     kind: str
 
     @classmethod
-    def of(cls, name: "str | Site") -> "Site":
+    def of(cls, name: "str | Site", *, wildcard: bool = False) -> "Site":
         """The site called `name`, such as `blocks.3.hook_resid_post`."""
         if isinstance(name, Site):
             return name
-        match = re.fullmatch(r"blocks\.(\d+)\.(.+)", str(name))
+        match = re.fullmatch(r"blocks\.(\d+|\*)\.(.+)" if wildcard else r"blocks\.(\d+)\.(.+)", str(name))
         if match and match[2] in _KINDS:
-            return cls(int(match[1]), _KINDS[match[2]])
+            return cls(EVERY_BLOCK if match[1] == "*" else int(match[1]), _KINDS[match[2]])
         valid = (f"blocks.{match[1] if match else 0}.{suffix}" for suffix in _KINDS)
         raise InterpError(f"There is no site called {name!r}. {did_you_mean(str(name), valid)}")
 
@@ -52,7 +56,7 @@ class Site(NamedTuple):
         return (info.d_mlp if self.kind == "neurons" else info.d_model,)
 
     def __str__(self) -> str:
-        return f"blocks.{self.layer}.{NAMES.get(self.kind, self.kind)}"
+        return f"blocks.{'*' if self.layer == EVERY_BLOCK else self.layer}.{NAMES.get(self.kind, self.kind)}"
 
 
 def every(kind: str, info: ModelInfo) -> list[Site]:

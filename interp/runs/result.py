@@ -88,6 +88,10 @@ class Result:
         """What is shown besides figures, by title: HTML, or token views."""
         return {}
 
+    def head_measures(self) -> dict[str, np.ndarray]:
+        """What this result knows of every head, as [layer, head] under a title. A head's card lists it."""
+        return {}
+
     def files(self) -> Iterator[tuple[str, bytes]]:
         """Files in other programs' formats that belong in the run's folder, by path."""
         return iter(())

@@ -8,8 +8,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from interp.activations import CAPTURE, PATCH, PROBE, STEER
+from interp.activations import APPLY_PROBE, CAPTURE, DIRECTION, PROBE, STEER
 from interp.analysis.instrument import Instrument
+from interp.circuits.edges import CIRCUIT
+from interp.circuits.patch import PATCH
+from interp.circuits.paths import PATHS
 from interp.errors import InterpError, did_you_mean
 from interp.forgetting import FORGET
 from interp.heads.ablate import ABLATE, WITHOUT
@@ -31,14 +34,15 @@ if TYPE_CHECKING:
 ENTRY_POINTS = "interp.instruments"
 BUILT_IN = (
     *(CARD, ATTRIBUTE, WITHOUT, FIND_HEADS, ABLATE, IMPORT_HEADS),
-    *(CAPTURE, PATCH, STEER, PROBE),
+    *(PATCH, PATHS, CIRCUIT),
+    *(CAPTURE, DIRECTION, STEER, PROBE, APPLY_PROBE),
     *(MASSIVE, LIFECYCLE, LIFECYCLE_TRAIN),
     FORGET,
     *(ORACLE_ASK, ORACLE_TRAIN, ORACLE_BENCH, CALIBRATE),
     COMPARE,
 )
 """In the order of the app's menu. The first instrument of a page gives the page its address."""
-_RESERVED = ("app", "heads-export", "home", "report", "run", "runs")
+_RESERVED = ("app", "export", "heads-export", "home", "report", "run", "runs")
 """Commands and addresses that are no instrument's."""
 
 
@@ -110,4 +114,5 @@ def open_run(path: str | os.PathLike[str]) -> "Result":
         if folder.path.name != "run.json":
             return function_of(IMPORT_HEADS)(folder.path)
         folder = RunFolder(folder.path.parent)
-    return instrument_of(folder.record(), folder.path).result.open(folder)
+    record = folder.record()
+    return instrument_of(record, folder.path).result_of(record).open(folder)

@@ -9,7 +9,7 @@ import torch
 import interp
 from interp import InterpError, probes
 from interp.activations import explorer
-from interp.activations.alignment import align
+from interp.analysis.alignment import align
 from interp.model.headset import Head
 from tests import tiny
 from tests.activations.plain import blocks, check_shows, close, forward

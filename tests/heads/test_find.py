@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 
 import interp
+from interp.analysis.ranking import ranked
 from interp.heads.find import compute as find, detectors
-from interp.heads.reading import ranked
 from tests import tiny
 from tests.heads import plain
 

@@ -13,10 +13,14 @@ STUB = Path(interp.__file__).with_suffix(".pyi")
 _HEAD = """# Written by `python -m tests.release.stub` from the instruments' declarations.
 
 import os
-from typing import Any
+from typing import Any, overload
 
 from interp.model import Model
 """
+
+
+def _results(tool):
+    return list(filter(None, [tool.result, tool.parts.get("set_result")]))
 
 
 def _function(tool):
@@ -26,13 +30,18 @@ def _function(tool):
         typed.append(inspect.Parameter("options", inspect.Parameter.VAR_KEYWORD, annotation="Any"))
     text = str(inspect.Signature(typed)).replace("'", "").replace("typing.", "")
     doc = textwrap.fill(f'"""{tool.doc}"""', 116, initial_indent="    ", subsequent_indent="    ")
-    return f"def {tool.name}{text} -> {tool.result.__name__}:\n{doc}\n"
+    one, *of_a_set = (result.__name__ for result in _results(tool))
+    plain = f"def {tool.name}{text} -> {one}:\n{doc}\n"
+    if not of_a_set:
+        return plain
+    with_prompts = text.replace("*, ", "*, prompts: Any, ")
+    return f"@overload\ndef {tool.name}{with_prompts} -> {of_a_set[0]}:\n{doc}\n@overload\n{plain}"
 
 
 def current():
     imports = [f"from {home} import {name} as {name}" for name, home in interp._HOMES.items()]
-    imports += [f"from {tool.result.__module__} import {tool.result.__name__}" for tool in BUILT_IN]
-    text = "\n".join([_HEAD, *imports, "", *map(_function, BUILT_IN)])
+    imports += [f"from {r.__module__} import {r.__name__}" for tool in BUILT_IN for r in _results(tool)]
+    text = "\n".join([_HEAD, *imports, "", "__version__: str", "", *map(_function, BUILT_IN)])
     command = [
         sys.executable,
         "-m",

@@ -7,10 +7,20 @@ ABLATE = Instrument(
     kind="ablate",
     name="sweep_ablation",
     summary="Ablate top, bottom and random heads, and score the answers",
-    doc="Ablate the top k of `heads`, beside bottom and random heads, and score answers to held-out trials.",
-    parts=Parts("..settings:AblationSettings", ".sweep:plan", ".sweep_result:AblationSweep", __name__),
+    doc=(
+        "Ablate the top k of `heads`, beside bottom and random heads, and score answers to held-out trials. With "
+        "`prompts`, score the targets of that table instead."
+    ),
+    parts=Parts(
+        "..settings:AblationSettings",
+        ".sweep:plan",
+        ".sweep_result:AblationSweep",
+        __name__,
+        set_plan=".over_a_set:plan",
+        set_result=".set_result:SetAblation",
+    ),
     arguments=("heads",),
-    reads=("trials",),
+    reads=("trials", "prompts"),
     reads_by_default="bundled trials",
     page=Page(
         "Heads",
@@ -19,8 +29,10 @@ ABLATE = Instrument(
         takes="about a minute",
     ),
     form=Form(
-        ("heads", "trials", "k", "mode", "detectors", "haystack", "reference"),
+        ("heads", "trials", "prompts", "k", "mode", "detectors", "haystack", "reference"),
         next=("compare",),
+        next_of_a_set=("compare",),
+        replaces={"prompts": ("trials", "haystack", "tasks", "detectors")},
         needs=("heads", "heads"),
     ),
 )

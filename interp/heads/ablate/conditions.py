@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import product
 from pathlib import Path
@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from interp.analysis.function import function_of
+from interp.analysis.ranking import HEAD_SCORES, HeadScores, StoredScores
 from interp.errors import InterpError
 from interp.heads.find import IMPORT_HEADS
 from interp.heads.find.imported import ImportedHeads
@@ -19,6 +20,7 @@ from interp.heads.find.result import RetrievalHeads
 from interp.heads.settings import AblationSettings
 from interp.model import Head, HeadSet, ModelInfo
 from interp.runs.folder import RunFolder
+from interp.runs.result import UnfinishedError
 from interp.wording import counted
 
 QUICK_K = (1, 5, 10, 20)
@@ -54,6 +56,24 @@ def open_heads(path: str) -> RetrievalHeads:
     return (ImportedHeads if folder.record().kind == ImportedHeads.kind else RetrievalHeads).open(folder)
 
 
+def _open_ranking(path: Path) -> HeadScores:
+    if path.is_dir() and (record := RunFolder(path).record()).settings.get("prompts") is not None:
+        if not record.tables:
+            raise UnfinishedError(f"The run in {path} is unfinished. Wait, or resume it.")
+        if HEAD_SCORES not in (content := RunFolder(path).content(record)).arrays:
+            raise InterpError(f"The run in {path} ranks no heads. Give one that has a map of heads.")
+        return StoredScores(record, content.tables, content.arrays)
+    return open_heads(str(path))
+
+
+def _by_scores(result: HeadScores) -> Rankings:
+    """Of an attribution, a patching or a circuit. Their detector is named after the kind of run."""
+    count, rows = int(np.isfinite(result.scores()).sum()), result.tables.get("rows")
+    groups = [] if rows is None else rows.group[rows.scored] if "scored" in rows else rows.group
+    name, edits = result.record.kind, result.record.edits_in_words
+    return Rankings({name: result.top(count)}, {name: result.bottom(count)}, frozenset(groups), edits)
+
+
 def _check_import(heads: ImportedHeads, info: ModelInfo) -> None:
     """A file has no commit, so go by the hub id that it names and by its shape."""
     named, scores = str(heads.record.facts["meta"].get("model", "")), heads.scores()
@@ -69,7 +89,7 @@ def _check_import(heads: ImportedHeads, info: ModelInfo) -> None:
 def read_rankings(source: Any, detectors: list[str], info: ModelInfo) -> Rankings:
     """From a result, a run's folder, a heads JSON, a table of heads or a list of them."""
     if isinstance(source, str) and os.path.exists(path := Path(source).expanduser()):  # noqa: PTH110 (a long list is no path)
-        source = open_heads(source) if path.is_dir() or is_heads_json(path) else read_head_list(path)
+        source = _open_ranking(path) if path.is_dir() or is_heads_json(path) else read_head_list(path)
     if isinstance(source, ImportedHeads):
         _check_import(source, info)
     if isinstance(source, RetrievalHeads):
@@ -81,6 +101,10 @@ def read_rankings(source: Any, detectors: list[str], info: ModelInfo) -> Ranking
             frozenset() if trials is None else frozenset(trials.needle) | frozenset(trials.group),
             source.record.edits_in_words,
         )
+    elif isinstance(source, HeadScores):
+        if set(detectors) - {"all", source.record.kind}:
+            raise InterpError("Only a heads run has detectors to choose from. Leave detectors out.")
+        rankings = _by_scores(source)
     elif isinstance(source, str) and not source.strip()[:1].isdigit() and not source.upper().startswith("L"):
         raise InterpError(
             f"{source!r} is no run, file or list of heads. Give a heads run, or heads such as 3.1,5.2."
@@ -96,6 +120,20 @@ def read_rankings(source: Any, detectors: list[str], info: ModelInfo) -> Ranking
             raise InterpError("There are no heads to ablate. Name at least one, such as 3.1.")
         heads.check(info)
     return rankings
+
+
+def ranking_notes(rankings: Rankings, settings: AblationSettings) -> list[str]:
+    notes = []
+    if "bottom" in settings.selections and not rankings.bottom:
+        notes.append("A list of heads has no scores, so there are no bottom heads to ablate.")
+    if rankings.edits:
+        notes.append(f"The heads were ranked with {rankings.edits}.")
+    return notes
+
+
+def described(listed: Sequence[Condition]) -> list[dict[str, Any]]:
+    """As a run records them."""
+    return [vars(condition) | {"heads": ",".join(map(str, condition.heads))} for condition in listed]
 
 
 def _layer_matched(top: HeadSet, info: ModelInfo, rng: np.random.Generator) -> tuple[Head, ...]:

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from interp.analysis.own_metric import as_number, code_digest, require_function, unchecked
 from interp.analysis.study import Plan
 from interp.errors import InterpError
-from interp.heads.ablate.conditions import Condition, conditions, read_rankings
+from interp.heads.ablate.conditions import Condition, conditions, described, ranking_notes, read_rankings
 from interp.heads.means import ablation_with, means_stage, stored_means
 from interp.heads.settings import AblationSettings
 from interp.heads.trials.answering import answer, batch_of, in_batches
@@ -27,19 +28,12 @@ from interp.wording import counted
 
 _UNIT_TOKENS = 2**17
 """A unit's conditions share the intact pass, so a unit takes many of them, up to about this much work."""
-_UNCHECKED_METRIC = (
-    "the metric is a Python function, which cannot be checked; to vouch for it, pass metric_key, and change the "
-    "key when the function changes"
-)
 
 
 def _own_metric(settings: AblationSettings, output: str, trial: Trial) -> dict[str, float]:
     if settings.metric is None:
         return {}
-    value = settings.metric(output, trial)
-    if not isinstance(value, int | float | np.number | np.bool_):
-        raise InterpError(f"metric(output, trial) must return a number, but it returned {value!r:.60}.")
-    return {"metric": float(value)}
+    return {"metric": as_number(settings.metric(output, trial), "metric(output, trial)")}
 
 
 def _evaluate(
@@ -140,13 +134,6 @@ def _overlap(task: Task, needles: frozenset[str]) -> int:
     )
 
 
-def _code_digest(function: Any) -> str:
-    """It tells most other functions apart, but not a change in what a function refers to."""
-    code = getattr(function, "__code__", None)
-    constants = [repr(c) for c in code.co_consts if isinstance(c, str | int | float)] if code else []
-    return digest([code.co_code.hex(), code.co_names, constants] if code else type(function).__name__)
-
-
 def _ablate_stage(
     model: Model, tasks: list[Task], listed: list[Condition], settings: AblationSettings
 ) -> Stage:
@@ -171,17 +158,13 @@ def _ablate_stage(
 
 
 def plan(model: Model, settings: AblationSettings) -> Plan:
-    if settings.metric is not None and not callable(settings.metric):
-        raise InterpError("metric must be a Python function, called as metric(output, trial).")
+    require_function(settings.metric, "metric(output, trial)")
     rankings = read_rankings(settings.heads, settings.detectors, model.info)
     listed = conditions(rankings, settings, model.info)
     tasks = _tasks(model, settings)
     references = _references(model, tasks, settings)
     notes = list(dict.fromkeys(note for task in tasks for note in task.notes))
-    if "bottom" in settings.selections and not rankings.bottom:
-        notes.append("A list of heads has no scores, so there are no bottom heads to ablate.")
-    if rankings.edits:
-        notes.append(f"The heads were ranked with {rankings.edits}.")
+    notes += ranking_notes(rankings, settings)
     task_facts = {}
     for task in tasks:
         overlap = _overlap(task, rankings.needles)
@@ -196,14 +179,12 @@ def plan(model: Model, settings: AblationSettings) -> Plan:
     stages = [_ablate_stage(model, tasks, listed, settings)]
     if any(mode.endswith("mean") for mode in settings.mode):
         stages.insert(0, means_stage(references))
-    described = [vars(c) | {"heads": ",".join(map(str, c.heads))} for c in listed]
     inputs = {
-        "heads": digest([described, [task["overlap"] for task in task_facts.values()]]),
+        "heads": digest([described(listed), [task["overlap"] for task in task_facts.values()]]),
         "reference": digest(references),
-        "metric": _code_digest(settings.metric),
+        "metric": code_digest(settings.metric),
         **dict.fromkeys(("trials", "haystack", "tasks"), digest([task.digest for task in tasks])),
     }
-    facts = {"conditions": described, "tasks": task_facts}
-    unchecked = [_UNCHECKED_METRIC] if settings.metric is not None and settings.metric_key is None else []
+    facts = {"conditions": described(listed), "tasks": task_facts}
     framing = framing_of(model, [trial for task in tasks for trial in task.trials], settings.chat)
-    return Plan(stages, inputs, facts, notes, framing, unchecked)
+    return Plan(stages, inputs, facts, notes, framing, unchecked(settings.metric, settings.metric_key))

@@ -24,6 +24,8 @@ from interp.wording import counted, listed
 _CONDITION = ["detector", "selection", "mode", "k"]
 KEYS = ["task", *_CONDITION]
 METRICS = {
+    "logit_difference": "logit difference",
+    "logprob": "target's log-probability (nats)",
     "gold_logprob": "gold log-probability (nats)",
     "accuracy": "accuracy",
     "rouge_l": "ROUGE-L F1",
@@ -34,7 +36,7 @@ _METRIC_COLUMNS = ("rouge_l", "accuracy", "gold_logprob", "gold_margin", "metric
 _DASHES = {"top": "solid", "bottom": "dash", "layer-matched": "dashdot", "random": "dot"}
 
 
-def _paired(trials: pd.DataFrame, metrics: Sequence[str]) -> pd.DataFrame:
+def paired_with_intact(trials: pd.DataFrame, metrics: Sequence[str]) -> pd.DataFrame:
     """A row for each condition and trial, averaged over random draws, with the intact model's scores."""
     keys = [*KEYS, "trial", "group", "kind", "rival"]
     paired = trials.groupby(keys, sort=False)[list(metrics)].mean().reset_index()
@@ -42,7 +44,7 @@ def _paired(trials: pd.DataFrame, metrics: Sequence[str]) -> pd.DataFrame:
     return paired.merge(intact, on=["task", "trial"], how="left", suffixes=("", "_intact"))
 
 
-def _summarise(paired: pd.DataFrame, keys: list[str], metrics: Sequence[str]) -> pd.DataFrame:
+def summarise(paired: pd.DataFrame, keys: list[str], metrics: Sequence[str]) -> pd.DataFrame:
     rows = []
     for values, part in paired.groupby(keys, sort=False):
         row = dict(zip(keys, values, strict=True)) | {"n": len(part), "needles": part.group.nunique()}
@@ -132,10 +134,10 @@ class AblationSweep(Result):
         trials = trials.sort_values(["order", "condition", "number"], ignore_index=True)
         trials = trials.drop(columns=["order", "number"])
         metrics = [metric for metric in _METRIC_COLUMNS if metric in trials]
-        paired = _paired(trials, metrics)
-        tables = {"summary": _summarise(paired, KEYS, metrics), "conditions": conditions, "trials": trials}
+        paired = paired_with_intact(trials, metrics)
+        tables = {"summary": summarise(paired, KEYS, metrics), "conditions": conditions, "trials": trials}
         if (paired.kind != "").any():
-            tables["kinds"] = _summarise(paired[paired.kind != ""], [*KEYS, "kind"], metrics)
+            tables["kinds"] = summarise(paired[paired.kind != ""], [*KEYS, "kind"], metrics)
         if len(dissociation := _dissociation(paired, tasks)):
             tables["dissociation"] = dissociation
         baseline = record.arm_name("intact")
@@ -198,6 +200,9 @@ class AblationSweep(Result):
             return {only: ORANGE, f"{only}/bottom": BLUE, f"{only}/layer-matched": colour(2)}
         return {detector: colour(i) for i, detector in enumerate(detectors)}
 
+    def _sample(self, n: int) -> str:
+        return f"{counted(n, 'trial')} · 95% intervals over needles"
+
     def _curves(
         self,
         metric: str,
@@ -209,11 +214,10 @@ class AblationSweep(Result):
         shown = table.selection.isin(["none", *(selections or _DASHES)])
         add_curves(figure, table[shown], metric, self._hues())
         first = table.iloc[0]
-        guessing = {"accuracy": first.guess, "gold_margin": 0}.get(metric, np.nan)
+        guessing = {"accuracy": first.guess, "gold_margin": 0, "logit_difference": 0}.get(metric, np.nan)
         if np.isfinite(guessing):
             figure.add_hline(guessing, line={"color": GREY, "width": 1}, annotation_text="guessing")
-        trials = counted(first.n, "trial")
-        caption = f"{self.caption} · {table['mode'].iloc[-1]} · {trials} · 95% intervals over needles"
+        caption = f"{self.caption} · {table['mode'].iloc[-1]} · {self._sample(first.n)}"
         return finish(figure, f"Ablating heads: {first.task}", caption, "heads ablated, k", METRICS[metric])
 
     def _dissociation(self, mode: str | None = None) -> go.Figure:
@@ -251,6 +255,12 @@ class AblationSweep(Result):
         ]
         return table.join(self.table[["metric"]]) if "metric" in self.table else table
 
+    def _which(self, last: pd.Series) -> str:
+        """The top heads of the summary's row with the largest k."""
+        conditions = self.tables["conditions"].query("selection == 'top' and detector == @last.detector")
+        heads = listed(conditions.heads[conditions.k.idxmax()].split(","), most=5)
+        return heads if last.detector == "given" else f"the top {last.k} by {last.detector} ({heads})"
+
     @property
     def _finding(self) -> str:
         table = self.select()
@@ -264,10 +274,7 @@ class AblationSweep(Result):
             control = f", against {random[metric].iloc[0]:{style}} for random heads" if len(random) else ""
             return f"from {intact[metric].iloc[0]:{style}} to {last[metric]:{style}}{control}"
 
-        conditions = self.tables["conditions"].query("selection == 'top' and detector == @last.detector")
-        heads = listed(conditions.heads[conditions.k.idxmax()].split(","), most=5)
-        which = heads if last.detector == "given" else f"the top {last.k} by {last.detector} ({heads})"
-        opening, accuracy = f"Ablating {which} takes", effect("accuracy", ".0%")
+        opening, accuracy = f"Ablating {self._which(last)} takes", effect("accuracy", ".0%")
         if self.metrics[0] == "accuracy":
             return f"{opening} accuracy {accuracy}."
         logprob = effect("gold_logprob", ".2f")

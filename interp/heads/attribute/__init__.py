@@ -7,15 +7,28 @@ ATTRIBUTE = Instrument(
     kind="attribute",
     name="attribute",
     summary="Split a token's logit over heads, source positions and MLPs",
-    doc="What each head, from each source position, and each MLP add to a target token's logit.",
-    parts=Parts("..settings:AttributeSettings", ".compute:plan", ".result:Attribution", __name__),
+    doc=(
+        "What each head, from each source position, and each MLP add to a target token's logit. With `prompts`, "
+        "the means over a table."
+    ),
+    parts=Parts(
+        "..settings:AttributeSettings",
+        ".compute:plan",
+        ".result:Attribution",
+        __name__,
+        set_plan=".over_a_set:plan",
+        set_result=".set_result:MeanAttribution",
+    ),
     arguments=("prompt",),
+    reads=("prompts",),
     progress=False,
     page=ON_A_PROMPT,
     form=Form(
-        ("prompt", "target", "versus", "chat"),
+        ("prompt", "prompts", "target", "versus", "chat"),
         example=EXAMPLE_PROMPT,
         next=("capture", "heads"),
-        choice="Attribution alone (faster)",
+        next_of_a_set=("paths", "circuit", "ablate"),
+        replaces={"prompts": ("prompt", "target", "versus")},
+        choice="Attribution alone (faster, and over many prompts)",
     ),
 )

@@ -11,10 +11,9 @@ import torch
 from interp.analysis.prompts import Contrast, answer_tokens, contrast, thought_notes
 from interp.analysis.study import Plan
 from interp.errors import InterpError
-from interp.heads.attribute.decomposition import SITES, decompose, full_bytes
-from interp.heads.contributions import unembedding_rows, with_centred
-from interp.heads.settings import AttributeSettings
-from interp.model import GIB, Batch, Model, Row, Site, bias, every, free_bytes, require_finite
+from interp.heads.attribute.decomposition import along_logits, decompose, full_bytes, kept_sites
+from interp.heads.settings import AttributeSettings, OnePromptSettings
+from interp.model import GIB, Batch, Model, Row, free_bytes, require_finite
 from interp.runs.job import Stage, Unit
 from interp.runs.output import Output
 
@@ -32,7 +31,9 @@ class _Question:
     full: bool
 
 
-def _scores(model: Model, resid: torch.Tensor, targets: list[int], versus: int | None) -> pd.DataFrame:
+def target_scores(
+    model: Model, resid: torch.Tensor, targets: list[int], versus: list[int] | None
+) -> pd.DataFrame:
     """Each target's logit, plain and centred, with its probability and rank. A few rows of logits at a time."""
     parts = []
     for start in range(0, len(targets), _LOGIT_ROWS):
@@ -40,11 +41,12 @@ def _scores(model: Model, resid: torch.Tensor, targets: list[int], versus: int |
         require_finite(logits, "logits")
         chosen = (range(len(logits)), targets[start : start + _LOGIT_ROWS])
         own = logits[chosen]
+        other = None if versus is None else logits[chosen[0], versus[start : start + _LOGIT_ROWS]]
         columns = {
-            "logit": own if versus is None else own - logits[:, versus],
+            "logit": own if other is None else own - other,
             "probability": model.anatomy.capped(logits).softmax(-1)[chosen],
             "rank": (logits > own[:, None]).sum(-1) + 1,
-            "logit_centred": own - (logits.mean(-1) if versus is None else logits[:, versus]),
+            "logit_centred": own - (logits.mean(-1) if other is None else other),
         }
         parts.append(pd.DataFrame({name: values.tolist() for name, values in columns.items()}))
     return pd.concat(parts, ignore_index=True)
@@ -54,27 +56,19 @@ def _scores(model: Model, resid: torch.Tensor, targets: list[int], versus: int |
 def _attribute(question: _Question, model: Model, _: Sequence[Any]) -> Output:
     info, anatomy, tokenizer = model.info, model.anatomy, model.tokenizer
     prompt, ids = question.prompt, question.prompt + question.target[:-1]
-    versus = question.versus.tokens[1] if question.versus else None
+    versus = [question.versus.tokens[1]] if question.versus else None
     positions = range(len(prompt) - 1, len(ids))
     if question.versus:  # only the token in which the two differ is explained
         positions = positions[-1:]
     batch = Batch(model, [Row(ids, prompt_length=len(prompt))])
-    keep = [Site(0, "resid_pre"), *(site for kind in SITES for site in every(kind, info))]
     patterns_are_smaller = len(positions) * info.n_heads <= info.n_kv_heads * info.d_head  # than the keys
     watch = batch.keeping_patterns({0: positions}) if patterns_are_smaller else None
-    reading = batch.run({0: positions}, keep=keep, watch=watch)
+    reading = batch.run({0: positions}, keep=kept_sites(info), watch=watch)
 
     top = anatomy.logits(reading.resid[0]).softmax(-1).topk(min(10, info.d_vocab))
     targets = question.target[-len(positions) :] or [int(top.indices[0])]
-    scores = _scores(model, reading.resid, targets, versus)
-    u = unembedding_rows(model, targets)
-    output_bias = u.new_zeros(info.d_vocab) if (b := bias(anatomy.unembed)) is None else b
-    if versus is None:
-        u = with_centred(model, u)
-        from_bias = torch.stack([output_bias[targets], output_bias[targets] - output_bias.mean()])
-    else:  # a difference of two logits needs no centring
-        u = (u - unembedding_rows(model, [versus])).expand(2, -1, -1)
-        from_bias = (output_bias[targets] - output_bias[versus]).expand(2, -1)
+    scores = target_scores(model, reading.resid, targets, versus)
+    u, from_bias = along_logits(model, targets, versus)
     arrays = decompose(model, batch, reading, positions, u, from_bias, question.full)
     arrays |= {name: scores[name].to_numpy("float32") for name in ("logit", "logit_centred")}
 
@@ -111,7 +105,7 @@ def _keeps_full(model: Model, asked: bool | None, steps: int, length: int, notes
     return bool(asked)
 
 
-def plan(model: Model, settings: AttributeSettings) -> Plan:
+def plan(model: Model, settings: OnePromptSettings | AttributeSettings) -> Plan:
     tokenizer, prompt = model.tokenizer, settings.framed(model, settings.prompt)
     notes, versus = thought_notes(prompt), None
     model.check_text(settings.target or "", "The target")

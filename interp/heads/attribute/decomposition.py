@@ -1,6 +1,7 @@
 """Every term of u · norm(x): each head's, by source position too, each MLP's, and the rest."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 import numpy as np
 import torch
@@ -8,10 +9,18 @@ from einops import einsum
 from jaxtyping import Float
 from torch import Tensor
 
-from interp.heads.contributions import BY_SOURCE, directions, edited_layers, layer_contributions
-from interp.model import Batch, Model, ModelInfo, Reading, Site, bias
+from interp.heads.contributions import (
+    BY_SOURCE,
+    Directions,
+    directions,
+    edited_layers,
+    layer_contributions,
+    unembedding_rows,
+    with_centred,
+)
+from interp.model import Batch, Model, ModelInfo, Reading, Site, bias, every
 
-SITES = ("rot_q", "z", "mlp_out", "resid_post")
+_SITES = ("rot_q", "z", "mlp_out", "resid_post")
 """What the pass must keep in every block, besides the first block's input."""
 _BYPASSING = ("resid_pre", "attn_out", "resid_mid", "resid_post")
 """Edits here write to the residual stream past the heads and the MLP."""
@@ -39,6 +48,54 @@ def _along(reading: Reading, layer: int, kind: str, d: Float[Tensor, "2 step d_m
     return (reading.sites[Site(layer, kind)].to(d) * d).sum(-1)
 
 
+def kept_sites(info: ModelInfo) -> list[Site]:
+    return [Site(0, "resid_pre"), *(site for kind in _SITES for site in every(kind, info))]
+
+
+def along_logits(
+    model: Model, targets: Sequence[int], versus: Sequence[int] | None
+) -> tuple[Float[Tensor, "2 step d_model"], Float[Tensor, "2 step"]]:
+    """u, and what the unembedding's bias adds. Their first axis is: as it is, then centred."""
+    u, targets = unembedding_rows(model, targets), list(targets)
+    b = u.new_zeros(model.info.d_vocab) if (found := bias(model.anatomy.unembed)) is None else found
+    if versus is None:
+        return with_centred(model, u), torch.stack([b[targets], b[targets] - b.mean()])
+    # A difference of two logits needs no centring.
+    return (u - unembedding_rows(model, versus)).expand(2, -1, -1), (b[targets] - b[list(versus)]).expand(
+        2, -1
+    )
+
+
+def summing_terms(
+    model: Model,
+    batch: Batch,
+    reading: Reading,
+    u: Float[Tensor, "2 step d_model"],
+    from_bias: Float[Tensor, "2 step"],
+    by_source: Callable[[int, Directions], None],
+) -> dict[str, Tensor]:
+    """The heads', the MLPs' and the rest's terms at each position read. `by_source` is called for each layer."""
+    info, norm, bypassed = model.info, model.anatomy.final_norm, edited_layers(batch, _BYPASSING)
+    heads = u.new_zeros(3, u.shape[1], info.n_layers, info.n_heads)  # exact, centred, raw
+    mlps = u.new_zeros(2, u.shape[1], info.n_layers)
+    d, beta = norm.pull_back(u, reading.resid), bias(norm.module)
+    rest = from_bias.to(u) + (0 if beta is None else u @ beta.to(u)) + _along(reading, 0, "resid_pre", d)
+    for layer in range(info.n_layers):
+        g = directions(model, layer, reading, u)
+        z, forms = reading.sites[Site(layer, "z")].float(), torch.stack([g.exact, g.centred, g.raw])
+        heads[:, :, layer] = einsum(z, forms, "step head d, form step head d -> form step head").to(d)
+        mlps[:, :, layer] = _along(reading, layer, "mlp_out", d)
+        if layer in bypassed:  # the edit's term is the block's change less what its parts wrote
+            block_input = (layer - 1, "resid_post") if layer else (0, "resid_pre")
+            change = _along(reading, layer, "resid_post", d) - _along(reading, *block_input, d)
+            rest += change - heads[:2, :, layer].sum(-1) - mlps[:, :, layer]
+        else:
+            rest += g.from_bias.to(d)
+        by_source(layer, g)
+    terms = dict(zip(("heads", "heads_centred", "heads_raw"), heads, strict=True))
+    return terms | dict(zip(("mlps", "mlps_centred", "rest", "rest_centred"), (*mlps, *rest), strict=True))
+
+
 def decompose(
     model: Model,
     batch: Batch,
@@ -48,42 +105,24 @@ def decompose(
     from_bias: Float[Tensor, "2 step"],
     full: bool,
 ) -> dict[str, np.ndarray]:
-    """The arrays of an `Attribution`. The first axis of `u` and `from_bias` is: as it is, then centred.
-
-    Unless `full`, the arrays by source position are summed over the steps.
-    """
-    info = model.info
-    norm, bypassed = model.anatomy.final_norm, edited_layers(batch, _BYPASSING)
-    heads = u.new_zeros(3, len(positions), info.n_layers, info.n_heads)  # exact, centred, raw
-    mlps = u.new_zeros(2, len(positions), info.n_layers)
-    beta = bias(norm.module)
-    rest = from_bias.to(u) + (0 if beta is None else u @ beta.to(u))
-    shape = (len(positions) if full else 1, info.n_layers, info.n_heads, positions.stop)
+    """The arrays of one prompt's `Attribution`. Unless `full`, those by source are summed over the steps."""
+    shape = (len(positions) if full else 1, model.info.n_layers, model.info.n_heads, positions.stop)
     by_source = {name: u.new_zeros(shape) for name in BY_SOURCE}
-    for steps, part in _parts(batch, reading, positions):
-        d = norm.pull_back(u[:, steps], part.resid)
-        rest[:, steps] += _along(part, 0, "resid_pre", d)
-        for layer in range(info.n_layers):
-            g = directions(model, layer, part, u[:, steps])
-            z, forms = part.sites[Site(layer, "z")].float(), torch.stack([g.exact, g.centred, g.raw])
-            heads[:, steps, layer] = einsum(z, forms, "step head d, form step head d -> form step head").to(d)
-            mlps[:, steps, layer] = _along(part, layer, "mlp_out", d)
-            if layer in bypassed:  # the edit's term is the block's change less what its parts wrote
-                block_input = (layer - 1, "resid_post") if layer else (0, "resid_pre")
-                change = _along(part, layer, "resid_post", d) - _along(part, *block_input, d)
-                written = heads[:2, steps, layer].sum(-1) + mlps[:, steps, layer]
-                rest[:, steps] += change - written
+
+    def add_sources(steps: slice, part: Reading, layer: int, g: Directions) -> None:
+        ((_, phi),) = layer_contributions(batch, layer, part, {0: positions[steps]}, g)
+        for name, form in BY_SOURCE.items():
+            values = getattr(phi, form).transpose(0, 1).to(u)  # [step, head, key]
+            seen = slice(values.shape[-1])
+            if full:
+                by_source[name][steps, layer, :, seen] = values
             else:
-                rest[:, steps] += g.from_bias.to(d)
-            ((_, phi),) = layer_contributions(batch, layer, part, {0: positions[steps]}, g)
-            for name, form in BY_SOURCE.items():
-                values = getattr(phi, form).transpose(0, 1).to(d)  # [step, head, key]
-                seen = slice(values.shape[-1])
-                if full:
-                    by_source[name][steps, layer, :, seen] = values
-                else:
-                    by_source[name][0, layer, :, seen] += values.sum(0)
-    terms = dict(zip(("heads", "heads_centred", "heads_raw"), heads, strict=True))
-    terms |= dict(zip(("mlps", "mlps_centred", "rest", "rest_centred"), (*mlps, *rest), strict=True))
+                by_source[name][0, layer, :, seen] += values.sum(0)
+
+    parts = [
+        summing_terms(model, batch, part, u[:, steps], from_bias[:, steps], partial(add_sources, steps, part))
+        for steps, part in _parts(batch, reading, positions)
+    ]
+    terms = {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
     terms |= by_source if full else {f"{name}_summed": values[0] for name, values in by_source.items()}
     return {name: values.cpu().numpy() for name, values in terms.items()}

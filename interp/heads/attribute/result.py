@@ -9,9 +9,10 @@ import plotly.graph_objects as go
 from jaxtyping import Float
 
 from interp.analysis.figures import BLUE, GREY, ORANGE, finish, head_map
+from interp.analysis.ranking import HeadScores, ranked, with_head_numbers
 from interp.errors import InterpError
 from interp.heads.attribute import ATTRIBUTE
-from interp.heads.reading import Form, HeadReading, HeadScores, ranked, with_head_numbers
+from interp.heads.reading import Form, HeadReading
 from interp.model import HeadSet
 from interp.runs.output import Output
 from interp.runs.record import Record
@@ -19,7 +20,12 @@ from interp.runs.turns import turns_at
 from interp.views.token_view import TokenView
 
 _SUMMING = ("heads", "mlps", "rest", "logit")
-_TERMS = (*_SUMMING, "heads_raw", *(f"{name}_centred" for name in _SUMMING))
+TERMS = (*_SUMMING, "heads_raw", *(f"{name}_centred" for name in _SUMMING))
+
+
+def _has_sources(arrays: Mapping[str, np.ndarray]) -> bool:
+    """A row of a very large table of prompts has none."""
+    return "attention" in arrays or "attention_summed" in arrays
 
 
 def _by_source(arrays: Mapping[str, np.ndarray], name: str) -> Float[np.ndarray, "layer head position"]:
@@ -48,14 +54,17 @@ class Attribution(HeadScores):
         shown = output.arrays[f"heads{suffix}"].sum(0)
         heads = ranked(shown)
         index = tuple(np.array(heads.heads).T)
-        source = np.abs(_by_source(output.arrays, f"sources{suffix}")).argmax(-1)[index]
         columns = {
             "head": [str(head) for head in heads],
             "contribution": output.arrays["heads"].sum(0)[index],
             "raw": output.arrays["heads_raw"].sum(0)[index],
-            "main_source": source,
-            "source_token": output.tables["tokens"].token.to_numpy()[source],
         }
+        if _has_sources(output.arrays):
+            source = np.abs(_by_source(output.arrays, f"sources{suffix}")).argmax(-1)[index]
+            columns |= {
+                "main_source": source,
+                "source_token": output.tables["tokens"].token.to_numpy()[source],
+            }
         summary = pd.DataFrame(columns | ({"centred": shown[index]} if suffix else {}))
         tables = {"summary": with_head_numbers(summary)} | output.tables
         if "turns" in record.facts:
@@ -115,6 +124,10 @@ class Attribution(HeadScores):
             steps = slice(None) if step is None else slice(step, step + 1)
             wrote = self.arrays[f"sources{form.suffix}"][steps, *head].sum(0)
             attended = self.arrays["attention"][steps, *head].mean(0)
+        elif not _has_sources(self.arrays):
+            raise InterpError(
+                "This run has kept no source positions. Run it again with the setting 'full' on."
+            )
         elif step is None:
             wrote = self.arrays[f"sources{form.suffix}_summed"][head]
             attended = self.arrays["attention_summed"][head] / len(self.arrays["logit"])
@@ -125,6 +138,16 @@ class Attribution(HeadScores):
             )
         tokens = self.tables["tokens"].token.tolist()
         return HeadReading(head, tokens, wrote, attended, target, self.caption, unit=form.unit)
+
+    def head_measures(self) -> dict[str, np.ndarray]:
+        arrays, steps = self.arrays, len(self.arrays["logit"])
+        measures = {f"{self.form().unit.capitalize()} written towards {self.target()}": self.scores()}
+        if _has_sources(arrays):
+            attention = (
+                arrays["attention"][0] if "attention" in arrays else arrays["attention_summed"] / steps
+            )
+            measures["Attention on earlier tokens but the first"] = attention[..., 1:-steps].sum(-1)
+        return measures
 
     def figures(self) -> dict[str, Callable[..., go.Figure]]:
         return {"heads": self._heads, "layers": self._layers}
@@ -153,11 +176,14 @@ class Attribution(HeadScores):
         return pd.concat([self.table.head(most), last[last.get("centred", last.contribution) < 0]])
 
     def panels(self) -> dict[str, TokenView]:
-        return {f"Head {head}": self.reading(head).view() for head in self._extremes(3, 1)["head"]}
+        heads = self._extremes(3, 1)["head"] if _has_sources(self.arrays) else []
+        return {f"Head {head}": self.reading(head).view() for head in heads}
 
     def brief(self) -> pd.DataFrame:
         centred = ["centred"] if self.form().suffix else []
-        return self._extremes(10, 5)[["head", *centred, "contribution", "raw", "main_source", "source_token"]]
+        return self._extremes(10, 5).filter(
+            ["head", *centred, "contribution", "raw", "main_source", "source_token"]
+        )
 
     @property
     def _finding(self) -> str:
@@ -170,7 +196,7 @@ class Attribution(HeadScores):
         )
 
     def data(self) -> dict[str, Any]:
-        targets, terms = self.tables["targets"], [name for name in _TERMS if name in self.arrays]
+        targets, terms = self.tables["targets"], [name for name in TERMS if name in self.arrays]
         steps = [
             {"token": token, "probability": probability} | {name: self._at(name, step) for name in terms}
             for step, (token, probability) in enumerate(zip(targets.token, targets.probability, strict=True))

@@ -10,12 +10,13 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from interp.analysis.figures import GREY, ORANGE, finish, head_map
+from interp.analysis.ranking import HeadScores, ranked, with_head_numbers
 from interp.errors import InterpError, did_you_mean
 from interp.heads.figures import estimate_against_scan, grid_map, guessing_level, has_grid, ov_spectrum
 from interp.heads.find import FIND_HEADS
 from interp.heads.find.gates import RECALL_GATE, gated
 from interp.heads.find.interchange import METHODS, write_heads_json
-from interp.heads.reading import Form, HeadReading, HeadScores, ranked, with_head_numbers
+from interp.heads.reading import Form, HeadReading
 from interp.heads.trials.caveats import OLD_MATCHING, ending_notes
 from interp.model import HeadSet
 from interp.runs.output import Output
@@ -208,6 +209,9 @@ class RetrievalHeads(HeadScores):
         needle = range(trial.needle_start, trial.needle_stop)
         pieces = tokens.token[tokens.example == example].tolist()
         return HeadReading(head, pieces, wrote, attended, repr(trial.answer), self.caption, needle, form.unit)
+
+    def head_measures(self) -> dict[str, np.ndarray]:
+        return {f"{label(name)[0]} score": self.scores(name) for name in self.detectors}
 
     def figures(self) -> dict[str, Callable[..., go.Figure]]:
         figures: dict[str, Callable[..., go.Figure]] = {"map": self._map, "ranking": self._ranking}

@@ -39,7 +39,7 @@ def head_effects(
 ) -> Float[np.ndarray, " edit"]:
     """The metric under each of `count` edits alone, less that of `base`, whose states at `steps` are `resid`."""
     found: list[Tensor] = []
-    for edited in each_alone(base, edits, steps):
+    for edited in each_alone(base, ((0, edit) for edit in edits), steps):
         found.append(metric(edited))
         share_left = 1 - sum(map(len, found)) / count
         pulse(1 - share_left**2)  # later blocks leave less to compute

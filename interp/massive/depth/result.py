@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
+from interp.analysis.cards import titled
 from interp.analysis.figures import BLUE, GREY, ORANGE, colour, finish, head_map, literal
 from interp.massive.depth import MASSIVE
 from interp.runs.output import Output
@@ -138,6 +139,9 @@ class MassiveActivations(Result):
         flows = self.tables.get("flows", pd.DataFrame())
         names = (f"position {row.position}, channel {row.channel}" for row in flows.itertuples())
         return {"entry": list(dict.fromkeys(names))}
+
+    def head_measures(self) -> dict[str, np.ndarray]:
+        return titled(self.arrays, {"sink_rate": "Sink rate"})
 
     def figures(self) -> dict[str, Callable[..., go.Figure]]:
         optional = {"writers": self._writers, "sinks": self._sinks, "interventions": self._interventions}

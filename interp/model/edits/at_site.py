@@ -1,17 +1,18 @@
-"""Edits of one site: patching, steering, and the user's own hook."""
+"""Edits of one site: patching, steering, projecting, and the user's own hook."""
 
+import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from interp.errors import InterpError
-from interp.model.edits.base import Edit, Positions, frozen_array, indices
-from interp.model.sites import Site
+from interp.model.edits.base import Edit, Positions, Supplier, frozen_array, indices
+from interp.model.sites import EVERY_BLOCK, Site
 from interp.model.spec import ModelInfo
 
 
@@ -21,13 +22,18 @@ class _AtSite(Edit):
 
     site: Site
     index: tuple[int, ...] | None = None
+    n_layers: int = field(default=0, compare=False, repr=False)
+    """For a site in every block. The model fills it in."""
 
     @property
     def sites(self) -> Sequence[Site]:
-        return (self.site,)
+        return [self.site._replace(layer=layer) for layer in range(self.n_layers)] or [self.site]
+
+    def prepared(self, model: Supplier) -> Self:
+        return replace(self, n_layers=model.info.n_layers) if self.site.layer == EVERY_BLOCK else self
 
     def shape(self, info: ModelInfo) -> tuple[int, ...]:
-        width, *rest = self.site.shape(info)
+        width, *rest = self.site._replace(layer=max(self.site.layer, 0)).shape(info)
         if self.site.kind == "rot_q":
             raise InterpError(f"{self.site} is read-only. Edit {self.site._replace(kind='q')} instead.")
         if self.index is not None and not all(0 <= i < width for i in self.index):
@@ -80,11 +86,35 @@ class Steer(_WithValues, kind="steer"):
     scale: float = 1.0
     match_norm: bool = False
 
+    @property
+    def only_adds(self) -> bool:
+        return not self.match_norm
+
     def change(self, x: Tensor, slots: Tensor) -> Tensor:
         v = self.at(x, slots).float()
         if self.match_norm:
             v = torch.nn.functional.normalize(v, dim=-1) * x.float().norm(dim=-1, keepdim=True)
         return (x + self.scale * v).to(x.dtype)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Project(_AtSite, kind="project"):
+    """x ← x − Σ (x · e) e, over an orthonormal basis e of the directions"""
+
+    basis: np.ndarray = field(repr=False)
+    """[direction, width]. A site with heads counts as one vector of all of them."""
+
+    def check(self, info: ModelInfo) -> None:
+        if (width := math.prod(self.shape(info))) != self.basis.shape[1]:
+            raise InterpError(
+                f"The direction has {self.basis.shape[1]:,} numbers, and {self.site} has {width:,}. Give one that "
+                "was found in this model, at a site of that kind."
+            )
+
+    def change(self, x: Tensor, slots: Tensor) -> Tensor:
+        flat = x.flatten(1).float()
+        basis = self._tensor("basis", flat, lambda: self.basis)
+        return (flat - flat @ basis.T @ basis).view(x.shape).to(x.dtype)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -121,7 +151,7 @@ class Hook(_AtSite, kind="hook"):
 
 def _slotted(site: str | Site, values: Any, positions: Positions, index: Positions) -> dict[str, Any]:
     """The fields of an edit with values. Several activations without positions start at position 0."""
-    site, array, where = Site.of(site), frozen_array(values), indices(positions)
+    site, array, where = Site.of(site, wildcard=True), frozen_array(values), indices(positions)
     axes = 2 if site.kind in ("q", "k", "v", "z") else 1
     if isinstance(index, int | np.integer) and array.ndim <= axes:
         array = np.expand_dims(array, array.ndim - axes + 1)
@@ -151,8 +181,29 @@ def steer(
     positions: Positions = None,
     index: Positions = None,
 ) -> Steer:
-    """Add `scale` × `vector` at `site`. With `match_norm` the vector first takes the activation's length."""
+    """Add `scale` × `vector` at `site`. With `match_norm` the vector first takes the activation's length.
+
+    The vector is an array, or a result of `find_direction`.
+    """
     return Steer(**_slotted(site, vector, positions, index), scale=float(scale), match_norm=bool(match_norm))
+
+
+def project(
+    site: str | Site, direction: Any, *, positions: Positions = None, index: Positions = None
+) -> Project:
+    """Remove `direction` from the activations at `site`, which may be in every block: `blocks.*.hook_resid_post`.
+
+    Its length does not matter. Several directions, as a list or along a first axis, remove all that they span.
+    """
+    site, array = Site.of(site, wildcard=True), frozen_array(direction)
+    is_one_head = isinstance(index, int | np.integer)
+    axes = 2 if site.kind in ("q", "k", "v", "z") and not is_one_head else 1
+    rows = array.reshape(-1, math.prod(array.shape[-axes:])).astype(np.float64)
+    if not (lengths := np.linalg.norm(rows, axis=1, keepdims=True)).all() or not rows.size:
+        raise InterpError("A direction of length zero points nowhere. Give one from texts that differ.")
+    _, spread, basis = np.linalg.svd(rows / lengths, full_matrices=False)
+    basis = frozen_array(basis[spread > 1e-5 * spread[0]])  # a repeated direction spans nothing new
+    return Project(site=site, basis=basis, positions=indices(positions), index=indices(index, "index"))
 
 
 def hook(
@@ -173,4 +224,4 @@ def hook(
             f"A hook's key is a text or a number, not {type(key).__name__}. Use one such as 'v1'."
         )
     vouched = None if key is None else str(key)
-    return Hook(site=Site.of(site), function=fn, positions=indices(positions), key=vouched)
+    return Hook(site=Site.of(site, wildcard=True), function=fn, positions=indices(positions), key=vouched)

@@ -32,6 +32,8 @@ Updates = Mapping[nn.Module, Callable[[Tensor], Tensor]]
 class Supplier(Protocol):
     """What an edit can ask of the model that it is about to change."""
 
+    info: ModelInfo
+
     def means(self, reference: Sequence[str] | None) -> dict[str, np.ndarray]: ...
 
     def adapter(self, source: str, revision: str | None) -> Updates: ...
@@ -40,7 +42,14 @@ class Supplier(Protocol):
 def frozen_array(values: Any) -> np.ndarray:
     if isinstance(values, Tensor):
         values = values.detach().float().cpu().numpy()
-    array = np.array(values, dtype=np.float32)
+    elif isinstance(values, list | tuple) and any(isinstance(one, Tensor) for one in values):
+        values = [frozen_array(one) for one in values]
+    try:
+        array = np.array(values, dtype=np.float32)
+    except (TypeError, ValueError):
+        raise InterpError(
+            f"An edit takes numbers in one shape, not {values!r:.60}. Open a saved direction with interp.open_run."
+        ) from None
     if not np.isfinite(array).all():
         raise InterpError("An edit's values hold NaN or infinity. Pass finite numbers.")
     array.flags.writeable = False
@@ -82,6 +91,11 @@ class Edit:
     @property
     def lacks_means(self) -> bool:
         """Whether the model has yet to give it the means that it needs."""
+        return False
+
+    @property
+    def only_adds(self) -> bool:
+        """Whether it adds the same to an activation, whatever that is."""
         return False
 
     @property
@@ -149,7 +163,7 @@ class Edit:
             )
         values |= {name: frozen_array(array) for name, array in arrays.items()}
         if "site" in values:
-            values["site"] = Site.of(values["site"])
+            values["site"] = Site.of(values["site"], wildcard=True)
         if "heads" in values:
             values["heads"] = HeadSet.of(values["heads"])
         return kind(**values)

@@ -6,7 +6,7 @@ from functools import reduce
 from typing import Any
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
@@ -64,6 +64,18 @@ class Norm:
         epsilon = self.module.eps if hasattr(self.module, "eps") else self.module.variance_epsilon
         return (self.centre(x.float()).square().mean(-1, keepdim=True) + epsilon).sqrt()
 
+    def apply(self, x: Float[Tensor, "... d_model"]) -> Float[Tensor, "... d_model"]:
+        """norm(x) − β in float32. It calls no module, so a pass's hooks can use it."""
+        return self.gain.to(x.device) * self.centre(x.float()) / self.scale(x)
+
+    def backward(
+        self, gradient: Float[Tensor, "... d_model"], x: Float[Tensor, "... d_model"]
+    ) -> Float[Tensor, "... d_model"]:
+        """A gradient at norm(x) as the gradient at x. Unlike in `pull_back`, σ follows x."""
+        scale = self.scale(x)
+        unit, g = self.centre(x.float()) / scale, gradient * self.gain.to(gradient.device)
+        return self.centre(g - unit * (g * unit).mean(-1, keepdim=True)) / scale
+
     def pull_back(
         self, direction: Float[Tensor, "... d_model"], x: Float[Tensor, "... d_model"]
     ) -> Float[Tensor, "... d_model"]:
@@ -83,6 +95,7 @@ class Block:
     attn_norm: Norm | None
     attn_post_norm: Norm | None
     attn_end: nn.Module
+    mlp_norm: Norm | None
     mlp_down: nn.Module | None
     """None in a mixture of experts, which has no single layer of neurons."""
     mlp_post_norm: Norm | None
@@ -129,6 +142,7 @@ class Anatomy:
             attn_norm=norm(family.attn_norm),
             attn_post_norm=norm(family.attn_post_norm),
             attn_end=block.get_submodule(family.attn_post_norm or family.out),
+            mlp_norm=norm(family.mlp_norm),
             mlp_down=None if hasattr(block.mlp, "experts") else block.get_submodule(family.mlp_down),
             mlp_post_norm=norm(family.mlp_post_norm),
             mlp_end=block.get_submodule(family.mlp_post_norm or "mlp"),
@@ -150,6 +164,16 @@ class Anatomy:
         with self._head_lock:
             logits = self.unembed(self.final_norm.module(resid)).float()
         return self.capped(logits) if cap else logits
+
+    def logits_of(
+        self, resid: Float[Tensor, "row d_model"], tokens: Int[Tensor, "row token"]
+    ) -> Float[Tensor, "row token"]:
+        """As `logits`, for a few tokens of each row. On a short prompt the whole vocabulary costs as much as a pass."""
+        with self._head_lock:
+            normed = self.final_norm.module(resid).float()
+            rows, b = matrix(self.unembed, tokens.flatten()).unflatten(0, tokens.shape), bias(self.unembed)
+        logits = (rows.to(normed.device) * normed[:, None]).sum(-1)
+        return self.capped(logits if b is None else logits + b[tokens.to(b.device)].to(logits.device))
 
     def mean_unembedding(self) -> Float[Tensor, " d_model"]:
         """ū, the mean of the unembedding's rows. Along it all logits move alike, and no probability changes."""

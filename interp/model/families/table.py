@@ -24,6 +24,8 @@ class Family:
     """The norm on attention's input; empty if there is none."""
     attn_post_norm: str = ""
     """The norm on attention's output, before it joins the residual stream."""
+    mlp_norm: str = "post_attention_layernorm"
+    """The norm on the MLP's input; empty if there is none."""
     mlp_down: str = "mlp.down_proj"
     mlp_post_norm: str = ""
     rotary: bool = True
@@ -41,9 +43,10 @@ _GEMMA = Family(
     name="Gemma 2",
     norm="rms_plus_one",
     attn_post_norm="post_attention_layernorm",
+    mlp_norm="pre_feedforward_layernorm",
     mlp_post_norm="post_feedforward_layernorm",
 )
-_OLMO = replace(_GEMMA, name="OLMo 2", norm="rms", attn_norm="")
+_OLMO = replace(_GEMMA, name="OLMo 2", norm="rms", attn_norm="", mlp_norm="")
 
 FAMILIES = {
     "qwen3": Family(name="Qwen3"),
@@ -66,6 +69,7 @@ FAMILIES = {
         fused="by_kind",
         out="attn.c_proj",
         attn_norm="ln_1",
+        mlp_norm="ln_2",
         mlp_down="mlp.c_proj",
         rotary=False,
     ),

@@ -56,12 +56,14 @@ class SoftmaxAttention(Mixer):
     def mixing(self, packing: Spans | Branches, report: Report) -> Iterator[None]:
         def mix(q: Queries, k: KeysOrValues, v: KeysOrValues, form: Form) -> Outputs:
             self.form = form
+            by_token = q.transpose(0, 1)
+            q = by_token.transpose(0, 1)  # so that what is reported lies on the gradient's way
             match packing:
                 case Spans():
                     z = self._rows(packing, q, k, v)
                 case Branches():
                     z = self._branches(packing, q, k, v)
-            report("rot_q", q.transpose(0, 1))
+            report("rot_q", by_token)
             if not packing.remember:
                 self._stores = {}
             return z

@@ -17,7 +17,7 @@ from torch import Tensor
 from interp.model.edits.base import Edit, in_force, total_bias
 from interp.model.mixers.attention import Form
 from interp.model.mixers.base import Spans
-from interp.model.passes.driver import Pass, drive
+from interp.model.passes.driver import Change, Pass, drive
 from interp.model.passes.layout import Layout
 from interp.model.passes.reading import Read, Reader, Reading, Seen, Watch
 from interp.model.passes.rows import Row, bind, differing
@@ -104,10 +104,11 @@ class Batch:
                 mixer.restore(row, length)
         self._saved, self._start = {}, None
 
-    def fork(self, rows: Sequence[tuple[int, tuple[Edit, ...]]]) -> "Batch":
+    def fork(self, rows: Sequence[tuple[int, tuple[Edit, ...]]], *, changing: int | None = None) -> "Batch":
         """A new batch of (row of this one, further edits).
 
         Its first run starts at the last block named in this batch's `save` that no further edit precedes.
+        `changing` is the first block in which that run will have a `change`.
         """
         sources = [row for row, _ in rows]
         edited = [replace(self.rows[row], edits=(*self.rows[row].edits, *edits)) for row, edits in rows]
@@ -118,7 +119,7 @@ class Batch:
             for row, edits in zip(sources, fork._edits, strict=True)
             for bound in differing(self._edits[row], edits)
         ]
-        first_changed = min(changed_blocks, default=self.model.info.n_layers)
+        first_changed = min([*changed_blocks, self.model.info.n_layers if changing is None else changing])
         if usable := [block for block in self._saved if block <= first_changed]:
             start = self._saved[max(usable)]
             fork._start = replace(start, places=[start.places[row] for row in sources])
@@ -135,6 +136,8 @@ class Batch:
         keep: Collection[Site] = (),
         watch: Mapping[Site, Watch] | None = None,
         differentiate: Collection[Site] = (),
+        change: Mapping[Site, Change] | None = None,
+        record: bool = False,
         save: Collection[int] = (),
         last_block: int | None = None,
     ) -> Reading:
@@ -145,15 +148,18 @@ class Batch:
             keep: Sites to report at those positions, after any edits.
             watch: Functions that see a site at every computed token, after any edits.
             differentiate: Sites for `Reading.gradients`. The rows then share no prefix.
+            change: Functions that replace a site at every computed token, before any edits. The rows then
+                share no prefix either.
+            record: Record gradients also without `differentiate`, for tensors that `change` puts in.
             save: Blocks at which a fork may start. `n_layers` serves a fork without further edits.
             last_block: Stop after this block. The batch cannot go on afterwards.
         """
         info, device, watch = self.model.info, self.model.anatomy.input_device, watch or {}
-        is_first = not any(self._done)
+        is_first, change, record = not any(self._done), change or {}, record or bool(differentiate)
         assert is_first or (self._caches and not save), "only a first run can go uncached or save"
-        for site in (*keep, *watch, *differentiate):
+        for site in (*keep, *watch, *differentiate, *change):
             site.shape(info)
-        layout = Layout(self.tokens, self._done, self._edits, share=is_first and not differentiate)
+        layout = Layout(self.tokens, self._done, self._edits, share=is_first and not (record or change))
         if read is None:
             read = {span.row: [span.stop - 1] for span in sorted(layout.spans, key=lambda span: span.row)}
         last = Site(info.n_layers - 1 if last_block is None else last_block, "resid_post")
@@ -161,13 +167,15 @@ class Batch:
         reader = Reader(
             layout, read, last=last, keep=keep, watch=watch, save=saving, differentiate=differentiate
         )
-        start = self._usable_start(reader.observed)
+        start = self._usable_start({*reader.observed, *change})
         self._reserve()
 
         sees_whole_rows = any(bound.edit.needs_whole_rows for edits in self._edits for bound in edits)
         after_last_attention = {Site(last.layer, "mlp_out"), last}
-        last_mlp_is_seen = sees_whole_rows or after_last_attention & {*saving, *watch}
-        in_pieces = self._caches and device.type == "cpu" and not (sees_whole_rows or watch or differentiate)
+        last_mlp_is_seen = sees_whole_rows or after_last_attention & {*saving, *watch, *change}
+        in_pieces = (
+            self._caches and device.type == "cpu" and not (sees_whole_rows or watch or record or change)
+        )
         for offset, piece in layout.pieces(_PIECE_TOKENS) if in_pieces else [(0, layout)]:
             wanted = reader.begin_piece(offset, piece.size, device)
             step = Pass(
@@ -182,16 +190,17 @@ class Batch:
                 first_input=start.for_pass(piece) if start else None,
                 observed=reader.observed,
                 observe=reader.observe,
+                changes=change,
                 read=None if last_mlp_is_seen else wanted,
             )
-            with torch.set_grad_enabled(bool(differentiate)):
+            with torch.set_grad_enabled(record):
                 drive(self.model, step)
 
         self._done, self._start = [len(tokens) for tokens in self.tokens], None
         for site, resid in reader.saved().items():
             places = [layout.packed(row) for row in range(len(self.rows))]
             self._saved[site.layer + 1] = _BlockInput(site.layer + 1, resid, places)
-        with torch.set_grad_enabled(bool(differentiate)):
+        with torch.set_grad_enabled(record):
             return reader.reading()
 
     def _usable_start(self, observed: Collection[Site]) -> _BlockInput | None:

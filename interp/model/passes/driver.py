@@ -3,9 +3,9 @@
 Batches and trees describe a `Pass`, and `drive` runs it. Whether gradients are recorded is the caller's choice.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import torch
@@ -21,6 +21,8 @@ from interp.model.sites import Site
 
 _MLP_TOKENS = 512
 """Tokens whose MLP activations fit a processor's cache."""
+Change = Callable[[Float[Tensor, "token ..."]], Tensor]
+"""From a site's activations at all of a pass's tokens, row after row, to those that it goes on with."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +39,8 @@ class Pass:
     observed: Collection[Site]
     observe: Visit
     """It sees the `observed` sites after their edits."""
+    changes: Mapping[Site, Change] = field(default_factory=dict)
+    """They come before the edits of their sites."""
     read: Int[Tensor, " token"] | None = None
     """The only tokens at which the last block's MLP matters; None for all."""
 
@@ -45,12 +49,17 @@ class _DoneError(Exception):
     """Leaves the forward pass after the last block that runs."""
 
 
-def _apply(reach: Reach, site: Site, x: Tensor) -> Tensor:
-    slots = reach.slots.to(x.device)
-    if reach.tokens is None:
-        return reach.edit.apply(site, x, slots)
-    tokens = reach.tokens.to(x.device)
-    return x.index_copy(0, tokens, reach.edit.apply(site, x[tokens], slots))
+def _edited(reaches: Sequence[Reach], site: Site, x: Tensor) -> Tensor:
+    is_own_copy = False  # rows with an edit each would otherwise copy the whole site once for each
+    for reach in reaches:
+        slots = reach.slots.to(x.device)
+        if reach.tokens is None:
+            x, is_own_copy = reach.edit.apply(site, x, slots), False
+            continue
+        tokens = reach.tokens.to(x.device)
+        x, is_own_copy = x if is_own_copy else x.clone(), True
+        x.index_copy_(0, tokens, reach.edit.apply(site, x[tokens], slots))
+    return x
 
 
 def _make_mlps_lean(hooks: Hooks, model: Runner, step: Pass, tapped: Collection[Site]) -> None:
@@ -75,8 +84,9 @@ def drive(model: Runner, step: Pass) -> None:
     unmixed = set(step.blocks)
 
     def visit(site: Site, x: Tensor) -> Tensor:
-        for reach in edits.get(site, ()):
-            x = _apply(reach, site, x)
+        if site in step.changes:
+            x = step.changes[site](x)
+        x = _edited(edits.get(site, ()), site, x)
         if site in step.observed:
             x = step.observe(site, x)
         if site == last:
@@ -90,7 +100,7 @@ def drive(model: Runner, step: Pass) -> None:
     with model.lock, Hooks(anatomy, model.info) as hooks, suppress(_DoneError):
         for reach in step.reaches:
             hooks.add_updates(reach.edit.updates, reach.tokens)
-        hooks.tap(tapped := {*step.observed, *edits, last}, visit)
+        hooks.tap(tapped := {*step.observed, *step.changes, *edits, last}, visit)
         _make_mlps_lean(hooks, model, step, tapped)
         if step.first_input is not None:
             hooks.skip_blocks(step.blocks.start, step.first_input)

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from interp.errors import InterpError
 from interp.model.edits.base import Updates
 from interp.model.families.anatomy import Anatomy
-from interp.model.sites import ATTN_IN, Site
+from interp.model.sites import ATTN_IN, MLP_IN, Site
 from interp.model.spec import ModelInfo
 
 Visit = Callable[[Site, Tensor], Tensor]
@@ -82,6 +82,8 @@ class Hooks(ExitStack):
         elif kind == ATTN_IN:
             assert block.attn_norm
             self.after(block.attn_norm.module, whole)
+        elif kind == MLP_IN:
+            self.before(block.module.get_submodule("mlp"), whole)
         elif kind == "resid_mid":
             self._tap_resid_mid(site, visit)
         elif kind == "neurons":

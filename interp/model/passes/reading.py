@@ -24,6 +24,11 @@ class Seen:
     _packed: Tensor
     _layout: Layout
 
+    @property
+    def whole(self) -> Float[Tensor, "token ..."]:
+        """Row after row, as a `Change` gets it. That order holds only in a run that has one."""
+        return self._packed
+
     def of(self, row: int, positions: Sequence[int] | None = None) -> Float[Tensor, "position ..."]:
         """One row's, at `positions` or else at all that this run covers. Leave the tensor unchanged."""
         index = self._layout.packed(row, positions)
@@ -72,6 +77,9 @@ class Reader:
         save: Collection[Site],
         differentiate: Collection[Site],
     ) -> None:
+        # The mixer only reports rot_q, so it takes no nudge. It has a gradient once q has.
+        queries = {site._replace(kind="q") for site in differentiate if site.kind == "rot_q"}
+        differentiate = {*differentiate, *queries}
         self.observed = {last, *keep, *watch, *save, *differentiate}
         self._layout, self._read, self._last = layout, read, last
         self._keep, self._watch, self._differentiate = keep, watch, differentiate
@@ -91,7 +99,9 @@ class Reader:
         return self._wanted
 
     def observe(self, site: Site, x: Tensor) -> Tensor:
-        if site in self._differentiate:  # the gradient at an added zero is that at the site
+        if site in self._differentiate and site.kind == "rot_q":
+            self._nudges[site] = x
+        elif site in self._differentiate:  # the gradient at an added zero is that at the site
             self._nudges[site] = x.new_zeros(()).expand_as(x).requires_grad_()
             x = x + self._nudges[site]
         if site in self._kept:

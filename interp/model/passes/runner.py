@@ -67,6 +67,14 @@ class Runner:
         fits = memory.free_bytes(device) // (3 * memory.bytes_per_token(self.info, self.placement))
         return max(1, min(fits, 2**15 if device.type == "cpu" else 2**17))
 
+    def pass_tokens(self, *, backward: bool = False) -> int:
+        """How many tokens of short rows to give one pass. On a CPU more only spill out of its cache."""
+        device = self.anatomy.input_device
+        if not backward:
+            return min(self.token_budget(), 2048) if device.type == "cpu" else self.token_budget()
+        fits = memory.free_bytes(device) // (4 * memory.backward_bytes_per_token(self.info, self.placement))
+        return max(1, min(fits, 512 if device.type == "cpu" else 2**13))
+
     def check_length(self, length: int) -> None:
         if length > self.info.context:
             raise InterpError(

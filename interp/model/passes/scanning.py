@@ -1,4 +1,4 @@
-"""Trying many edits on one prompt, each alone."""
+"""Trying many edits, each alone."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
@@ -12,14 +12,16 @@ from interp.model.passes.batch import Batch
 
 
 def each_alone(
-    base: Batch, edits: Iterable[Edit], positions: Sequence[int]
+    base: Batch, edits: Iterable[tuple[int, Edit]], positions: Sequence[int], budget: int | None = None
 ) -> Iterator[Float[Tensor, "edit position d_model"]]:
-    """The last block's output at `positions` of `base`'s one row under each edit, a batch of edits at a time.
+    """The last block's output under each (row of `base`, edit), a batch of up to `budget` tokens at a time.
 
-    Neighbouring edits of one block run together, from that block on if `base` has saved it.
+    Negative `positions` count from each row's end. Neighbouring edits of one block run together, from that block
+    on if `base` has saved it.
     """
-    length, budget = len(base.tokens[0]), base.model.token_budget()
-    for _, of_one_block in groupby(edits, lambda edit: edit.first_block):
-        for part in batches(list(of_one_block), lambda _: length, budget):
-            fork = base.fork([(0, (edit,)) for edit in part])
-            yield fork.run(dict.fromkeys(range(len(part)), positions)).resid.unflatten(0, (len(part), -1))
+    lengths, budget = list(map(len, base.tokens)), budget or base.model.token_budget()
+    for _, of_one_block in groupby(edits, lambda tried: tried[1].first_block):
+        for part in batches(list(of_one_block), lambda tried: lengths[tried[0]], budget):
+            fork = base.fork([(row, (edit,)) for row, edit in part])
+            read = {i: [p % lengths[row] for p in positions] for i, (row, _) in enumerate(part)}
+            yield fork.run(read).resid.unflatten(0, (len(part), -1))

@@ -9,12 +9,13 @@ import pandas as pd
 import torch
 from einops import einsum
 
+from interp.analysis.head_kinds import kinds_stage
+from interp.analysis.ranking import ranked
 from interp.analysis.study import Plan
 from interp.heads import circuits
 from interp.heads.attribute.compute import plan as plan_attribution
 from interp.heads.contributions import unembedding_rows
 from interp.heads.find.scans import gold_logprob, head_effects
-from interp.heads.reading import ranked
 from interp.massive.depth.interventions import sink_shares
 from interp.model import Batch, Head, Model, Row, Site, ablation, bias, every
 from interp.probes import passages
@@ -96,6 +97,7 @@ def plan(model: Model, settings: CardSettings) -> Plan:
         Stage("promoted", promoted),
         Stage("sinks", [Unit(sink_shares, prose, tokens=256, longest=64)]),
         Stage("spectra", [Unit(circuits.spectra, range(info.n_layers))]),
+        kinds_stage(model, settings.seed),
         Stage("ablated", ablated),
     ]
     return planned

@@ -1,6 +1,7 @@
 """A head's card: what one prompt shows of it, and what other runs on the same model know."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Annotated, Any
 
 import numpy as np
@@ -8,13 +9,13 @@ import pandas as pd
 import plotly.graph_objects as go
 from pydantic import Field
 
+from interp.analysis.cards import HEAD_KINDS, card, titled
 from interp.analysis.figures import BLUE, ORANGE, finish, head_map, literal
-from interp.forgetting.result import Forgetting
+from interp.analysis.ranking import with_head_numbers
 from interp.heads.attribute.result import Attribution
 from interp.heads.figures import ov_spectrum
-from interp.heads.find.result import UNCENTRED_COPYING, RetrievalHeads, label
-from interp.heads.reading import with_head_numbers
-from interp.heads.settings import AttributeSettings, Mode
+from interp.heads.find.result import UNCENTRED_COPYING
+from interp.heads.settings import Mode, OnePromptSettings
 from interp.massive.depth.result import SINK_THRESHOLD
 from interp.model import Head, parse_head
 from interp.runs.output import Output
@@ -22,8 +23,15 @@ from interp.runs.record import Record
 from interp.runs.result import Result
 from interp.workbench.card import CARD
 
+_MEASURES = {
+    "lost": "Log-probability lost when ablated",
+    "sink_rate": "Sink rate",
+    "copying": "OV copying score",
+    **HEAD_KINDS,
+}
 
-class CardSettings(AttributeSettings):
+
+class CardSettings(OnePromptSettings):
     mode: Mode = "query-mean"
     """How a head is ablated."""
     ablations: Annotated[int, Field(ge=0)] | None = None
@@ -38,7 +46,7 @@ class HeadCards(Attribution):
 
     @classmethod
     def reduce(cls, record: Record, outputs: Mapping[str, Output]) -> Output:
-        further = [outputs.get(stage, Output()) for stage in ("promoted", "spectra", "ablated")]
+        further = [outputs.get(stage, Output()) for stage in ("promoted", "spectra", "kinds", "ablated")]
         content = Output.join([super().reduce(record, outputs), *further])
         if sinks := outputs.get("sinks", Output()).arrays:
             content.arrays["sink_rate"] = (sinks["sink_share"] > SINK_THRESHOLD).mean(0)
@@ -58,6 +66,9 @@ class HeadCards(Attribution):
         """The head's measures with its rank among all heads, also from `others`, such as a result of `find_heads`."""
         return card(self.head(head), {"this run": self} | {other.title: other for other in others})
 
+    def head_measures(self) -> dict[str, np.ndarray]:
+        return super().head_measures() | titled(self.arrays, _MEASURES)
+
     def options(self) -> dict[str, Sequence[Any]]:
         return {"head": self.table["head"].tolist()}
 
@@ -69,6 +80,7 @@ class HeadCards(Attribution):
             figures["spectrum"] = self._spectrum
         if "lost" in self.arrays:
             figures["ablation"] = self._lost
+        figures |= {name: partial(self._kind, name) for name in HEAD_KINDS if name in self.arrays}
         return figures
 
     def _head(self, head: Any) -> Head:
@@ -89,52 +101,11 @@ class HeadCards(Attribution):
         head, arrays = self._head(head), self.arrays
         return ov_spectrum(head, arrays["singular_values"][head], arrays["eigenvalues"][head], self.caption)
 
+    def _kind(self, name: str) -> go.Figure:
+        title = f"{HEAD_KINDS[name]} on repeated random tokens"
+        return head_map(self.arrays[name], title, self.caption, "mean attention", ablated=self.record.ablated)
+
     def _lost(self) -> go.Figure:
         title = f"Each head ablated alone ({self.record.settings['mode']}); blank ones were not tried"
         unit = "log-probability lost (nats)"
         return head_map(self.arrays["lost"], title, self.caption, unit, ablated=self.record.ablated)
-
-
-def _measures(result: Result) -> Iterator[tuple[str, np.ndarray]]:
-    """Whatever a result holds for every head."""
-    arrays = result.arrays
-    if isinstance(result, Attribution):
-        yield f"{result.form().unit.capitalize()} written towards {result.target()}", result.scores()
-        steps = len(arrays["logit"])
-        attention = arrays["attention"][0] if "attention" in arrays else arrays["attention_summed"] / steps
-        yield "Attention on earlier tokens but the first", attention[..., 1:-steps].sum(-1)
-    if isinstance(result, RetrievalHeads):
-        yield from ((f"{label(name)[0]} score", result.scores(name)) for name in result.detectors)
-    if isinstance(result, Forgetting) and "prompt_share" in arrays:
-        length = result.record.facts["length"]
-        yield f"Attention on the prompt, {length:,} tokens later", arrays["prompt_share"][0, ..., -1]
-    names = {
-        "lost": "Log-probability lost when ablated",
-        "sink_rate": "Sink rate",
-        "copying": "OV copying score",
-    }
-    yield from ((title, arrays[name]) for name, title in names.items() if name in arrays)
-
-
-def is_alike(one: Record, other: Record) -> bool:
-    """Whether a head is the same thing in both runs."""
-    return one.is_of_the_same_model(other) and one.edits == other.edits
-
-
-def card(head: Head, results: Mapping[str, Result]) -> pd.DataFrame:
-    """Each measure once, from the first of `results` that has it.
-
-    Results of another model than the first's, or under other edits, are left out.
-    """
-    rows: dict[str, dict[str, Any]] = {}
-    own = next(iter(results.values())).record
-    for name, result in results.items():
-        if not is_alike(result.record, own):
-            continue
-        for measure, values in _measures(result):
-            if measure not in rows and np.isfinite(values[head]):
-                first, last = (values > values[head]).sum() + 1, (values >= values[head]).sum()
-                place = f"{first}–{last}" if last > first else first
-                rank = f"{place} of {np.isfinite(values).sum()}"
-                rows[measure] = {"measure": measure, "value": float(values[head]), "rank": rank, "from": name}
-    return pd.DataFrame(rows.values())

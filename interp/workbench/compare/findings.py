@@ -51,6 +51,18 @@ def _forgetting(alphas: pd.DataFrame, label: Label) -> str:
     return f"α in the last block is {listed(exponents, _SHOWN)}."
 
 
+def largest_differences(differences: pd.DataFrame, label: Label) -> str:
+    """In each run's main map."""
+    found = []
+    for row in differences.drop_duplicates("run").head(_SHOWN).itertuples():
+        amount = f"{row.largest:+.3g}" if row.unit == "difference" else f"×{2**row.largest:.3g}"
+        largest = f"differs most from {label(row.base)} at {row.where} ({amount})"
+        found.append(
+            f"{row.measure}: {label(row.run)} {largest if row.largest else f'equals {label(row.base)}'}."
+        )
+    return " ".join(found)
+
+
 def sentences(tables: Mapping[str, pd.DataFrame], label: Label) -> list[str]:
     writers = {"agreement": _agreement, "ablate": _ablation, "forget": _forgetting}
     found = (write(tables[name], label) for name, write in writers.items() if name in tables)

@@ -91,7 +91,8 @@ class _Planned:
         if self.stand_in and with_results:
             record = self.record.model_copy(deep=True, update={"status": "finished"})
             content = self.stand_in(record)
-            self.step.tool.result(record, content.tables, content.arrays).save(folder.path, overwrite=True)
+            result = self.step.tool.result_of(record)(record, content.tables, content.arrays)
+            result.save(folder.path, overwrite=True)
 
 
 def _plan_on_stand_ins(step: Step, model: "Model | None", empty: Collection[Path]) -> Plan:

@@ -2,10 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, takewhile
+from typing import TYPE_CHECKING
 
 from interp.views.token_view import TokenView, Track
-from interp.wording import counted
+from interp.wording import counted, listed
+
+if TYPE_CHECKING:
+    from interp.model import Tokenizer
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,24 @@ def align(source: Sequence[object], other: Sequence[object]) -> Alignment:
     shift = len(other) - len(source)
     pairs = {i: i for i in range(start)} | {i: i + shift for i in range(first_paired, len(source))}
     return Alignment(pairs, (own, theirs))
+
+
+def moved(source: Sequence[int], other: Sequence[int]) -> dict[int, int]:
+    """The pairs that are worth patching. Up to the prompts' first difference both runs are equal."""
+    pairs = align(source, other).pairs
+    alike = len(list(takewhile(lambda i: pairs.get(i) == i and source[i] == other[i], range(len(source)))))
+    return {i: j for i, j in pairs.items() if i >= alike}
+
+
+def mismatch(tokenizer: "Tokenizer", ids: list[int], other_ids: list[int]) -> str:
+    def quoted(tokens: list[int]) -> str:
+        return listed([repr(label) for label in tokenizer.labels(tokens)], most=6) or "nothing"
+
+    own, theirs = align(ids, other_ids).differing
+    return (
+        f"The prompts have {len(ids)} and {len(other_ids)} tokens: the first has {quoted([ids[i] for i in own])} "
+        f"where the other has {quoted([other_ids[i] for i in theirs])}."
+    )
 
 
 def mismatch_view(tokens: Sequence[str], other_tokens: Sequence[str], alignment: Alignment) -> TokenView:

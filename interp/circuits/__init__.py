@@ -1,0 +1,1 @@
+"""Which parts, paths and edges carry the difference between two prompts to the answer."""

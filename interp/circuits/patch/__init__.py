@@ -1,0 +1,35 @@
+"""Activation patching, between two prompts or over a table of pairs."""
+
+from interp.analysis.instrument import Form, Instrument, Page, Parts
+
+PATCH = Instrument(
+    kind="patch",
+    name="patch_prompts",
+    summary="Patch activations from one prompt into another",
+    doc=(
+        "Copy one activation at a time from `prompt`'s run into `other_prompt`'s, and see how far the answer "
+        "follows. With `prompts`, do so over a table of pairs."
+    ),
+    parts=Parts(
+        "..settings:PatchSettings",
+        ".plans:of_a_pair",
+        ".result:Patching",
+        __name__,
+        set_plan=".plans:of_a_set",
+        set_result=".set_result:MeanPatching",
+    ),
+    arguments=("prompt", "other_prompt"),
+    reads=("prompts",),
+    page=Page("Circuits", "Patch two prompts", "Where does their difference live on its way to the answer?"),
+    form=Form(
+        ("prompt", "other_prompt", "prompts", "align", "site", "direction", "target", "versus", "chat"),
+        example={
+            "prompt": "The capital of France is the city of",
+            "other_prompt": "The capital of Italy is the city of",
+            "chat": False,
+        },
+        next=("card", "capture"),
+        next_of_a_set=("paths", "circuit"),
+        replaces={"prompts": ("prompt", "other_prompt", "target", "versus")},
+    ),
+)

@@ -1,0 +1,20 @@
+"""Path patching (Wang et al., arXiv 2211.00593), along the direct path."""
+
+from interp.analysis.instrument import Form, Instrument, Page, Parts
+
+PATHS = Instrument(
+    kind="paths",
+    name="patch_paths",
+    summary="Patch the direct path from every head into chosen receivers",
+    doc=(
+        "Let only the `receivers` read what one head writes on the other prompt, and measure how the metric "
+        "changes. Every head is tried, over a table of pairs."
+    ),
+    parts=Parts(
+        "..settings:PathsSettings", ".compute:plan", ".result:PathPatching", __name__, ".compute:named_heads"
+    ),
+    arguments=("prompts", "receivers"),
+    reads=("prompts",),
+    page=Page("Circuits", "Patch paths", "Which heads feed these heads, or the logits, directly?"),
+    form=Form(("prompts", "receivers", "into", "chat"), next=("circuit", "ablate")),
+)

@@ -1,0 +1,105 @@
+"""In the prompt's run, add Δ = (z_other − z_prompt) W_O of one head to what the receivers alone read."""
+
+from collections.abc import Sequence
+from functools import partial
+from itertools import groupby, product
+from typing import Any
+
+import pandas as pd
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from interp.analysis.sets.items import Item, in_parts, read_set
+from interp.analysis.sets.metric import ends_stage, everywhere, metric, prompts_of, unit_of
+from interp.analysis.study import Plan
+from interp.circuits.receivers import Receiver, parse_receivers
+from interp.circuits.settings import PathsSettings
+from interp.circuits.wiring import Rewiring, input_site, is_parallel, require_a_plain_stream, swapped_alone
+from interp.errors import InterpError
+from interp.model import Batch, Head, HeadSet, Model, Site, batches
+from interp.runs.job import Stage
+from interp.runs.output import Output
+from interp.runs.progress import pulse
+
+_UNIT_TOKENS, _UNIT_BLOCKS = 1024, 6
+
+
+def _rerun(
+    base: Batch,
+    rows: Sequence[int],
+    deltas: Sequence[Float[Tensor, "token d_model"]],
+    inner: Sequence[Receiver],
+    model: Model,
+) -> Float[Tensor, "row d_model"]:
+    """The last token's final residual, for rows of `base` in which the `inner` receivers read their Δ too."""
+    delta = torch.cat(list(deltas))[:, None]
+    by_site = groupby(inner, lambda receiver: input_site(receiver.layer, receiver.kind))
+    heads = {site: [receiver.head for receiver in group] for site, group in by_site}
+    wiring = Rewiring(model, heads.items(), lambda site: delta.expand(-1, len(heads[site]), -1))
+    fork = base.fork([(row, ()) for row in rows], changing=inner[0].layer)
+    return fork.run(watch=wiring.watch, change=wiring.change).resid
+
+
+@torch.no_grad()
+def _patch(
+    receivers: Sequence[Receiver], layers: Sequence[int], model: Model, items: Sequence[Item]
+) -> Output:
+    """The table `changes`: how far the path from each head of `layers` moves each row's metric."""
+    sites, n_heads = [Site(layer, "z") for layer in layers], model.info.n_heads
+    other = prompts_of(model, items, other=True)
+    other_z = other.run(everywhere(other), keep=sites, last_block=max(layers)).sites
+    base, inner = prompts_of(model, items), [receiver for receiver in receivers if receiver.kind != "logits"]
+    own = base.run(everywhere(base), keep=sites, save={receiver.layer for receiver in inner})
+    ends = own.resid[[place.stop - 1 for place in own.rows.values()]]
+    before, found = metric(model, ends, items), []
+    for number, site in enumerate(sites):
+        pulse(number / len(sites))
+        delta = swapped_alone(model, site.layer, own.sites[site], other_z[site])
+        later = [receiver for receiver in inner if receiver.follows(site.layer, model.anatomy.parallel)]
+        tried = list(product(range(len(items)), range(n_heads)))
+        for part in batches(tried, lambda pair: items[pair[0]].longest, model.pass_tokens()):
+            rows, deltas = [row for row, _ in part], [delta[own.rows[row], head] for row, head in part]
+            resid = _rerun(base, rows, deltas, later, model) if later else ends[rows]
+            if receivers[-1].kind == "logits":
+                resid = resid + torch.stack([one[-1] for one in deltas]).to(resid)
+            changes = (metric(model, resid, [items[row] for row in rows]) - before[rows]).tolist()
+            found += [
+                (items[row].number, site.layer, head, change)
+                for (row, head), change in zip(part, changes, strict=True)
+            ]
+    return Output({"changes": pd.DataFrame(found, columns=["row", "layer", "head", "change"])})
+
+
+def named_heads(model: Model, options: dict[str, Any]) -> dict[str, Any]:
+    """`receivers` may also be heads as a result gives them, or (layer, head) pairs."""
+    given = options.get("receivers")
+    if isinstance(given, HeadSet | Head):
+        HeadSet.of(given).check(model.info)
+        return options | {"receivers": str(given)}
+    if isinstance(given, list | tuple):
+        return options | {
+            "receivers": [one if isinstance(one, str) else str(HeadSet.of([one])) for one in given]
+        }
+    return options
+
+
+def plan(model: Model, settings: PathsSettings) -> Plan:
+    require_a_plain_stream(model)
+    info, notes = model.info, list[str]()
+    receivers = parse_receivers(settings.receivers, settings.into, info, notes)
+    layers = [layer for layer in range(info.n_layers) if receivers[-1].follows(layer, is_parallel(model))]
+    if not layers:
+        raise InterpError("No head comes before these receivers. Choose receivers in a later layer.")
+    prompts = read_set(model, settings.prompts, settings.template_options, "equal")
+    prompts.notes.extend(notes)
+    rerun = 1 - receivers[0].layer / info.n_layers  # the share of a pass that one path costs, at most
+    units = [
+        unit_of(partial(_patch, receivers, blocks), part, 2 + rerun * len(blocks) * info.n_heads)
+        for part in in_parts(prompts.items, _UNIT_TOKENS)
+        for blocks in (layers[i : i + _UNIT_BLOCKS] for i in range(0, len(layers), _UNIT_BLOCKS))
+    ]
+    names = [receiver.name(info) for receiver in receivers]
+    return prompts.plan(
+        [ends_stage(prompts), Stage("paths", units)], receivers=names, sender_layers=len(layers)
+    )

@@ -1,0 +1,82 @@
+"""The result of `sweep_ablation` over a table of prompts."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, partial
+from typing import Any
+
+import pandas as pd
+import plotly.graph_objects as go
+
+from interp.analysis.sets.means import OverPrompts, in_words
+from interp.heads.ablate.sweep_result import KEYS, METRICS, AblationSweep, paired_with_intact, summarise
+from interp.runs.output import Output
+from interp.runs.record import Record
+from interp.stats.intervals import Estimate
+
+_METRICS = ("metric", "logit_difference", "logprob", "accuracy")
+
+
+class SetAblation(OverPrompts, AblationSweep):
+    """As a sweep on trials, scored at the target token. `tables["scores"]` has each row under each condition.
+
+    `accuracy` is how often the target beats the versus, or without one, how often it is the likeliest token.
+    """
+
+    @classmethod
+    def reduce(cls, record: Record, outputs: Mapping[str, Output]) -> Output:
+        conditions = pd.DataFrame(record.facts["conditions"]).rename_axis("condition").reset_index()
+        scores = conditions.drop(columns="heads").merge(outputs["ablate"].tables["scores"], on="condition")
+        rows = outputs["rows"].tables["rows"]
+        rows = rows[rows.row.isin(scores.row)].reset_index(drop=True)
+        as_trials = scores.merge(rows[["row", "group", "versus"]], on="row").assign(
+            task=record.facts["source"], kind=""
+        )
+        metrics = [metric for metric in _METRICS if metric in scores]
+        paired = paired_with_intact(as_trials.rename(columns={"row": "trial", "versus": "rival"}), metrics)
+        summary = summarise(paired, KEYS, metrics).rename(columns={"needles": "groups"})
+        for intact in summary.query("selection == 'none' and accuracy_low <= guess").itertuples():
+            record.notes.append(
+                f"The {record.arm_name('intact')} model prefers the target in {intact.accuracy:.0%} of the rows, which "
+                "is not clearly above guessing. So it may not do this task at all."
+            )
+        tables = {"summary": summary, "conditions": conditions, "scores": scores, "rows": rows}
+        return Output(tables, dict(outputs.get("means", Output()).arrays))
+
+    @cached_property
+    def metrics(self) -> list[str]:
+        return [metric for metric in _METRICS if metric in self.table]
+
+    def row(self, row: int) -> pd.DataFrame:
+        """One row's scores under each condition."""
+        self._place(row)
+        return self.tables["scores"].query("row == @row").reset_index(drop=True)
+
+    def options(self) -> dict[str, Sequence[Any]]:
+        return {"mode": self.choices("mode")}
+
+    def figures(self) -> dict[str, Callable[..., go.Figure]]:
+        return {metric: partial(self._curves, metric) for metric in self.metrics}
+
+    def _sample(self, n: int) -> str:
+        return "95% intervals over groups"
+
+    def brief(self) -> pd.DataFrame:
+        varied = [key for key in ("detector", "mode") if len(self.choices(key)) > 1]
+        change = [f"{self.metrics[0]}_change{end}" for end in ("", "_low", "_high")]
+        return self.table[[*varied, "selection", "k", "n", *self.metrics, *change]]
+
+    @property
+    def _finding(self) -> str:
+        table, metric = self.select(), self.metrics[0]
+        intact, top = table[table.selection == "none"], table[table.selection == "top"]
+        if intact.empty or top.empty:
+            return ""
+        last = top.loc[top.k.idxmax()]
+        random = table[metric][(table.selection == "random") & (table.k == last.k)]
+        control = f", against {random.iloc[0]:.2f} for random heads" if len(random) else ""
+        after = in_words(Estimate(*(last[metric + end] for end in ("", "_low", "_high"))), ".2f")
+        name = METRICS[metric] if metric == "metric" else f"the {METRICS[metric].removesuffix(' (nats)')}"
+        return f"Ablating {self._which(last)} takes {name} from {intact[metric].iloc[0]:.2f} to {after}{control}."
+
+    def data(self) -> dict[str, Any]:
+        return super().data() | {"n": self.n}

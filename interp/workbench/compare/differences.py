@@ -1,0 +1,103 @@
+"""Difference maps: each run less the first run of its kind, such as a fine-tune less its base."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import plotly.graph_objects as go
+
+from interp.analysis.figures import finish, head_map, heatmap, literal
+from interp.runs.output import Output
+from interp.runs.result import Result
+
+_RATIO = "log₂ of the ratio"
+
+
+class _Map(NamedTuple):
+    measure: str
+    values: pd.DataFrame
+    """A row for each block."""
+    axis: str
+    """What its columns are."""
+    is_magnitude: bool = False
+    """Whether it spans orders of magnitude, so that its logarithms are subtracted."""
+
+
+def _maps(result: Result) -> Iterator[_Map]:
+    """The main one first."""
+    if result.kind == "massive":
+        sizes = result.table.set_index("block").filter(regex=r"^(top_\d+|median)$")
+        yield _Map("Residual magnitudes", sizes, "entry", is_magnitude=True)
+    if result.kind == "forget" and len(curves := result.tables["curves"]):
+        signal = curves[curves.arm == curves.arm.iloc[0]].pivot(index="block", columns="t", values="signal")
+        yield _Map("The prompt's trace √S", np.sqrt(signal.where(signal > 0)), "t", is_magnitude=True)
+    for measure, values in result.head_measures().items():
+        yield _Map(measure, pd.DataFrame(values), "head")
+
+
+def _difference(own: _Map, base: _Map) -> pd.DataFrame | None:
+    """None unless both have the same blocks and heads, and some cell that both have measured."""
+    if len(own.values) != len(base.values) or (own.axis == "head" and own.values.shape != base.values.shape):
+        return None
+    after, before = own.values.align(base.values, join="inner")
+    found = np.log2(after.where(after > 0) / before.where(before > 0)) if own.is_magnitude else after - before
+    return found if np.isfinite(found.to_numpy(float)).any() else None
+
+
+def _other_inputs(result: Result, base: Result) -> list[str]:
+    own, theirs = (r.record.inputs | {"prompt": r.record.settings.get("prompt")} for r in (result, base))
+    return [name for name in own if name in theirs and own[name] != theirs[name]]
+
+
+def differences(results: Mapping[str, Result], notes: list[str]) -> Output:
+    """The table `differences` has a row for each map, whose values are the array `difference.{row}`."""
+    bases: dict[str, tuple[str, dict[str, _Map]]] = {}
+    rows: list[dict[str, Any]] = []
+    arrays = {}
+    for name, result in results.items():
+        maps = {one.measure: one for one in _maps(result)}
+        base_name, theirs = bases.setdefault(result.kind, (name, maps))
+        if name == base_name or not maps:
+            continue
+        if result.kind in ("attribute", "card") and next(iter(maps)) not in theirs:
+            notes.append(
+                f"{name} and {base_name} explain different targets. For their difference, give both the same."
+            )
+        count = len(rows)
+        for own in (maps[measure] for measure in theirs if measure in maps):
+            if (found := _difference(own, theirs[own.measure])) is None:
+                continue
+            arrays[f"difference.{len(rows)}"] = values = found.to_numpy("float32")
+            block, place = np.unravel_index(np.nanargmax(np.abs(values)), values.shape)
+            places = [f"{column:g}" if isinstance(column, float) else str(column) for column in found.columns]
+            where = (
+                f"head {block}.{place}"
+                if own.axis == "head"
+                else f"block {block}, {own.axis} {places[place]}"
+            )
+            row = {"run": name, "base": base_name, "measure": own.measure, "largest": values[block, place]}
+            row |= {"where": where, "rms": np.sqrt(np.nanmean(values**2)), "axis": own.axis, "places": places}
+            rows.append(row | {"unit": _RATIO if own.is_magnitude else "difference"})
+        if len(rows) > count and _other_inputs(result, results[base_name]):
+            notes.append(
+                f"{name} and {base_name} read different inputs, so their difference is not the models' alone."
+            )
+    return Output({"differences": pd.DataFrame(rows)}, arrays) if rows else Output()
+
+
+def difference_map(about: pd.Series, values: np.ndarray, caption: str) -> go.Figure:
+    """`about` is its row of the table `differences`."""
+    title = f"Change in: {about.measure}"
+    if about.axis == "head":
+        figure = head_map(values, title, caption, about.unit, ablated=[])
+        return figure.update_traces(heatmap(values.T, about.unit, signed=True), selector=0)
+    hover = f"block %{{x}}, {about.axis} %{{y}}: %{{z:.3g}}<extra></extra>"
+    cells = heatmap(
+        values.T, about.unit, signed=True, y=list(map(literal, about.places)), hovertemplate=hover
+    )
+    figure = go.Figure(cells).update_xaxes(showgrid=False, zeroline=False)
+    figure.update_yaxes(type="category", showgrid=False)
+    return finish(
+        figure, title, caption, "block", "t (tokens after the prompt)" if about.axis == "t" else about.axis
+    )
