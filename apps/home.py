@@ -28,6 +28,16 @@ _CARDS = {
         "What does an activation say in words, and how far can that be trusted?",
         "Ask an oracle",
     ),
+    "circuit": (
+        "Circuits",
+        "Which heads and edges do a task, and how much of it do they do on their own?",
+        "Find a circuit",
+    ),
+    "direction": (
+        "Directions",
+        "Which direction separates two sets of texts, and what happens with it or without it?",
+        "Find a direction",
+    ),
     "capture": (
         "Activations",
         "What is in each token's state? Norms, channels, attention and the logit lens.",
@@ -48,7 +58,7 @@ def home() -> None:
         "first use. Times are for the small model on two cores."
     )
     for (kind, (title, question, action)), column in zip(
-        _CARDS.items(), [*st.columns(3), *st.columns(3)], strict=True
+        _CARDS.items(), [*st.columns(4), *st.columns(4)], strict=True
     ):
         with column.container(border=True, height="stretch"):
             st.subheader(title, anchor=False)

@@ -3,6 +3,7 @@
 import re
 
 from interp.analysis.prompts import PromptSettings
+from interp.circuits.patch.sites import IN_WORDS
 from interp.workbench.instruments import BUILT_IN, INSTRUMENTS
 
 _LABELS = {
@@ -24,6 +25,7 @@ _LABELS = {
     "depths": "Depths (%)",
     "detail": "Last tokens in the tables",
     "dtype": "Weights stored as",
+    "edges": "Edges in the circuit",
     "every": "Measure every … steps",
     "examples": "Trials kept token by token",
     "explain": "Find writers, and intervene",
@@ -33,6 +35,9 @@ _LABELS = {
     "fork_decay": "Weight decay to fork",
     "fork_steps": "Steps after the fork",
     "full": "Sources of each target token",
+    "gradient": "Gradient of the answer",
+    "held_out": "Share of the groups held out",
+    "into": "Into their",
     "k": "Numbers of heads",
     "kinds": "Only these kinds",
     "kl_tokens": "Positions with a next-token KL",
@@ -54,18 +59,23 @@ _LABELS = {
     "n_questions": "Questions for each context",
     "n_trials": "Number of trials",
     "names": "Answers for each needle",
+    "neurons": "Neurons to patch",
     "other_chats": "Unrelated chats",
     "pool": "Read from each text",
     "pooled": "Pool contrastive attention",
     "position": "Sink token",
     "positions": "Tokens to read",
+    "probe": "Fitted probes",
+    "project": "Also remove it in every block",
     "prompt_a": "First prompt",
     "prompt_b": "Second prompt",
     "prompt_tokens": "Cut prompts to (tokens)",
+    "prompts": "Table of prompts",
     "published": "Published figures",
     "random_seeds": "Random draws",
     "rank": "LoRA rank",
     "ratio": "Massive: ratio to the median",
+    "recover": "Share of the gap to recover",
     "reference": "Texts for the means",
     "rows": "Your own examples",
     "sample": "Sample the continuations",
@@ -73,6 +83,7 @@ _LABELS = {
     "scan_trials": "Trials for further detectors",
     "selections": "Which heads",
     "sites": "What to capture",
+    "sizes": "Sizes to measure",
     "strength": "L2 penalty",
     "system": "System message",
     "system_a": "First system message",
@@ -96,6 +107,12 @@ _LABELS = {
     "ablate/tasks": "Further tasks",
     "calibrate/file": "Predictions",
     "calibrate/split": "Hold out",
+    "capture/target": "Answer for the gradient",
+    "circuit/rank": "Rank edges by",
+    "circuit/steps": "Integration steps",
+    "direction/away": "Texts that it points away from",
+    "direction/site": "What to read",
+    "direction/towards": "Texts that it points to",
     "compare/top": "Top heads that count",
     "forget/length": "Length (tokens)",
     "forget/text": "Text to continue with",
@@ -128,7 +145,17 @@ _SITES = {
 _CHOICES = {
     "mode": _MODES,
     "scan_mode": _MODES,
-    "patch/site": {site: f"Patch {name}" for site, name in (_SITES | {"z": "each head"}).items()},
+    "ablate/mode": _MODES
+    | {"query-other": "query → the other prompt's", "output-other": "output → the other prompt's"},
+    "patch/site": {site: f"Patch {name}" for site, name in IN_WORDS.items()},
+    "patch/direction": {
+        "denoise": "prompt into the other",
+        "noise": "the other into the prompt",
+        "both": "both ways",
+    },
+    "into": {"q": "queries", "k": "keys", "v": "values"},
+    "circuit/rank": {"size": "the score's size (paper)", "signed": "the signed score"},
+    "direction/site": _SITES,
     "probe/site": _SITES,
     "sites": {
         "blocks.*.hook_resid_post": "residual stream",

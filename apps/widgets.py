@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
+from functools import partial
 from inspect import signature
 from typing import Any, TypeVar
 
@@ -17,14 +18,16 @@ from interp.analysis.figures import legend_below
 from interp.apps.labels import in_the_forms_words
 from interp.errors import InterpError
 from interp.inputs import to_csv
+from interp.inputs.latex import to_latex
 from interp.runs.result import Result
-from interp.views.private_figure import CONFIG
+from interp.views.private_figure import CONFIG, FORMATS, private
 from interp.views.token_view import TokenView, asset
 
 T = TypeVar("T")
 _LOG = logging.getLogger(__name__)
 _REDRAWN = re.compile(r"(?<!\S)(<->|->|<-|--|>=|<=|~=)(?!\S)|:(?=[\w+/-]*[a-z][\w+/-]*:|\+1:|-1:|100:)[\w+-]")
 """Streamlit turns these into arrows, dashes and pictures even when they are escaped."""
+_DRAWN_BY = "Save this figure. It needs Chrome or Chromium on the app's machine."
 _MOUNT = """
 export default function ({ parentElement, data, setTriggerValue }) {
   const picked = parentElement.picked ?? data.picked;  // they stay when the data changes under one key
@@ -116,13 +119,29 @@ def choose(
 
 
 def chart(figure: go.Figure, name: str, **options: Any) -> Any:
-    """A figure in the page's theme. Its toolbar saves it as an image."""
+    """A figure in the page's theme, with buttons that save it as it would look in a paper."""
+    on_white = figure.layout.template.to_plotly_json()
     config = CONFIG | {"toImageButtonOptions": {"filename": name, "scale": 2}}
     figure.update_layout(template="streamlit")
     entries = sum(bool(trace.name) and trace.showlegend is not False for trace in figure.data)
     if entries > 1 and figure.layout.showlegend is not False and figure.layout.legend.y is None:
         legend_below(figure).update_layout(height=(figure.layout.height or 440) + 10 * min(entries, 16))
-    return st.plotly_chart(figure, key=f"chart:{name}", config=config, **options)
+
+    def image(kind: str) -> bytes:
+        return private(go.Figure(figure).update_layout(template=on_white, overwrite=True)).image(kind)
+
+    with st.container(gap=None):
+        shown = st.plotly_chart(figure, key=f"chart:{name}", config=config, **options)
+        with st.container(horizontal=True, horizontal_alignment="right"):
+            for kind in FORMATS:
+                how: dict[str, Any] = {
+                    "key": f"{kind}:{name}",
+                    "type": "tertiary",
+                    "on_click": "ignore",
+                    "help": _DRAWN_BY,
+                }
+                st.download_button(f":small[{kind.upper()}]", partial(image, kind), f"{name}.{kind}", **how)
+    return shown
 
 
 def token_view(view: TokenView, key: str, on_pick: Callable[[list[int]], object] = lambda _: None) -> None:
@@ -142,9 +161,10 @@ def token_view(view: TokenView, key: str, on_pick: Callable[[list[int]], object]
 
 def table(frame: pd.DataFrame, name: str) -> None:
     st.dataframe(frame, hide_index=True)
-    st.download_button(
-        "Download CSV", lambda: to_csv(frame), f"{name}.csv", "text/csv", key=f"csv:{name}", on_click="ignore"
-    )
+    with st.container(horizontal=True):
+        for title, suffix, write in (("CSV", "csv", to_csv), ("LaTeX", "tex", to_latex)):
+            key, file = f"{suffix}:{name}", f"{name}.{suffix}"
+            st.download_button(f"Download {title}", partial(write, frame), file, key=key, on_click="ignore")
 
 
 def figure_picker(result: Result, skip: tuple[str, ...] = (), **settled: Any) -> None:

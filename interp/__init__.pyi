@@ -85,11 +85,11 @@ def patch_prompts(model: Model, prompt: Any = None, other_prompt: Any = None, *,
     """Copy one activation at a time from `prompt`'s run into `other_prompt`'s, and see how far the answer follows.
     With `prompts`, do so over a table of pairs."""
 
-def patch_paths(model: Model, prompts: Any = ioi, receivers: Any = [logits], *, out: str | os.PathLike[str] | None = None, overwrite: bool = False, progress: bool | None = None, **options: Any) -> PathPatching:
+def patch_paths(model: Model, prompts: Any = 'ioi', receivers: Any = ['logits'], *, out: str | os.PathLike[str] | None = None, overwrite: bool = False, progress: bool | None = None, **options: Any) -> PathPatching:
     """Let only the `receivers` read what one head writes on the other prompt, and measure how the metric changes.
     Every head is tried, over a table of pairs."""
 
-def find_circuit(model: Model, prompts: Any = ioi, *, out: str | os.PathLike[str] | None = None, overwrite: bool = False, progress: bool | None = None, **options: Any) -> Circuit:
+def find_circuit(model: Model, prompts: Any = 'ioi', *, out: str | os.PathLike[str] | None = None, overwrite: bool = False, progress: bool | None = None, **options: Any) -> Circuit:
     """Score every edge between heads, MLPs and the logits by EAP-IG, over a table of pairs. Then keep only the top
     edges, and measure on held-out rows how much of the model's behaviour remains."""
 

@@ -6,6 +6,7 @@ sliding windows shorter than the test prompts. Default gains of 1 would hide who
 
 from functools import cache
 
+import numpy as np
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
@@ -115,3 +116,16 @@ def answerable_trials(model, count=6, chat=False):
         if len(trials) == count:
             return trials
     raise AssertionError("this random model says too few words")
+
+
+def pairs(count=6, seed=0, lengths=(5, 12)):
+    """A table of random token ids, of several lengths, in groups of two rows. Each pair differs in two tokens."""
+    rng, words, rows = np.random.default_rng(seed), [" the", " a", " of", " and", " in", " to"], []
+    for number in range(count):
+        ids = rng.integers(2, VOCAB, rng.integers(*lengths))
+        other = ids.copy()
+        other[[1, -2]] = 2 + (ids[[1, -2]] + 7) % (VOCAB - 2)
+        target, versus = map(str, rng.choice(words, 2, replace=False))
+        prompts = {"prompt": ids.tolist(), "other_prompt": other.tolist()}
+        rows.append(prompts | {"target": target, "versus": versus, "group": f"g{number // 2}"})
+    return rows

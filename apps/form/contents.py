@@ -1,7 +1,7 @@
 """What each input holds, in a few words: its file, and how many rows that has."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.resources import files
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from interp.errors import InterpError
 from interp.heads.find.interchange import is_heads_json, read_head_list, read_heads_json
 from interp.heads.trials.files import read_trials
 from interp.inputs import Column, read_rows, read_text, read_texts
+from interp.inputs.corpora import short_texts
 from interp.model import HeadSet
 from interp.oracle.calibrate.predictions import read_predictions
 from interp.wording import counted
@@ -37,6 +38,10 @@ def _predictions(path: Path) -> str:
 def _corpus(path: Path) -> str:
     texts = read_texts(path)
     return f"{counted(len(texts), 'text')}, {counted(sum(map(len, texts)), 'character')}"
+
+
+def _short_texts(path: Path) -> str:
+    return counted(len(short_texts(path)), "text")
 
 
 def _text(path: Path) -> str:
@@ -75,7 +80,16 @@ class Input:
 _PROSE = Input("Bundled prose", _corpus, "prose", typed="A path, or hf:DATASET")
 _ADAPTER = Input("None", is_text=False, is_file=False, typed="A folder, or a hub id")
 _RUN = Input("None", is_text=False, is_file=False, typed="A run's folder")
+_PROMPTS = Input("None", _rows("target", "answer", "correct"), pasted_as=".csv")
+IOI, IOI_LABEL = "ioi", "Bundled IOI prompts"
 _INPUTS = {
+    "prompts": _PROMPTS,
+    **dict.fromkeys(
+        ("paths/prompts", "circuit/prompts"), replace(_PROMPTS, usual=IOI_LABEL, bundled="ioi.jsonl")
+    ),
+    **dict.fromkeys(("towards", "away"), Input("None", _short_texts)),
+    "probe": _RUN,
+    "probe-apply/probe": replace(_RUN, usual="Fit them first"),
     "trials": Input("Bundled trials", _trials, "needles.jsonl", typed="A path, or a task such as nolima"),
     "haystack": Input("The task's own", _corpus, typed="A path, or hf:DATASET"),
     "reference": Input("The usual ones", _corpus, typed="A path, or hf:DATASET"),
@@ -126,6 +140,8 @@ def bundled(name: str) -> str:
 def describe(kind: str, name: str, value: str) -> str:
     """It reads the file as the run will, so what the run would refuse is refused here."""
     refuse_data_in_memory(kind, name, value)
+    if name == "prompts" and value == IOI:
+        return bundled("ioi.jsonl")
     if name == "heads" and not version(value) and value[0].isdigit():
         return counted(len(HeadSet.of(value)), "head")
     try:

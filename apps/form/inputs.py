@@ -25,7 +25,13 @@ def _saved_runs(kind: str, name: str) -> list[store.Run]:
     if name in ("oracle", "targets"):
         return starts.oracles(taboo=name == "targets")
     if name == "heads":
-        found = [run for run in store.runs("heads", "heads-import") if starts.is_of_the_model(run)]
+        rankings = [
+            *store.runs("heads", "heads-import"),
+            *filter(starts.ranks_heads_over_prompts, store.runs()),
+        ]
+        found = list(filter(starts.is_of_the_model, rankings))
+    elif name in ("probe", "vector"):
+        found = list(filter(starts.is_of_the_model, store.runs("probe" if name == "probe" else "direction")))
     elif name == "calibration":
         askers = [(run, starts.asker_of(run)) for run in store.runs("calibrate")]
         found = [run for run, asker in askers if asker and starts.is_of_the_model(asker)]
@@ -48,7 +54,11 @@ def _offered(draft: Draft, name: str) -> dict[str, str]:
     usual = contents.input_of(draft.kind, name).usual
     if name == "oracle" and has_released_adapters(address.model()):
         usual = "The released oracle"
-    offered = {_USUAL: usual} if usual else {FORMS[draft.kind].example[name]: "Bundled example"}
+    offered = {_USUAL: usual} if usual else {}
+    if name in FORMS[draft.kind].example_files:
+        offered[FORMS[draft.kind].example[name]] = "Bundled example"
+    if known_as(draft.kind, name) == "prompts" and usual != contents.IOI_LABEL:
+        offered[contents.IOI] = contents.IOI_LABEL
     offered |= {str(run.path): run_label(run) for run in _saved_runs(draft.kind, known_as(draft.kind, name))}
     if name == "heads" and (selected := ",".join(address.selection().heads)):
         offered[selected] = f"The selected heads: {selected}"
@@ -87,6 +97,10 @@ def _take(draft: Draft, name: str, way: str) -> None:
         found_on = starts.trial_settings(ranking)
         for setting in TrialSettings.model_fields:
             draft.set(setting, found_on.get(setting))
+        draft.set("prompts", None)
+    elif ranking and starts.ranks_heads_over_prompts(ranking):
+        for setting, value in starts.prompt_settings(ranking, draft.kind).items():
+            draft.set(setting, value)
 
 
 def _entered(draft: Draft, name: str, way: str, value: str) -> None:

@@ -24,6 +24,9 @@ OF_THE_MODEL = {
     "without": ("heads",),
     "massive": ("block",),
     "steer": ("site", "vector"),
+    "paths": ("receivers",),
+    "direction": ("probe", "label", "block"),
+    "probe-apply": ("probe", "block"),
     "oracle-ask": ("oracle", "calibration", "target", "positions", "block"),
     "oracle-bench": ("oracle", "targets", "block"),
 }
@@ -66,6 +69,21 @@ def trial_settings(ranking: store.Run | None) -> dict[str, Any]:
     return {name: value for name, value in changed.items() if name in TrialSettings.model_fields}
 
 
+def ranks_heads_over_prompts(run: store.Run) -> bool:
+    settings = run.record.settings
+    is_by_head = run.kind in ("attribute", "paths", "circuit") or settings.get("site") in ("z", "q")
+    return is_by_head and settings.get("prompts") is not None
+
+
+def prompt_settings(run: store.Run, kind: str) -> dict[str, Any]:
+    """For a form of that kind: the run's table of prompts, and how those were put to the model."""
+    fields, settings = instrument(kind).settings.model_fields, run.record.settings
+    return {
+        name: None if settings[name] == fields[name].default else settings[name]
+        for name in ("prompts", "chat", "bos")
+    }
+
+
 def for_the_model(kind: str) -> dict[str, Any]:
     """The saved runs and selected heads that a form starts with."""
     if kind in ("oracle-ask", "oracle-bench"):
@@ -73,6 +91,9 @@ def for_the_model(kind: str) -> dict[str, Any]:
         return {"oracle": str(useful[0].path)} if useful else {}
     if kind == "without" and address.selection().heads:
         return {"heads": list(address.selection().heads), "mode": address.selection().mode}
+    if kind == "probe-apply":
+        fitted = [run for run in store.runs("probe") if run.is_finished and is_of_the_model(run)]
+        return {"probe": str(fitted[0].path)} if fitted and fitted[0].record.format > 1 else {}
     if kind == "ablate":
         for run in store.runs("heads"):
             if run.is_finished and not run.record.edits and is_of_the_model(run):
@@ -106,7 +127,16 @@ def _from_run(source: store.Run, kind: str) -> dict[str, Any]:
         return {"heads": path} | trial_settings(source)
     if kind == "calibrate" and source.kind == "oracle-bench":
         return {"file": path}
+    if record.settings.get("prompts") is not None and "prompts" in instrument(kind).settings.model_fields:
+        ranking = {"heads": path} if kind == "ablate" and ranks_heads_over_prompts(source) else {}
+        return prompt_settings(source, kind) | ranking
+    if kind == "direction" and source.kind == "probe":
+        return {"probe": path}
     values = example(kind)
+    if kind == "probe-apply" and source.kind == "probe":
+        return values | {"probe": path}
+    if kind == "steer" and source.kind == "direction":
+        return values | {"vector": path, "project": True}
     if kind in ("oracle-ask", "oracle-bench") and source.kind == "oracle-train":
         if taboo := record.settings["taboo"]:
             return values | (

@@ -5,11 +5,12 @@ from contextlib import suppress
 
 import streamlit as st
 
+from interp.analysis.sets.means import OverPrompts
 from interp.apps import address, jobs, store
 from interp.apps.form import starts
 from interp.apps.form.inputs import run_label
 from interp.apps.labels import in_the_forms_words, label
-from interp.apps.results import ablation, activations, forgetting, heads, oracle, trials
+from interp.apps.results import ablation, activations, forgetting, heads, oracle, sets, trials
 from interp.apps.topics import FORMS, topic_of
 from interp.apps.widgets import choose, errors_shown, figure_picker, panels, paragraph, plain, remark, table
 from interp.errors import InterpError
@@ -19,7 +20,7 @@ from interp.runs.result import Result
 from interp.workbench.report import render
 from interp.workbench.reproduce import python_lines, shell_line
 
-_NAME_RUNS = ("heads", "oracle", "targets", "calibration", "file", "made_by")
+_NAME_RUNS = ("heads", "oracle", "targets", "calibration", "file", "made_by", "probe", "vector")
 _NEXT_STEPS = {
     "ablate": "Ablate these heads",
     "calibrate": "Calibrate these confidences",
@@ -29,6 +30,9 @@ _NEXT_STEPS = {
     "oracle-bench": "Benchmark this oracle",
     "calibrate/oracle-ask": "Ask with these calibrators",
     "calibrate/oracle-bench": "Benchmark an oracle, to calibrate its answers",
+    "direction/steer": "Steer with it, and remove it",
+    "probe/direction": "Take a direction from them",
+    "probe/probe-apply": "Apply them to a new text",
     "compare/ablate": "Ablate heads",
     "lifecycle/lifecycle-train": "Train a model and watch them grow",
     "massive/capture": "Explore activations",
@@ -55,10 +59,18 @@ _VIEWS: dict[str, Callable[..., None]] = {
 }
 
 
+_VIEWS_OF_A_SET: dict[str, Callable[..., None]] = {
+    **dict.fromkeys(("attribute", "patch", "paths"), sets.by_row),
+    "circuit": sets.circuit,
+    "ablate": sets.ablation,
+}
+
+
 @st.fragment
 def _figures(result: Result) -> None:
     with errors_shown(result.kind):
-        _VIEWS.get(result.kind, _any_result)(result)
+        views = _VIEWS_OF_A_SET if isinstance(result, OverPrompts) else _VIEWS
+        views.get(result.kind, _any_result)(result)
 
 
 @st.fragment
@@ -84,7 +96,10 @@ def _data(result: Result, name: str) -> None:
 def _next_steps(run: store.Run) -> None:
     """Each opens another page, with a form that goes on from this run."""
     kinds, view = FORMS[run.kind].next, {"from": run.name}
-    if run.kind == "calibrate":
+    if run.record.settings.get("prompts") is not None:
+        kinds = FORMS[run.kind].next_of_a_set or kinds
+        kinds = tuple(kind for kind in kinds if kind != "ablate" or starts.ranks_heads_over_prompts(run))
+    elif run.kind == "calibrate":
         asker = starts.asker_of(run)
         kinds, view = (kinds, view | {"using": asker.model or ""}) if asker else (("oracle-bench",), view)
     elif run.kind == "heads-import" and not starts.is_of_the_model(run):

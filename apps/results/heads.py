@@ -1,31 +1,26 @@
 """The head map with its drill-down: what a head read and wrote, its card, and the model without it."""
 
-from contextlib import suppress
 from typing import Any
 
 import streamlit as st
 
-from interp.analysis.cards import card, is_alike
 from interp.analysis.prompts import PromptSettings
 from interp.apps import address, jobs, store
 from interp.apps.results import selecting, trials
+from interp.apps.results.cards import chosen_head, clickable_map, head_bar, show_card
 from interp.apps.widgets import (
-    bound,
     chart,
     choose,
     figure_picker,
     panels,
     paragraph,
-    plain,
     remark,
     token_view,
 )
-from interp.errors import InterpError
 from interp.heads.attribute.result import Attribution
 from interp.heads.find.result import RetrievalHeads, label
 from interp.heads.trials.view import with_prompts
-from interp.model import Head, HeadSet
-from interp.runs.result import Result
+from interp.model import HeadSet
 from interp.workbench.reproduce import changed_settings
 
 _FORMS = {
@@ -34,64 +29,6 @@ _FORMS = {
     "raw": "the paper's, without norms",
 }
 _TOP = 10
-
-
-def _on_click(key: str) -> None:
-    if points := st.session_state[key].selection.points:
-        st.query_params["head"] = f"{int(points[0]['x'])}.{int(points[0]['y'])}"
-
-
-def _head_bar(result: Any, head: Head, top: HeadSet) -> None:
-    with st.container(horizontal=True, vertical_alignment="center"):
-        ablated = " (ablated)" if str(head) in result.record.ablated else ""
-        st.subheader(f"Head {head}{ablated}", anchor=False, width="content")
-        st.selectbox(
-            "Go to a head",
-            [str(h) for h in top],
-            index=None,
-            accept_new_options=True,
-            placeholder="Go to a head",
-            label_visibility="collapsed",
-            width=150,
-            **bound("jump", None, lambda typed: st.query_params.update(head=typed or str(head))),
-        )
-        selecting.controls(result, head, top)
-
-
-def _related(shown: Result) -> dict[str, Result]:
-    """The newest finished run of each kind that knows these heads: of the same model, under the same edits."""
-    newest: dict[str, store.Run] = {}
-    for run in store.runs("heads", "massive", "forget"):
-        if (
-            run.is_finished
-            and is_alike(run.record, shown.record)
-            and not run.record.settings.get("untrained")
-        ):
-            newest.setdefault(run.kind, run)
-    found = {}
-    for run in newest.values():
-        with suppress(InterpError):  # the list of saved runs names damaged ones
-            result = store.result(run.name)
-            found[f"{result.title}: {run.title}"] = result
-    return found
-
-
-def _card(result: Any, head: Head) -> None:
-    """All that this run and its like know of a head."""
-    related, figures = _related(result), result.figures()
-    st.dataframe(
-        card(head, {"this run": result} | related),
-        hide_index=True,
-        height="content",
-        column_config={"value": st.column_config.NumberColumn(format="%.3g")},
-    )
-    if result.kind == "attribute" and st.button(
-        "Add promoted tokens, OV spectra, sink rates and ablation effects"
-    ):
-        jobs.start(jobs.following(result.record, "card", changed_settings(result.record)), head=str(head))
-    for name in ("promoted", "spectrum"):
-        if name in figures:
-            chart(figures[name](head), name)
 
 
 def _with_and_without(result: Attribution) -> None:
@@ -157,23 +94,14 @@ def browser(result: Attribution | RetrievalHeads) -> None:
             _attribution_view(result) if isinstance(result, Attribution) else _ranking_view(result)
         )
     above = st.container()  # charts are slow to draw, so the text that answers a click is sent first
-    with st.container():
-        try:
-            head = result.head(st.query_params.get("head", top[0]))
-            st.caption(
-                f"Click a cell to see {'its scores' if reading is None else 'what that head read and wrote'}."
-            )
-        except InterpError as error:
-            head = top[0]
-            st.warning(plain(f"{error} Head {head} is shown."))
-    _head_bar(result, head, top)
+    shows = "its scores" if reading is None else "what that head read and wrote"
+    head = chosen_head(result, top, f"Click a cell to see {shows}.")
+    head_bar(result, head, top)
     if reading is not None:
         token_view(result.reading(head, **reading).view(), "reading")
-    figure = result.plot(marked=[head], **view)
-    figure.update_layout(hovermode="closest", hoverdistance=-1)  # all of a wide cell takes the click
     with above:
-        chart(figure, "head-map", on_select=lambda: _on_click("chart:head-map"), selection_mode="points")
-    _card(result, head)
+        clickable_map(result.plot(marked=[head], **view))
+    show_card(result, head)
     if isinstance(result, Attribution):
         _with_and_without(result)
     figure_picker(result, skip=("heads", "map", "promoted", "spectrum"), **view)

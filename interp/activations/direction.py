@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,8 @@ from interp.analysis.probing import Folds, make_folds
 from interp.analysis.study import Plan
 from interp.errors import InterpError
 from interp.hashing import fingerprint
-from interp.inputs import digest, iter_texts
+from interp.inputs import digest
+from interp.inputs.corpora import short_texts
 from interp.model import Framing, Model
 from interp.runs.job import Stage, Unit
 from interp.runs.output import Output
@@ -76,14 +76,6 @@ def _find(
     return Output(tables, {"directions": difference_of_means(x, is_towards)})
 
 
-def _texts(source: Any) -> list[str]:
-    """In a plain text file, each line is a text."""
-    texts = list(iter_texts(source))
-    if isinstance(source, str) and Path(source).suffix.lower() == ".txt":
-        return [line for line in texts[0].splitlines() if line.strip()]
-    return texts
-
-
 def _given(content: Output, model: Model, _: Sequence[Any]) -> Output:
     return content
 
@@ -103,7 +95,11 @@ def plan(model: Model, settings: DirectionSettings) -> Plan:
         return _from_a_probe(model, settings)
     if settings.block is not None and settings.block >= model.info.n_layers:
         raise InterpError(f"{model.info.id} has blocks 0 to {model.info.n_layers - 1}, not {settings.block}.")
-    towards, away, settings = _texts(settings.towards), _texts(settings.away), settings.without_sources()
+    towards, away, settings = (
+        short_texts(settings.towards),
+        short_texts(settings.away),
+        settings.without_sources(),
+    )
     if set(towards) == set(away):
         raise InterpError(
             "towards and away hold the same texts, so no direction leads from one to the other."

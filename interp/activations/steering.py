@@ -73,8 +73,8 @@ def _given_vector(source: Any) -> tuple[np.ndarray | None, str | None]:
 
 
 def plan(model: Model, settings: SteerSettings) -> Plan:
-    vector, site = _given_vector(settings.vector)
-    site = Site.of(settings.site or site or Site(model.info.n_layers // 2, "resid_post"), wildcard=True)
+    vector, own_site = _given_vector(settings.vector)
+    site = Site.of(settings.site or own_site or Site(model.info.n_layers // 2, "resid_post"), wildcard=True)
     if vector is None and "*" in str(site):
         raise InterpError("A vector from two texts is one block's. Name a block in site, or give a vector.")
     checked = np.ones(site.shape(model.info)) if vector is None else vector

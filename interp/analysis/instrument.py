@@ -48,7 +48,7 @@ class Form:
     next: tuple[str, ...] = ()
     """The kinds of run that a result leads to."""
     next_of_a_set: tuple[str, ...] = ()
-    """The same, for a result over a table of prompts."""
+    """Those of a result over a table of prompts, if they are others."""
     replaces: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """Inputs that, once given, stand in for other settings."""
     brings: Mapping[str, tuple[str, ...]] = field(default_factory=dict)

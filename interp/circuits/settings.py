@@ -56,6 +56,8 @@ class CircuitSettings(_PairsSettings):
     """The circuit's size. Default: the smallest size tried that reaches `recover` on the held-out rows."""
     recover: Annotated[float, Field(gt=0, le=1)] = 0.8
     """The share of the gap between the prompts and the others that the circuit should keep."""
+    rank: Literal["size", "signed"] = "size"
+    """`size` is the paper's, by |score|. `signed` puts edges against the answer last, and so can recover over 100%."""
     steps: Annotated[int, Field(ge=1, le=100)] = 5
     """Gradients are averaged over this many steps from the other prompt's embedding to the prompt's. 1 is plain EAP."""
     held_out: Annotated[float, Field(ge=0, lt=1)] = 0.5

@@ -44,7 +44,7 @@ def _text(text: str) -> str:
 
 def _cell(value: Any, digits: int) -> str:
     value = plain(value)
-    if value is None:
+    if value is None or value != value:
         return ""
     if isinstance(value, bool) or not isinstance(value, Real):
         return _text(str(value))

@@ -10,6 +10,11 @@ from tests.runs import study
 
 PIECES = ["<think>", "<!--", "<script>", "$x$ and $y$", "**bold**", "🦙 你好", "the the the"]
 AWKWARD = " ".join(PIECES)
+PAIRS = """prompt,other_prompt,target,versus
+It is a <b> $x$,It is a <q> $x$," the"," a"
+So **b** 你好,So **c** 你好," of"," in"
+Then d is,Then f is," and"," to"
+"""
 
 
 def typed(home):
@@ -26,8 +31,12 @@ def typed(home):
         "heads-import": {},
         "capture": {"prompt": AWKWARD},
         "patch": {"prompt": "It is a <b>", "other_prompt": "It is a <q>"},
+        "paths": {"prompts": f"{home}/pairs.csv", "receivers": "2.1,logits"},
+        "circuit": {"prompts": f"{home}/pairs.csv", "steps": "1", "edges": "40"},
+        "direction": {"block": "1"},
         "steer": {"prompt": AWKWARD, "max_new_tokens": "3"},
         "probe": {"folds": "2"},
+        "probe-apply": {"probe": f"{home}/runs/probe", "prompt": AWKWARD},
         "massive": {"prompt": AWKWARD},
         "lifecycle": {"model": f"{home}/checkpoints"},
         "lifecycle-train": small | {"steps": "6", "every": "2"},
@@ -47,6 +56,7 @@ def prepare(base):
     tiny.save(home / "other", "gpt2")
     for step in (5, 20, 100):
         tiny.save(home / "checkpoints" / f"checkpoint-{step}", seed=step)
+    (home / "pairs.csv").write_text(PAIRS, encoding="utf-8")
     model = interp.load(home / "model")
     for kind, options in typed(home).items():
         tool = instrument(kind)

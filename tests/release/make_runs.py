@@ -18,6 +18,8 @@ from tests import tiny
 
 HERE = Path(__file__).resolve().parent
 PROMPT = {"prompt": "The tide is in", "chat": False}
+PAIRS = tiny.pairs(4)
+OVER_PROMPTS = {"attribute": {}, "patch": {"site": "z"}, "ablate": {"heads": "1.0", "mode": "output-other"}}
 
 
 def folder_name(kind, version):
@@ -40,6 +42,10 @@ def studies(model):
         "heads-import": {"file": "heads.json"},
         "capture": PROMPT | {"detail": 2},
         "patch": {"prompt": "a b c", "other_prompt": "a d c", "chat": False},
+        "paths": {"prompts": PAIRS, "receivers": "2.1"},
+        "circuit": {"prompts": PAIRS, "steps": 1, "edges": 30, "sizes": 30},
+        "direction": {"towards": ["It is warm", "So warm"], "away": ["It is cold", "So cold"]},
+        "probe-apply": PROMPT | {"probe": "probe"},
         "steer": PROMPT | {"towards": "warm", "away": "cold", "scales": 1, "max_new_tokens": 2},
         "probe": {"texts": [{"text": f"Text {i}", "label": "ab"[i % 2]} for i in range(12)], "folds": 2},
         "massive": {"prompt": "The tide is in, and the boats are out", "window": 16, "test_windows": 1},
@@ -72,9 +78,12 @@ def make(scratch):
         result = tool.run(model if tool.needs_model else None, tool.settings.build(options[kind]), out=kind)
         if kind == "heads":
             result.export("heads.json")
+    for kind, further in OVER_PROMPTS.items():
+        tool = INSTRUMENTS[kind]
+        tool.run(model, tool.settings.build(further | {"prompts": PAIRS}), out=f"{kind}-over-prompts")
     with monitored(StopAfterOneUnit()), suppress(CancelledError):
         interp.measure_forgetting(model, out="unfinished", **options["forget"])
-    for name in (*INSTRUMENTS, "unfinished"):
+    for name in (*INSTRUMENTS, *(f"{kind}-over-prompts" for kind in OVER_PROMPTS), "unfinished"):
         if not (kept := HERE / "runs" / folder_name(name, FORMAT)).exists():
             shutil.copytree(name, kept, ignore=shutil.ignore_patterns(".lock"))
             # A model in a folder is known by its absolute path.

@@ -1,6 +1,7 @@
 """What editors and type checkers see of `interp`. `python -m tests.release.stub` writes it."""
 
 import inspect
+import re
 import subprocess
 import sys
 import textwrap
@@ -28,7 +29,7 @@ def _function(tool):
     typed = [p for p in signature.parameters.values() if p.annotation is not p.empty]
     if len(typed) < len(signature.parameters):
         typed.append(inspect.Parameter("options", inspect.Parameter.VAR_KEYWORD, annotation="Any"))
-    text = str(inspect.Signature(typed)).replace("'", "").replace("typing.", "")
+    text = re.sub(r": '(\w+)'", r": \1", str(inspect.Signature(typed))).replace("typing.", "")
     doc = textwrap.fill(f'"""{tool.doc}"""', 116, initial_indent="    ", subsequent_indent="    ")
     one, *of_a_set = (result.__name__ for result in _results(tool))
     plain = f"def {tool.name}{text} -> {one}:\n{doc}\n"

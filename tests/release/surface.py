@@ -20,7 +20,14 @@ _INTERNAL = {"brief", "data", "files", "from_outputs", "main_stages", "open", "p
 _INTERNAL |= {
     "arms",
     "choices",
+    "choose_block",
     "describe",
+    "describe_row",
+    "direction_content",
+    "head_measures",
+    "label_number",
+    "ranks_heads",
+    "require_weights",
     "detail",
     "fitted_for",
     "form",
@@ -78,6 +85,11 @@ def current():
         "interp.extend": list(interp.extend.__all__),
         **{f"model.{name}": _parameters(getattr(Model, name))[1:] for name in _MODEL},
         **{f"result of {kind}": _members(tool.result) for kind, tool in INSTRUMENTS.items()},
+        **{
+            f"result of {kind} over prompts": _members(result)
+            for kind, tool in INSTRUMENTS.items()
+            if (result := tool.parts.get("set_result"))
+        },
         "result of a recipe": _members(RecipeRun),
         "commands": list(commands()),
         **{f"command {command}": _flags(command) for command in commands()},

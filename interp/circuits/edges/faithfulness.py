@@ -70,7 +70,8 @@ def _in_pieces(model: Model, graph: Graph, item: Item, cut: Tensor, other: Writt
 @torch.no_grad()
 def measure(graph: Graph, tried: Sequence[Kept], model: Model, items: Sequence[Item]) -> Output:
     """The table `kept`: each row's metric under each set of edges."""
-    longest, found = max(item.longest for item in items), []
+    longest = max(item.longest for item in items)
+    found: list[tuple[str, int, int, int, float]] = []
     backward_tokens = max(longest, min(model.pass_tokens(backward=True), longest * len(items)))
     size = tokens_at_once(model, graph, 2 * backward_tokens)  # no backward pass is held meanwhile
     may_split = not any(edit.needs_whole_rows for edit in model.edits)

@@ -103,6 +103,6 @@ class Graph:
         return sums[1:].reshape(self.info.n_layers, -1)[:, :-1]
 
 
-def strongest_first(scores: np.ndarray) -> np.ndarray:
-    """Edges by the size of their score. Those against the answer are part of how the model does a task."""
-    return np.argsort(-np.abs(scores), kind="stable")
+def strongest_first(scores: np.ndarray, rank: str) -> np.ndarray:
+    """The edges' numbers, by the `size` of their scores or by the `signed` scores."""
+    return np.argsort(-(np.abs(scores) if rank == "size" else scores), kind="stable")

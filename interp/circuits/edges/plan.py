@@ -64,7 +64,7 @@ def _sizes(settings: CircuitSettings, total: int) -> list[int]:
 
 
 def _edge_sets(scores: np.ndarray, sizes: Sequence[int], settings: CircuitSettings) -> Iterator[Kept]:
-    orders = {("top", 0): strongest_first(scores)}
+    orders = {("top", 0): strongest_first(scores, settings.rank)}
     for draw in range(settings.random_seeds):
         orders["random", draw] = np.random.default_rng(derive_seed(settings.seed, draw)).permutation(
             len(scores)

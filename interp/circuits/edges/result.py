@@ -93,7 +93,7 @@ class Circuit(OverPrompts, HeadScores):
 
         sums, folds = outputs["scores"].arrays["sums"], outputs["scores"].tables["folds"]
         total = sums.sum(0)
-        order = strongest_first(total)
+        order = strongest_first(total, record.settings["rank"])
         listed = order[: np.clip(size, _FEWEST_LISTED, _MOST_LISTED)]
         estimate = ratio_of_means(sums[:, listed], folds.n.to_numpy(), folds.fold)
         summary = graph.named(listed).assign(
@@ -171,9 +171,9 @@ class Circuit(OverPrompts, HeadScores):
         at = curve.set_index("edges").loc[self.size]
         recovered = in_words(Estimate(at.recovered, at.recovered_low, at.recovered_high), ".0%")
         return (
-            f"{self._ends_in_words()} The top {self.size:,} of {total:,} edges, sent by "
-            f"{counted(len(self.heads), 'head')} among others, recover {recovered} of that gap on {self._tested_rows}. "
-            f"As many random edges recover {at.random:.0%}."
+            f"{self._ends_in_words()} The top {self.size:,} of {total:,} edges "
+            f"recover {recovered} of that gap on {self._tested_rows}. "
+            f"As many random edges recover {round(100 * at.random)}%."
         )
 
     @property

@@ -29,7 +29,7 @@ PATCH = Instrument(
             "chat": False,
         },
         next=("card", "capture"),
-        next_of_a_set=("paths", "circuit"),
+        next_of_a_set=("paths", "circuit", "ablate"),
         replaces={"prompts": ("prompt", "other_prompt", "target", "versus")},
     ),
 )

@@ -108,7 +108,7 @@ class MeanPatching(OverPrompts, HeadScores, Patching):
             return list(pieces[self._place(row)])
         labels = []
         for position in range(-max(map(len, pieces)), 0):
-            found = {own[position] if len(own) >= -position else None for own in pieces}
+            found = {own[position] if len(own) >= -position else "" for own in pieces}
             labels.append(found.pop() if len(found) == 1 else f"[{position}]")
         return labels
 

@@ -31,7 +31,6 @@ ABLATE = Instrument(
     form=Form(
         ("heads", "trials", "prompts", "k", "mode", "detectors", "haystack", "reference"),
         next=("compare",),
-        next_of_a_set=("compare",),
         replaces={"prompts": ("trials", "haystack", "tasks", "detectors")},
         needs=("heads", "heads"),
     ),

@@ -14,6 +14,7 @@ from interp.heads.attribute.result import TERMS, Attribution
 from interp.heads.reading import HeadReading
 from interp.runs.output import Output
 from interp.runs.record import Record
+from interp.runs.result import EDITS
 from interp.stats.intervals import Estimate
 from interp.views.token_view import TokenView
 
@@ -68,7 +69,10 @@ class MeanAttribution(OverPrompts, Attribution):
             "versus": own.versus_token or None,
         }
         record = self.record.model_copy(update={"settings": self.record.settings | alone})
-        return Attribution.from_outputs(record, {"attribution": Output(tables, arrays)})
+        edits = Output(
+            arrays={name: values for name, values in self.arrays.items() if name.startswith("edit.")}
+        )
+        return Attribution.from_outputs(record, {"attribution": Output(tables, arrays), EDITS: edits})
 
     def reading(
         self,
@@ -132,13 +136,15 @@ class MeanAttribution(OverPrompts, Attribution):
     def _finding(self) -> str:
         rows, table = self.tables["rows"], self.table
         best, worst = (
-            f"{row['head']} ({in_words(Estimate(row.centred, row.centred_low, row.centred_high), '+.3f')})"
+            in_words(Estimate(row.centred, row.centred_low, row.centred_high), "+.3f")
             for row in (table.iloc[0], table.iloc[-1])
         )
         name = "logit difference" if self._has_versus else "centred logit of the target"
         mean = in_words(mean_over_rows(rows.logit_centred.to_numpy(), rows.group), ".3f")
-        against = f", and most against it, {worst}" if table.centred.iloc[-1] < 0 else ""
-        return f"The mean {name} is {mean}. The head that writes most for it is {best}{against}."
+        against = (
+            f", and {table['head'].iloc[-1]} most against it, {worst}" if table.centred.iloc[-1] < 0 else ""
+        )
+        return f"The mean {name} is {mean}. Head {table['head'].iloc[0]} writes most for it, {best}{against}."
 
     def data(self) -> dict[str, Any]:
         rows, means = self.tables["rows"], {name: self._at(name, None) for name in TERMS}

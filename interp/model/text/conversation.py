@@ -64,7 +64,7 @@ def _parsed(value: Any) -> Any:
 def _text_and_thought(content: Any) -> tuple[str, str]:
     if content is None or isinstance(content, str):
         return content or "", ""
-    texts, thoughts = [], []
+    texts, thoughts = list[str](), list[str]()
     for part in content if isinstance(content, list) else [content]:
         if isinstance(part, str):
             part = {"text": part}

@@ -1,0 +1,144 @@
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import interp
+from interp.circuits.edges import faithfulness
+from tests import tiny
+from tests.activations.plain import check_shows, close
+from tests.circuits import plain
+
+ROWS = tiny.pairs(4)
+
+
+def by_edge(circuit):
+    return circuit.all_edges().set_index(["sender", "receiver"]).score
+
+
+@pytest.mark.parametrize("family", tiny.FAMILIES)
+def test_scores_and_faithfulness_equal_plain_hooks(family):
+    hf, circuit = (
+        tiny.network(family),
+        interp.find_circuit(tiny.model(family), ROWS, steps=2, sizes=[60, 120]),
+    )
+    rows = circuit.tables["rows"]
+    scored, tested = ([ROWS[i] for i in rows.row[rows[name]]] for name in ("scored", "tested"))
+    assert not {row["group"] for row in scored} & {row["group"] for row in tested}
+
+    expected, found = pd.DataFrame([plain.edge_scores(hf, row, 2) for row in scored]).mean(), by_edge(circuit)
+    assert set(found.index) == set(expected.index)
+    close(found[list(expected.index)], expected, 2e-4)
+
+    curve, (own, other) = circuit.tables["faithfulness"].set_index("edges"), plain.ends(hf, tested)
+    for size in (60, 120):
+        kept = np.mean([plain.with_edges(hf, row, set(found.index[:size])) for row in tested])
+        close(curve.recovered[size] * (own - other), kept - other, 2e-4)
+    close(curve.recovered[[0, len(found)]] * (own - other), [0, own - other], 2e-4)
+    assert abs(curve.random[120] - curve.recovered[120]) > 1e-3
+
+
+def test_transformer_lens_agrees_on_plain_eap_and_on_faithfulness():
+    from transformer_lens.tools.analysis import attribution_patching as lens
+
+    def name(node):
+        head, mlp = f"{node.layer}.{node.head}", f"mlp.{node.layer}"
+        known = {
+            "embed": "embedding",
+            "attn_head_out": head,
+            "mlp_out": mlp,
+            "mlp_in": mlp,
+            "logits": "logits",
+        }
+        return known.get(node.kind, f"{head}.{node.kind[0]}")
+
+    def metric(logits):
+        return plain.difference(logits[0, -1], row)
+
+    model, row = tiny.model("gpt2"), ROWS[0]
+    circuit, bridge = (
+        interp.find_circuit(model, [row], steps=1, sizes=100),
+        model.to_transformer_lens().requires_grad_(),
+    )
+    own, other = (torch.tensor([row[side]]) for side in ("prompt", "other_prompt"))
+    # It takes the gradient on its second prompt, and has an edge for each position.
+    theirs = lens.attribution_patch(
+        bridge, other, own, metric, lens.EdgeAttributionConfig("edge")
+    ).edge_scores
+    table = pd.DataFrame([(name(a), name(b), -score) for (a, b), score in theirs.items()])
+    expected, found = table.groupby([0, 1])[2].sum(), by_edge(circuit)
+    assert set(found.index) == set(expected.index)
+    close(found[list(expected.index)], expected, 1e-4)
+
+    kept = [(a, b) for a, b in theirs if (name(a), name(b)) in set(found.index[:100])]
+    recovered = circuit.tables["faithfulness"].set_index("edges").recovered[100]
+    close(recovered, lens.faithfulness(bridge, own, other, metric, kept).recovered)
+
+
+def test_many_steps_sum_to_the_gap():
+    circuit = interp.find_circuit(tiny.model("gpt2"), ROWS[:1], steps=100, sizes=1)
+    row = circuit.tables["rows"].iloc[0]
+    assert by_edge(circuit)["embedding"].sum() == pytest.approx(row.metric - row.other_metric, abs=0.05)
+
+
+def test_a_long_row_in_pieces_gives_the_same(monkeypatch):
+    model, rows = tiny.model("gemma2"), tiny.pairs(2, lengths=(20, 24))
+    with model.edited(interp.ablation("1.1", mode="output-zero", positions=[-2])):
+        found = []
+        for size in (3, 100):
+            monkeypatch.setattr(faithfulness, "tokens_at_once", lambda *_, size=size: size)
+            found.append(interp.find_circuit(model, rows, steps=1, sizes=80).tables["kept"].metric)
+    close(*found, 1e-4)
+
+
+def test_no_edge_leads_into_an_ablated_query():
+    model = tiny.model()
+    with model.edited(interp.ablation("2.1", mode="query-zero"), interp.ablation("0.2", mode="output-zero")):
+        circuit = interp.find_circuit(model, ROWS, steps=1, sizes=1)
+    edges = circuit.all_edges()
+    assert not edges.score[(edges.receiver == "2.1.q") | (edges.sender == "0.2")].any()
+    assert edges.score[edges.receiver == "2.2.q"].any()
+    close(circuit.tables["faithfulness"].recovered.iloc[[0, -1]], [0, 1])
+
+
+def test_the_circuit_its_graph_and_its_cards(tmp_path):
+    model = tiny.model()
+    circuit = check_shows(
+        interp.find_circuit(model, tiny.pairs(8), edges=30, random_seeds=2), tmp_path / "run"
+    )
+    inside = circuit.table[circuit.table.in_circuit]
+    assert len(inside) == circuit.size == 30 and inside.score.abs().is_monotonic_decreasing
+    assert (inside.score_low <= inside.score + 1e-6).all() and (
+        inside.score <= inside.score_high + 1e-6
+    ).all()
+    assert set(map(str, circuit.heads)) == {name for name in inside.sender if name[0].isdigit()}
+    assert set(map(str, circuit.heads)) <= set(circuit.plot().data[-1].customdata)
+
+    head = circuit.heads[0]
+    card = circuit.card(head, [interp.attribute(model, prompts=ROWS)]).set_index("measure").value
+    assert card["Edges that it sends in the circuit"] == (inside.sender == str(head)).sum()
+    close(card["Summed score of the edges that it sends"], by_edge(circuit)[str(head)].sum(), 1e-5)
+    assert {"Induction score", "Mean logits written towards the target over the versus"} <= set(card.index)
+    assert set(circuit.edges_of("1.3").query("sender != '1.3'").receiver) == {"1.3.q", "1.kv1.k", "1.kv1.v"}
+
+
+def test_the_default_size_is_the_first_that_recovers_enough():
+    circuit = interp.find_circuit(
+        tiny.model(), ROWS[:1], recover=0.5, sizes=range(20, 190, 20), rank="signed"
+    )
+    curve = circuit.tables["faithfulness"]
+    assert circuit.size == curve.edges[curve.recovered >= 0.5].min()
+    assert circuit.table.score.is_monotonic_decreasing
+    assert any("not held out" in note for note in circuit.notes) and "held-out" not in circuit.headline
+    none = interp.find_circuit(tiny.model(), ROWS, sizes=1, recover=1)
+    assert none.size == 0 and any("no circuit is marked" in note for note in none.notes) and none.plot()
+
+
+def test_the_flagships_heads_on_a_narrow_model():
+    shape = {"num_hidden_layers": 36, "num_attention_heads": 32, "num_key_value_heads": 8, "head_dim": 2}
+    circuit = interp.find_circuit(
+        tiny.model(**shape), tiny.pairs(2, lengths=(5, 6)), steps=1, sizes=1000, edges=1000
+    )
+    assert len(circuit.arrays["scores"]) == sum(49 * (1 + 33 * n) + 32 for n in range(36)) + 1189
+    close(circuit.tables["faithfulness"].recovered.iloc[[0, -1]], [0, 1], 1e-2)
+    assert circuit.table.in_circuit.sum() == 1000 and len(circuit.plot().data[-1].x) <= 100

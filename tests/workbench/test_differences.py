@@ -1,0 +1,65 @@
+"""A fine-tune against its base."""
+
+import numpy as np
+import pytest
+import torch
+
+import interp
+from tests import tiny
+from tests.activations.plain import check_shows, close
+
+
+@pytest.fixture(scope="module")
+def models():
+    tuned = tiny.network()
+    with torch.no_grad():
+        tuned.model.layers[2].self_attn.o_proj.weight[:, 10:20] *= 4  # head 2.1
+    return tiny.model(), interp.load(tuned, tiny.tokenizer())
+
+
+def test_attributions_differ_most_at_the_tuned_head(models, tmp_path):
+    base, tuned = (interp.attribute(model, prompts=tiny.pairs()) for model in models)
+    found = check_shows(interp.compare([base, tuned]), tmp_path)
+    close(found.difference(), tuned.scores() - base.scores(), 1e-6)
+    close(found.plot().data[0].z, found.difference().T, 1e-6)
+    assert "head 2.1" in found.headline and not found.notes
+    assert len(found.tables["attribute"]) == 24
+
+
+def test_heads_massive_activations_and_forgetting(models, tmp_path):
+    trials = tiny.answerable_trials(models[0], 3)
+    with models[0].edited(interp.steer("blocks.2.hook_resid_post", np.full(32, 0.01))):
+        edited = interp.find_heads(models[0], trials=trials, chat=False, max_new_tokens=6)
+    heads = [interp.find_heads(models[0], trials=trials, chat=False, max_new_tokens=6), edited]
+    massive = [
+        interp.track_massive(model, prompt="The tide is in", window=16, test_windows=1) for model in models
+    ]
+    forget = [
+        interp.measure_forgetting(m, n_pairs=2, length=32, continuations=2, controls=[]) for m in models
+    ]
+    found = check_shows(interp.compare([*heads, *massive, *forget]), tmp_path)
+
+    close(found.difference(run="heads 2"), heads[1].scores() - heads[0].scores(), 1e-6)
+    close(
+        found.difference(run="massive 4").top_1,
+        np.log2(massive[1].table.top_1 / massive[0].table.top_1),
+        1e-5,
+    )
+    before, after = (run.tables["curves"].query("block == 2").signal.to_numpy() for run in forget)
+    close(found.difference(run="forget 6").loc[2], np.log2(after / before) / 2, 1e-5)
+    assert not found.difference(run="forget 6").loc[:1].fillna(0).to_numpy().any()
+    for about in found.tables["differences"].itertuples():
+        assert found.plot("difference", run=about.run, measure=about.measure)
+
+
+def test_what_cannot_be_subtracted_is_said(models):
+    runs = [
+        interp.attribute(models[0], "It is", target=" a"),
+        interp.attribute(models[1], "It was", target=" the"),
+    ]
+    assert "different targets" in interp.compare(runs).notes[0]
+    runs[1] = interp.attribute(models[1], "It was", target=" a")
+    assert "different inputs" in interp.compare(runs).notes[0]
+    runs[1] = interp.attribute(tiny.model(num_hidden_layers=2), "It is", target=" a")
+    with pytest.raises(interp.InterpError, match="no difference map"):
+        interp.compare(runs).difference()

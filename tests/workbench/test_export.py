@@ -1,0 +1,77 @@
+"""Figures and tables for a paper."""
+
+import shutil
+from importlib.metadata import version
+from xml.etree import ElementTree
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import interp
+from interp.cli.main import main
+from tests import tiny
+from tests.conftest import NO_BROWSER
+
+
+def test_the_version():
+    assert interp.__version__ == version("interp")
+
+
+def test_text_stays_text_in_latex():
+    table = pd.DataFrame(
+        {
+            "a_b": [" Mary", "[50%] & $x^2$", "\\input{x}~#", "<|a|>--\n", None],
+            "α": [1.23456, -1.5e-7, np.nan, 12345.6, np.inf],
+            "n": [1, -2, 3, 4, 10**6],
+        }
+    )
+    assert interp.to_latex(table).splitlines() == [
+        r"\begin{tabular}{lrr}",
+        r"\toprule",
+        r"a\_b & $\alpha$ & n \\",
+        r"\midrule",
+        r"\textvisiblespace{}Mary & $1.23$ & $1$ \\",
+        r"{[}50\%] \& \$x\textasciicircum{}2\$ & $-1.5 \times 10^{-7}$ & $-2$ \\",
+        r"\textbackslash{}input\{x\}\textasciitilde{}\# &  & $3$ \\",
+        r"\textless{}\textbar{}a\textbar{}\textgreater{}{-}{-}\textbackslash{}n & $12346$ & $4$ \\",
+        r" & $\infty$ & $1000000$ \\",
+        r"\bottomrule",
+        r"\end{tabular}",
+    ]
+
+
+def test_the_command_writes_tables_and_replaces_nothing_unasked(tmp_path, capsys):
+    result = interp.attribute(tiny.model(), prompts=tiny.pairs(), out=tmp_path / "run")
+    words = ["export", str(tmp_path / "run"), str(tmp_path / "rows.tex")]
+    assert main(words) == 0 and (tmp_path / "rows.tex").read_text() == interp.to_latex(result.brief())
+    assert main([*words, "--table", "rows"]) == 2 and "--overwrite" in capsys.readouterr().err
+    assert main([*words, "--table", "row", "--overwrite"]) == 2 and "rows" in capsys.readouterr().err
+    assert main([*words, "--table", "summary", "--overwrite"]) == 0
+    assert (tmp_path / "rows.tex").read_text() == interp.to_latex(result.table)
+
+
+@pytest.mark.browser
+@pytest.mark.skipif(
+    not any(map(shutil.which, ("chromium", "google-chrome"))), reason=f"{NO_BROWSER} Install Chromium."
+)
+def test_figures_save_in_each_format(tmp_path):
+    result = interp.attribute(tiny.model(), "It is", target=" $x$ <b>", out=tmp_path / "run")
+    assert result.plot().save(tmp_path / "new" / "a.pdf").read_bytes().startswith(b"%PDF")
+    assert result.plot().save(tmp_path / "a.PNG", width=400).read_bytes()[16:20] == (1200).to_bytes(4)
+    assert (
+        main(
+            [
+                "export",
+                str(tmp_path / "run"),
+                str(tmp_path / "a.svg"),
+                "--figure=layers",
+                "--option=centred=false",
+            ]
+        )
+        == 0
+    )
+    text = "".join(ElementTree.parse(tmp_path / "a.svg").getroot().itertext())
+    assert "How the logit of ' $x$ <b>' builds up" in text and "centred" not in text
+    with pytest.raises(interp.InterpError, match=r"\.pdf"):
+        result.plot().save(tmp_path / "a.doc")
