@@ -9,7 +9,7 @@ from playwright.sync_api import Error
 
 import interp
 from interp.errors import InterpError
-from interp.experiments.benchmark import browser, checkpoint, harness, retrieval
+from interp.experiments.benchmark import browser, checkpoint, circuits, harness, retrieval
 from interp.experiments.benchmark.__main__ import main
 from tests import tiny
 
@@ -81,6 +81,18 @@ def test_no_clock_runs_while_a_model_loads(run, monkeypatch):
     )
     run("massive")
     assert {"ours", "plain"} <= set(loaded)
+
+
+@pytest.mark.real
+def test_patching_agrees_with_transformer_lens(run):
+    assert run("patching").agreement.str.fullmatch("shares restored to .+").all()
+
+
+def test_a_circuit_agrees_with_a_backward_pass(run, monkeypatch):
+    model = tiny.model("llama", vocab_size=10_000)
+    for name in ("_gpt2", "narrow_model"):
+        monkeypatch.setattr(circuits, name, lambda bench: model)
+    assert run("circuit").agreement.str.fullmatch("metrics to .+").tolist() == [True, True]
 
 
 def test_growth(run):

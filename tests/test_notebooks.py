@@ -20,6 +20,7 @@ SIZES = {
         "NEW_TOKENS": 2,
     },
     "bridges": {},
+    "circuits": {"PROMPTS": tiny.pairs(4)},
     "forgetting": {"SIZES": {"n_pairs": 2, "continuations": 4, "length": 64}},
     "heads": {"K": [1, 2], "NEW_TOKENS": 6},
     "massive": {"SWEEP": {"decays": [0, 0.1], "steps": 4, "every": 2, "width": 8, "length": 8, "batch": 2}},
@@ -33,6 +34,7 @@ SIZES = {
 FIGURES_AND_TABLES = {
     "activations": (3, 2),
     "bridges": (1, 1),
+    "circuits": (4, 1),
     "forgetting": (3, 2),
     "heads": (5, 4),
     "massive": (3, 3),

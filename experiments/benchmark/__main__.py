@@ -16,6 +16,8 @@ ROWS = {
     "sweep": "retrieval:sweep",
     "scan": "retrieval:scan",
     "attribution": "passes:attribution",
+    "patching": "circuits:patching",
+    "circuit": "circuits:circuit",
     "bootstrap": "oracle:bootstrap",
     "massive": "passes:massive",
     "forgetting": "passes:forgetting",
@@ -56,7 +58,7 @@ def main(words: list[str] | None = None) -> pd.DataFrame:
     bench = Bench(**options)
     print(bench.hardware(), flush=True)
     for name in names:
-        if name not in ("limits", "app", "flagship"):
+        if name not in ("patching", "circuit", "limits", "app", "flagship"):
             bench.load()
         resolve_name(f"interp.experiments.benchmark.{ROWS[name]}")(bench)
     table = pd.DataFrame(bench.rows)

@@ -20,7 +20,7 @@ from interp.model import GIB, initialised
 from interp.runs.record import Record
 
 
-def _narrow_model(bench: Bench) -> Any:
+def narrow_model(bench: Bench) -> Any:
     """Qwen3-8B's 36 × 32 heads."""
     tokenizer = AutoTokenizer.from_pretrained(bench.model)
     shape = {"hidden_size": 128, "intermediate_size": 128, "head_dim": 4, "num_key_value_heads": 8}
@@ -55,7 +55,7 @@ def _refused(work: Callable[[], Any]) -> None:
 
 
 def limits(bench: Bench) -> None:
-    model, size = _narrow_model(bench), bench.size
+    model, size = narrow_model(bench), bench.size
 
     def measure(name: str, work: Callable[[], Any], **more: Any) -> None:
         timing = bench.race({name: work})[name]

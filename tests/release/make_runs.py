@@ -45,9 +45,9 @@ def studies(model):
         "paths": {"prompts": PAIRS, "receivers": "2.1"},
         "circuit": {"prompts": PAIRS, "steps": 1, "edges": 30, "sizes": 30},
         "direction": {"towards": ["It is warm", "So warm"], "away": ["It is cold", "So cold"]},
-        "probe-apply": PROMPT | {"probe": "probe"},
         "steer": PROMPT | {"towards": "warm", "away": "cold", "scales": 1, "max_new_tokens": 2},
         "probe": {"texts": [{"text": f"Text {i}", "label": "ab"[i % 2]} for i in range(12)], "folds": 2},
+        "probe-apply": PROMPT | {"probe": "probe"},
         "massive": {"prompt": "The tide is in, and the boats are out", "window": 16, "test_windows": 1},
         "lifecycle": {"model": "checkpoints", "text": "probe.txt"},
         "lifecycle-train": {"steps": 4, "every": 2, "layers": 2, "width": 8, "length": 8, "batch": 2},
@@ -74,7 +74,8 @@ def make(scratch):
         tiny.save(f"checkpoints/checkpoint-{step}", seed=step)
     Path("probe.txt").write_text(probes.passages()[0][:200])
     options = studies(model)
-    for kind, tool in INSTRUMENTS.items():
+    for kind in options:  # later ones read the runs of earlier ones
+        tool = INSTRUMENTS[kind]
         result = tool.run(model if tool.needs_model else None, tool.settings.build(options[kind]), out=kind)
         if kind == "heads":
             result.export("heads.json")
