@@ -140,7 +140,7 @@ def chart(figure: go.Figure, name: str, **options: Any) -> Any:
                     "on_click": "ignore",
                     "help": _DRAWN_BY,
                 }
-                st.download_button(f":small[{kind.upper()}]", partial(image, kind), f"{name}.{kind}", **how)
+                st.download_button(kind.upper(), partial(image, kind), f"{name}.{kind}", **how)
     return shown
 
 

@@ -10,6 +10,7 @@ ROOT = Path(interp.__file__).parent.parent
 _UNTYPEABLE = re.compile(r"(?<![\w-])--[a-z]|\w\(\)|\b(interp|model|result)\.\w+\(|\w=(True|False)|`interp ")
 
 _NOT_IN_THE_APP = {
+    "interp/activations/gradient.py: _value",
     "interp/analysis/function.py: _require_model",
     "interp/massive/lifecycle/callback.py: _attach",
     "interp/model/core.py: edited",

@@ -26,7 +26,7 @@ def test_each_row_equals_its_own_attribution(family, rows):
         ]
     for number, single in enumerate(singles):
         row = found.row(number)
-        assert set(row.arrays) == set(single.arrays) and row.target() == single.target()
+        assert set(row.arrays) == set(single.arrays) and row.target(0) == single.target(0)
         for name, values in single.arrays.items():
             close(row.arrays[name], values, 1e-4)
     data = found.data()

@@ -65,9 +65,7 @@ def test_token_ids_in_any_container(model):
     )
 
 
-@pytest.mark.parametrize(
-    "prompt", [HI, HI[0], [HI], None, 3, [1.5], [True], [1, "a"], torch.ones(2), [-1], [512], "\ud800"]
-)
+@pytest.mark.parametrize("prompt", [None, 3, [1.5], [True], [1, "a"], torch.ones(2), [-1], [512], "\ud800"])
 def test_other_shapes_are_refused(model, prompt):
     for call in (model.logits, model.generate, model.tokens, lambda p: interp.attribute(model, p)):
         with pytest.raises(InterpError):

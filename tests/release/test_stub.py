@@ -26,7 +26,9 @@ def test_a_declaration_names_what_exists(tool):
 
 def test_wrong_calls_fail_as_those_of_any_function():
     model = tiny.model()
-    with pytest.raises(TypeError, match=r"attribute\(\) missing a required argument: 'prompt'"):
+    with pytest.raises(TypeError, match=r"sweep_ablation\(\) missing a required argument: 'heads'"):
+        interp.sweep_ablation(model)
+    with pytest.raises(interp.InterpError, match="'prompt' is required"):
         interp.attribute(model)
     with pytest.raises(TypeError, match="too many positional"):
         interp.attribute(model, "The tide", " is")
