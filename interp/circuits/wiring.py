@@ -4,7 +4,7 @@ A model computes all heads' queries from one input x. To let one of them read x 
 W (norm(x + Δ) − norm(x)) to that head's query. So the model's own code runs, and Δ = 0 changes nothing.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Mapping
 from functools import partial
 
 import torch
@@ -115,29 +115,31 @@ def at_the_stream(
 class Rewiring:
     """The `watch` and `change` of one pass, in which some receivers read a shifted residual stream.
 
-    `receivers` are sites with their chosen heads, or None for all. An MLP counts as one head.
+    `heads` has the receivers' sites, each with its chosen heads or with None for all. An MLP counts as one head.
     """
 
-    def __init__(
-        self, model: Model, receivers: Iterable[tuple[Site, list[int] | None]], shift: Shift
-    ) -> None:
-        self._model, self._shift = model, shift
+    def __init__(self, model: Model, heads: Mapping[Site, list[int] | None], shift: Shift) -> None:
+        self._model, self._heads, self._shift = model, heads, shift
         self._stream = torch.empty(0)
-        self.change: dict[Site, Change] = {
-            site: partial(self._read, site, heads) for site, heads in receivers
-        }
-        self.watch: dict[Site, Watch] = {stream_before(model, site): self._hold for site in self.change}
 
-    def _hold(self, site: Site, seen: Seen) -> None:
-        self._stream = seen.whole
+    @property
+    def watch(self) -> dict[Site, Watch]:
+        return {stream_before(self._model, site): self.hold for site in self._heads}
 
-    def _read(self, site: Site, heads: list[int] | None, value: Tensor) -> Tensor:
+    @property
+    def change(self) -> dict[Site, Change]:
+        return {site: partial(self._read, site) for site in self._heads}
+
+    def hold(self, site: Site, stream: Seen) -> None:
+        self._stream = stream.whole
+
+    def _read(self, site: Site, value: Tensor) -> Tensor:
         x, moved = self._stream.to(value.device).float()[:, None], self._shift(site).to(value.device)
         if norm := _norm(self._model, site):
             moved = norm.apply(x + moved) - norm.apply(x)
         if site.kind == MLP_IN:
             return (value + moved[:, 0]).to(value.dtype)
-        chosen = slice(None) if heads is None else heads
+        chosen = self._heads[site] or slice(None)
         weights, value = _projection(self._model, site)[:, chosen], value.clone()
         value[:, chosen] += einsum(moved, weights, "token head m, m head d -> token head d").to(value.dtype)
         return value

@@ -103,12 +103,13 @@ def _add_step(
 ) -> None:
     shift = (1 - share) * (other[EMBEDDING].float() - own[EMBEDDING].float())
     slopes = _slopes(model, graph, items, shift)
-    for tokens in _differing_tokens(items).split(tokens_at_once(model, graph, len(shift))):
-        delta = Differences(model, graph, len(tokens))
+    size = tokens_at_once(model, graph, len(shift))
+    delta = Differences(model, graph, size)
+    for tokens in _differing_tokens(items).split(size):
+        delta.begin(len(tokens))
         for site in own:
             delta.fill(site, own[site][tokens], other[site][tokens])
         _add_scores(total, model, graph, delta, slopes, tokens)
-        del delta  # before the next one is made
 
 
 @torch.no_grad()

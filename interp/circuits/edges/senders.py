@@ -1,5 +1,6 @@
 """What the senders write. A pass keeps it small, as z; spread over d_model by head, only a few tokens fit."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 import torch
@@ -28,20 +29,25 @@ def written(model: Model, items: Sequence[Item], *, other: bool) -> Written:
 
 
 def tokens_at_once(model: Model, graph: Graph, tokens: int) -> int:
-    """For how many tokens `Differences` take half the memory of a backward pass over `tokens`."""
+    """For how many tokens `Differences` take a quarter of the memory of a backward pass over `tokens`."""
     each = 4 * len(graph.senders) * model.info.d_model
-    return max(1, tokens * backward_bytes_per_token(model.info, model.placement) // (2 * each))
+    return max(1, tokens * backward_bytes_per_token(model.info, model.placement) // (4 * each))
 
 
 class Differences:
     """Δ: what each sender writes in one run, less what it writes in another, at some tokens."""
 
-    def __init__(self, model: Model, graph: Graph, tokens: int) -> None:
+    values: Float[Tensor, "sender token d_model"]
+
+    def __init__(self, model: Model, graph: Graph, most_tokens: int) -> None:
         self._model, self._graph = model, graph
-        shape = (len(graph.senders), tokens, model.info.d_model)
-        self.values: Float[Tensor, "sender token d_model"] = torch.empty(
-            shape, device=model.anatomy.input_device
-        )
+        size = len(graph.senders) * most_tokens * model.info.d_model
+        self._memory = torch.empty(size, device=model.anatomy.input_device)
+
+    def begin(self, tokens: int) -> None:
+        """Make way for that many other tokens, in the same memory."""
+        shape = (len(self._graph.senders), tokens, self._model.info.d_model)
+        self.values = self._memory[: math.prod(shape)].view(shape)
 
     def fill(self, site: Site, x: Tensor, other_x: Tensor) -> None:
         if site.kind == "z":

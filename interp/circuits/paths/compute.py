@@ -36,7 +36,7 @@ def _rerun(
     delta = torch.cat(list(deltas))[:, None]
     by_site = groupby(inner, lambda receiver: input_site(receiver.layer, receiver.kind))
     heads = {site: [receiver.head for receiver in group] for site, group in by_site}
-    wiring = Rewiring(model, heads.items(), lambda site: delta.expand(-1, len(heads[site]), -1))
+    wiring = Rewiring(model, heads, lambda site: delta.expand(-1, len(heads[site]), -1))
     fork = base.fork([(row, ()) for row in rows], changing=inner[0].layer)
     return fork.run(watch=wiring.watch, change=wiring.change).resid
 
