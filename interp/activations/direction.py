@@ -44,15 +44,24 @@ def _held_out(x: Features, is_towards: Sides, folds: Folds) -> Float[np.ndarray,
     return along
 
 
-def _tested(x: Features, is_towards: Sides, texts: Sequence[str], seed: int) -> dict[str, Any]:
+def _groups(towards: list[str], away: list[str]) -> list[str]:
+    """The texts that are held out together: copies, or in lists that may be pairs, the two in one place.
+
+    A text whose twin helps to make the direction would lie on the twin's side.
+    """
+    may_be_pairs = len(towards) == len(set(towards)) == len(away) == len(set(away))
+    return towards + (towards if may_be_pairs else away)
+
+
+def _tested(x: Features, is_towards: Sides, groups: Sequence[str], seed: int) -> dict[str, Any]:
     """`separation` is d′: how many deviations the two sides' held-out texts lie apart."""
-    folds = make_folds(is_towards.tolist(), texts, _FOLDS, seed)
+    folds = make_folds(is_towards.tolist(), groups, _FOLDS, seed)
     shuffled = np.random.default_rng(seed).permutation(is_towards)
     along = _held_out(x, is_towards, folds)
     spread = np.sqrt((along[is_towards].var(0) + along[~is_towards].var(0)) / 2)
     columns = {"separation": difference_of_means(along, is_towards) / np.maximum(spread, 1e-30)}
-    columns |= mean_interval((along > 0) == is_towards[:, None], texts).columns("accuracy")
-    return columns | mean_interval((_held_out(x, shuffled, folds) > 0) == shuffled[:, None], texts).columns(
+    columns |= mean_interval((along > 0) == is_towards[:, None], groups).columns("accuracy")
+    return columns | mean_interval((_held_out(x, shuffled, folds) > 0) == shuffled[:, None], groups).columns(
         "shuffled"
     )
 
@@ -68,7 +77,7 @@ def _find(
     is_towards, block = np.arange(len(x)) < len(towards), x.shape[1] // 2
     summary = pd.DataFrame({"block": range(x.shape[1]), "n": len(x)})
     if min(len(set(towards)), len(set(away))) > 1:
-        summary = summary.assign(**_tested(x, is_towards, towards + away, settings.seed))
+        summary = summary.assign(**_tested(x, is_towards, _groups(towards, away), settings.seed))
         block = summary.separation.idxmax()
     about = {"site": settings.site, "block": block if settings.block is None else settings.block}
     about["meaning"] = f"the mean of {counted(len(towards), 'text')} less that of {len(away):,}"

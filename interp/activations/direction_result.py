@@ -36,9 +36,9 @@ class Direction(Result):
             record.notes.append(
                 "With fewer than two different texts on a side, none can be held out to test it."
             )
-        elif not summary.accuracy_low[about.block] > summary.shuffled[about.block]:
+        elif not summary.accuracy_low[about.block] > max(0.5, summary.shuffled[about.block]):
             record.notes.append(
-                "On held-out texts this direction is not clearly better than with shuffled labels."
+                "On held-out texts this direction is not clearly better than chance or shuffled labels."
             )
         return Output({"summary": summary}, dict(output.arrays))
 

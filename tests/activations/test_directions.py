@@ -8,6 +8,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import interp
+from interp import probes as bundled
 from interp.model import NAMES, Edit
 from tests import tiny
 from tests.activations.plain import blocks, check_shows, close, forward
@@ -69,6 +70,13 @@ def test_projecting_removes_the_span_and_nothing_else(seed, site):
     span, before = np.stack([a.ravel(), b.ravel()], 1), before.reshape(len(IDS), -1)
     before[[2, -1]] -= (span @ np.linalg.lstsq(span, before[[2, -1]].T)[0]).T
     close(after.reshape(len(IDS), -1), before, 1e-4)
+
+
+def test_matching_pairs_are_held_out_together():
+    """Each pair shares its many first tokens, and the last one tells the sides apart."""
+    starts = [passage[:60] for passage in bundled.passages()[:10]]
+    sides = ([start + word for start in starts] for word in (" the", " of"))
+    assert interp.find_direction(tiny.model(), *sides, pool="mean").table.separation.min() > 0
 
 
 def test_a_hook_on_every_block_and_wrong_directions():

@@ -35,7 +35,7 @@ def test_heads_massive_activations_and_forgetting(models, tmp_path):
         interp.track_massive(model, prompt="The tide is in", window=16, test_windows=1) for model in models
     ]
     forget = [
-        interp.measure_forgetting(m, n_pairs=2, length=32, continuations=2, controls=[]) for m in models
+        interp.measure_forgetting(m, n_pairs=2, length=32, continuations=8, controls=[]) for m in models
     ]
     found = check_shows(interp.compare([*heads, *massive, *forget]), tmp_path)
 
@@ -45,7 +45,9 @@ def test_heads_massive_activations_and_forgetting(models, tmp_path):
         np.log2(massive[1].table.top_1 / massive[0].table.top_1),
         1e-5,
     )
-    before, after = (run.tables["curves"].query("block == 2").signal.to_numpy() for run in forget)
+    curves = (run.tables["curves"].query("block == 2") for run in forget)
+    before, after = (curve.signal.mask(curve.flagged).to_numpy() for curve in curves)
+    assert np.isfinite(after / before).any()
     close(found.difference(run="forget 6").loc[2], np.log2(after / before) / 2, 1e-5)
     assert not found.difference(run="forget 6").loc[:1].fillna(0).to_numpy().any()
     for about in found.tables["differences"].itertuples():

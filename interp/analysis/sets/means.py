@@ -55,8 +55,8 @@ def mean_over_rows(values: Float[np.ndarray, "row ..."], groups: Any) -> Estimat
 
 
 def in_words(estimate: Estimate, style: str) -> str:
-    interval = f" ({estimate.low:{style}} to {estimate.high:{style}})" if np.isfinite(estimate.low) else ""
-    return f"{estimate.value:{style}}{interval}"
+    value, low, high = (format(number, style.replace(".", "z.")) for number in estimate)  # z: never −0
+    return f"{value} ({low} to {high})" if np.isfinite(estimate.low) else value
 
 
 def gap_notes(rows: pd.DataFrame) -> list[str]:

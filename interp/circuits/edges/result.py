@@ -173,7 +173,7 @@ class Circuit(OverPrompts, HeadScores):
         return (
             f"{self._ends_in_words()} The top {self.size:,} of {total:,} edges "
             f"recover {recovered} of that gap on {self._tested_rows}. "
-            f"As many random edges recover {round(100 * at.random)}%."
+            f"As many random edges recover {at.random:z.0%}."
         )
 
     @property

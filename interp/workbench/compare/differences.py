@@ -30,7 +30,9 @@ def _maps(result: Result) -> Iterator[_Map]:
         sizes = result.table.set_index("block").filter(regex=r"^(top_\d+|median)$")
         yield _Map("Residual magnitudes", sizes, "entry", is_magnitude=True)
     if result.kind == "forget" and len(curves := result.tables["curves"]):
-        signal = curves[curves.arm == curves.arm.iloc[0]].pivot(index="block", columns="t", values="signal")
+        own = curves[curves.arm == curves.arm.iloc[0]]
+        clear = own.assign(signal=own.signal.mask(own.flagged))  # under the noise floor, a ratio is noise
+        signal = clear.pivot(index="block", columns="t", values="signal")
         yield _Map("The prompt's trace √S", np.sqrt(signal.where(signal > 0)), "t", is_magnitude=True)
     for measure, values in result.head_measures().items():
         yield _Map(measure, pd.DataFrame(values), "head")
