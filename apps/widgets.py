@@ -114,7 +114,8 @@ def choose(
     elif slider:
         st.select_slider(label, sorted(options), format_func=describe, **state)  # type: ignore[type-var]
     else:
-        st.selectbox(label, options, format_func=describe, **state)
+        # Streamlit takes None for no choice, and then shows the placeholder.
+        st.selectbox(label, options, format_func=describe, placeholder=describe(options[0]), **state)
     return wanted
 
 

@@ -46,7 +46,18 @@ def _any_result(result: Result) -> None:
     panels(result)
 
 
+def _comparison(result: Result) -> None:
+    """Each run has difference maps of its own."""
+    chosen = {}
+    if (maps := result.tables.get("differences")) is not None:
+        with st.container(horizontal=True):
+            chosen["run"] = run = choose("Difference of", maps.run.unique().tolist(), "line")
+            chosen["measure"] = choose("In", maps.measure[maps.run == run].tolist(), "measure")
+    figure_picker(result, (), **chosen)
+
+
 _VIEWS: dict[str, Callable[..., None]] = {
+    "compare": _comparison,
     "card": heads.browser,
     "attribute": heads.browser,
     "heads": heads.browser,

@@ -10,7 +10,7 @@ from interp.apps.widgets import chart, choose, figure_picker, paragraph, remark,
 from interp.circuits.edges.result import Circuit
 from interp.heads.ablate.set_result import SetAblation
 from interp.heads.attribute.set_result import MeanAttribution
-from interp.model import HeadSet
+from interp.model import Head, HeadSet
 
 _TOP = 10
 
@@ -56,6 +56,13 @@ def _on_node() -> None:
     points = st.session_state["chart:circuit"].selection.points
     if points and (head := points[0].get("customdata")):
         st.query_params["head"] = head
+        st.session_state["clicked a node"] = True
+
+
+def _card_and_edges(result: Circuit, head: Head) -> None:
+    show_card(result, head)
+    paragraph("Its strongest edges", "font-weight:600")
+    st.dataframe(result.edges_of(head).head(_TOP), hide_index=True, height="content")
 
 
 def circuit(result: Circuit) -> None:
@@ -71,9 +78,9 @@ def circuit(result: Circuit) -> None:
             on_select=_on_node,
             selection_mode="points",
         )
-    show_card(result, head)
-    paragraph("Its strongest edges", "font-weight:600")
-    st.dataframe(result.edges_of(head).head(_TOP), hide_index=True, height="content")
+    _card_and_edges(result, head)
+    if st.session_state.pop("clicked a node", False):  # below a tall graph, the card is out of sight
+        st.dialog(f"Head {head}", width="medium")(_card_and_edges)(result, head)
     figure_picker(result, skip=("graph",))
 
 

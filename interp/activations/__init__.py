@@ -19,6 +19,7 @@ CAPTURE = Instrument(
         example=EXAMPLE_PROMPT | {"explore": True},
         next=("card", "oracle-ask"),
         replaces={"corpus": ("prompt", "gradient", "target", "versus")},
+        brings={"gradient": ("target", "versus")},
     ),
 )
 

@@ -63,7 +63,7 @@ def _texts(
     else:
         prompt = settings.framed(model, settings.prompt)
         found, limit = [(prompt.ids, prompt.framing)], len(prompt.ids)
-    fitting = MAX_BYTES // (_bytes_a_token(model, sites) * (1 + settings.differentiates))
+    fitting = MAX_BYTES // (_bytes_a_token(model, sites) * (1 + settings.gradient))
     texts, framings, count = [], [], 0
     for ids, framing in found:
         if count < limit:
@@ -124,7 +124,7 @@ def plan(model: Model, settings: CaptureSettings) -> Plan:
     details = [first_text] if queries or explore else []
     facts = {"sites": list(map(str, sites))}
     stages = [Stage("capture", units), Stage("detail", details)]
-    if settings.differentiates:
+    if settings.gradient:
         goal = goal_of(model, settings.framed(model, settings.prompt), settings, notes)
         model.check_length(length + len(goal.forced), "The prompt with its target")
         stages.append(Stage("gradient", [Unit(partial(gradients, sites, goal), texts, 3 * length, length)]))

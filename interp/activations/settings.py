@@ -1,6 +1,6 @@
 """Settings of the activation explorer."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -35,15 +35,17 @@ class CaptureSettings(OptionalPromptSettings):
     metric_key: Annotated[str | int | float | None, PythonOnly] = None
     """Your word that `metric` is unchanged: a stored run is reused or resumed only under the same key."""
 
-    @property
-    def differentiates(self) -> bool:
-        return self.gradient or self.target is not None or self.metric is not None
+    @model_validator(mode="before")
+    @classmethod
+    def _a_metric_asks_for_its_gradient(cls, options: dict[str, Any]) -> dict[str, Any]:
+        has_a_metric = any(options.get(name) is not None for name in ("target", "metric"))
+        return options | {"gradient": True} if has_a_metric else options
 
     @model_validator(mode="after")
     def _one_input(self) -> Self:
         if (self.prompt is None) == (self.corpus is None):
             raise ValueError("Give either a prompt or a corpus")
-        if self.differentiates and self.prompt is None:
+        if self.gradient and self.prompt is None:
             raise ValueError(
                 "A gradient is that of one prompt's answer. Give a prompt in place of the corpus"
             )

@@ -189,5 +189,5 @@ def faithfulness_curve(table: pd.DataFrame, size: int, metric: str, caption: str
         )
     figure.update_xaxes(type="log", dtick=1).update_yaxes(tickformat=".0%")
     return legend_below(
-        finish(figure, "Faithfulness", caption, "edges kept", f"share of the gap in {metric} recovered")
+        finish(figure, f"Faithfulness, by the {metric}", caption, "edges kept", "share of the gap recovered")
     )
