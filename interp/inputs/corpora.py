@@ -116,10 +116,10 @@ def iter_texts(source: Any) -> Iterator[str]:
 
 
 def short_texts(source: Any) -> list[str]:
-    """As `iter_texts`, except that each line of a .txt file is a text."""
+    """As `iter_texts`, except that each line of a .txt file is a text, without the spaces at its end."""
     texts = list(iter_texts(source))
     if isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".txt":
-        return [line for line in texts[0].split("\n") if line.strip()]
+        return [line.rstrip() for line in texts[0].split("\n") if line.strip()]
     return texts
 
 

@@ -28,7 +28,7 @@ def labelled(*groups):
 
 def test_a_direction_is_a_saved_value_that_edits_take(tmp_path):
     model, hf = tiny.model(), tiny.network()
-    (tmp_path / "warm.txt").write_text("\r\n".join(WARM) + "\r\n\r\n", encoding="utf-8-sig")
+    (tmp_path / "warm.txt").write_text(" \r\n".join(WARM) + "\r\n\r\n", encoding="utf-8-sig")
     direction = check_shows(interp.find_direction(model, tmp_path / "warm.txt", COLD), tmp_path / "run")
     expected = last_states(hf, WARM).mean(0) - last_states(hf, COLD).mean(0)
     close([direction.at(block) for block in range(3)], expected)
