@@ -8,13 +8,13 @@ from pathlib import Path
 import streamlit as st
 
 from interp import probes
+from interp.activations.sides import read_side
 from interp.apps.jobs import refuse_data_in_memory
 from interp.apps.labels import known_as
 from interp.errors import InterpError
 from interp.heads.find.interchange import is_heads_json, read_head_list, read_heads_json
 from interp.heads.trials.files import read_trials
 from interp.inputs import Column, read_rows, read_text, read_texts
-from interp.inputs.corpora import short_texts
 from interp.model import HeadSet
 from interp.oracle.calibrate.predictions import read_predictions
 from interp.wording import counted
@@ -41,7 +41,7 @@ def _corpus(path: Path) -> str:
 
 
 def _short_texts(path: Path) -> str:
-    return counted(len(short_texts(path)), "text")
+    return counted(len(read_side(str(path))), "text")
 
 
 def _text(path: Path) -> str:
@@ -100,7 +100,7 @@ _INPUTS = {
     "text": Input("Bundled prose", _text, "prose"),
     "massive/text": Input("The prompt, else bundled prose", _text, "prose"),
     "vector": Input("None", is_text=False),
-    "texts": Input("Bundled sentences by topic", _rows("text"), "topics"),
+    "texts": Input("Bundled sentences by topic", _rows("label"), "topics"),
     "pairs": Input("The two prompts, else bundled", _rows("prompt_a"), "pairs.jsonl"),
     "rows": Input("None", _rows("question")),
     "chats": Input("Bundled hints", _rows("messages"), "hints.jsonl", typed="A path, or hf:DATASET"),

@@ -1,5 +1,6 @@
 """Patching every head beside TransformerLens, and a circuit's memory beside a backward pass."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -20,7 +21,7 @@ def _gpt2(bench: Bench) -> Model:
     return model
 
 
-def _padded(model: Model, rows: list[dict[str, Any]], side: str) -> Tensor:
+def _padded(model: Model, rows: Sequence[dict[str, Any]], side: str) -> Tensor:
     """On the right, where no real token sees the padding."""
     ids = [torch.tensor(model.encode(row[side])) for row in rows]
     return torch.nn.utils.rnn.pad_sequence(ids, batch_first=True).to(model.placement.device)

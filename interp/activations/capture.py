@@ -128,5 +128,7 @@ def plan(model: Model, settings: CaptureSettings) -> Plan:
         goal = goal_of(model, settings.framed(model, settings.prompt), settings, notes)
         model.check_length(length + len(goal.forced), "The prompt with its target")
         stages.append(Stage("gradient", [Unit(partial(gradients, sites, goal), texts, 3 * length, length)]))
+    elif settings.target is not None:
+        notes.append("The setting 'target' is not used: a corpus has no answer to take a gradient of.")
     inputs = {"corpus": digest(texts), "metric": code_digest(settings.metric)}
     return Plan(stages, inputs, facts, notes, framing, unchecked(settings.metric, settings.metric_key))

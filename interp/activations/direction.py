@@ -12,13 +12,14 @@ from interp.activations.features import features_stage, stored_features
 from interp.activations.probe_apply import notes_on_the_model
 from interp.activations.probe_result import open_probes
 from interp.activations.settings import DirectionSettings
+from interp.activations.sides import read_side
 from interp.analysis.probing import Folds, make_folds
+from interp.analysis.prompts import recorded
 from interp.analysis.study import Plan
 from interp.errors import InterpError
 from interp.hashing import fingerprint
 from interp.inputs import digest
-from interp.inputs.corpora import short_texts
-from interp.model import Framing, Model
+from interp.model import Framing, Model, prompt_text
 from interp.runs.job import Stage, Unit
 from interp.runs.output import Output
 from interp.stats.intervals import mean_interval
@@ -104,18 +105,18 @@ def plan(model: Model, settings: DirectionSettings) -> Plan:
         return _from_a_probe(model, settings)
     if settings.block is not None and settings.block >= model.info.n_layers:
         raise InterpError(f"{model.info.id} has blocks 0 to {model.info.n_layers - 1}, not {settings.block}.")
-    towards, away, settings = (
-        short_texts(settings.towards),
-        short_texts(settings.away),
+    sides, settings = (
+        {"towards": read_side(settings.towards), "away": read_side(settings.away)},
         settings.without_sources(),
     )
+    towards, away = (list(map(prompt_text, side)) for side in sides.values())
     if set(towards) == set(away):
         raise InterpError(
             "towards and away hold the same texts, so no direction leads from one to the other."
         )
     prompts = [
         settings.framed(model, text, what=f"Text {number} of {side}")
-        for side, texts in (("towards", towards), ("away", away))
+        for side, texts in sides.items()
         for number, text in enumerate(texts, 1)
     ]
 
@@ -128,5 +129,5 @@ def plan(model: Model, settings: DirectionSettings) -> Plan:
     ]
     both = len(set(towards) & set(away))
     notes = [f"The two sides have {counted(both, 'text')} in common."] if both else []
-    inputs = {"towards": digest(towards), "away": digest(away)}
+    inputs = {name: digest(list(map(recorded, side))) for name, side in sides.items()}
     return Plan(stages, inputs, notes=notes, framing=Framing.of_all(prompt.framing for prompt in prompts))

@@ -9,23 +9,32 @@ import pandas as pd
 
 from interp.activations.features import features_stage, stored_features
 from interp.activations.settings import ProbeSettings
+from interp.activations.sides import TEXT
 from interp.analysis.probing import Folds, fitted_weights, held_out_predictions, make_folds
+from interp.analysis.prompts import MESSAGES, prompts_in
 from interp.analysis.study import Plan
 from interp.inputs import Column, digest, read_rows
 from interp.inputs.labels import case_notes
-from interp.model import Framing, Model
+from interp.model import Framing, Given, Model, prompt_text
 from interp.probes import topics
 from interp.runs.job import Stage, Unit
 from interp.runs.output import Output
 
-_COLUMNS = [Column("text"), Column("label"), Column("group", required=False)]
+_COLUMNS = [TEXT, MESSAGES, Column("label"), Column("group", required=False)]
 
 
-def _labelled(source: Any) -> pd.DataFrame:
-    table = pd.DataFrame(read_rows(topics() if source is None else source, _COLUMNS, what="labelled texts"))
+def _labelled(source: Any) -> tuple[pd.DataFrame, list[Given]]:
+    """With the prompts themselves, of which the table has the words."""
+    rows = read_rows(topics() if source is None else source, _COLUMNS, what="labelled texts")
+    given = prompts_in(rows, TEXT.name)
+    texts = list(map(prompt_text, given))
     # Copies of one text form a group, so that none is tested after training on another.
-    groups = [row.text if pd.isna(row.group) else row.group.strip() for row in table.itertuples()]
-    return table.assign(label=table.label.str.strip(), group=groups)
+    groups = [
+        text if row["group"] is None else row["group"].strip() for text, row in zip(texts, rows, strict=True)
+    ]
+    return pd.DataFrame(
+        {"text": texts, "label": [row["label"].strip() for row in rows], "group": groups}
+    ), given
 
 
 def _fit(
@@ -50,11 +59,11 @@ def _fit(
 
 
 def plan(model: Model, settings: ProbeSettings) -> Plan:
-    table, settings = _labelled(settings.texts), settings.without_sources()
+    (table, given), settings = _labelled(settings.texts), settings.without_sources()
     true = table.label.to_numpy(object)
     folds = make_folds(true.tolist(), table.group.tolist(), settings.folds, settings.seed)
     labels = {"true": true, "shuffled": np.random.default_rng(settings.seed).permutation(true)}
-    prompts = [settings.framed(model, text, what=f"Text {n}") for n, text in enumerate(table.text, 1)]
+    prompts = [settings.framed(model, text, what=f"Text {n}") for n, text in enumerate(given, 1)]
     texts = [prompt.ids for prompt in prompts]
 
     def fits(earlier: Mapping[str, Output]) -> list[Unit]:
@@ -70,7 +79,9 @@ def plan(model: Model, settings: ProbeSettings) -> Plan:
     ]
     notes = case_notes(table.label, "labels") + case_notes(table.group[table.group != table.text], "groups")
     framing = Framing.of_all(prompt.framing for prompt in prompts)
-    return Plan(stages, {"texts": digest(table.to_dict("list"))}, {"folds": len(folds)}, notes, framing)
+    return Plan(
+        stages, {"texts": digest([table.to_dict("list"), texts])}, {"folds": len(folds)}, notes, framing
+    )
 
 
 def _listed(table: pd.DataFrame, model: Model, _: Sequence[Any]) -> Output:

@@ -38,7 +38,9 @@ class CaptureSettings(OptionalPromptSettings):
     @model_validator(mode="before")
     @classmethod
     def _a_metric_asks_for_its_gradient(cls, options: dict[str, Any]) -> dict[str, Any]:
-        has_a_metric = any(options.get(name) is not None for name in ("target", "metric"))
+        # A recipe's top can give a target to a step that reads a corpus.
+        has_a_target = options.get("target") is not None and options.get("corpus") is None
+        has_a_metric = has_a_target or options.get("metric") is not None
         return options | {"gradient": True} if has_a_metric else options
 
     @model_validator(mode="after")
@@ -81,7 +83,7 @@ class SteerSettings(PromptSettings):
 
 class ProbeSettings(TemplateSettings):
     texts: Source = None
-    """A table with the columns text and label, and optionally group. Default: bundled sentences by topic."""
+    """A table with text or messages, label, and optionally group. Default: bundled sentences by topic."""
     site: Literal["resid_post", "attn_out", "mlp_out"] = "resid_post"
     """What is probed in each block."""
     pool: Literal["last", "mean"] = "last"
@@ -96,7 +98,7 @@ class ProbeSettings(TemplateSettings):
 
 class DirectionSettings(TemplateSettings):
     towards: Source = None
-    """The texts that the direction points to: a list, a table with the column text, or a .txt file of lines."""
+    """The texts that the direction points to: a list, a table with text or messages, or a .txt file of lines."""
     away: Source = None
     """The texts that it points away from."""
     probe: Source = None
@@ -116,6 +118,8 @@ class DirectionSettings(TemplateSettings):
     def _one_origin(self) -> Self:
         if any((texts is None) == (self.probe is None) for texts in (self.towards, self.away)):
             raise ValueError("Give either both towards and away, or a probe")
+        if self.probe is not None and (self.site, self.pool, self.chat) != ("resid_post", "last", False):
+            raise ValueError("The probes have their own site, pool and chat, so leave those settings out")
         if self.label is not None and self.probe is None:
             raise ValueError("Only probes have labels. Leave the setting 'label' out")
         return self

@@ -63,17 +63,20 @@ def _steer(
     return Output({"summary": table}, {"vector": vector.astype(np.float32)})
 
 
-def _given_vector(source: Any) -> tuple[np.ndarray | None, str | None]:
+def _given_vector(source: Any, model: Model, notes: list[str]) -> tuple[np.ndarray | None, str | None]:
     """With the site at which it was found, if that is known."""
     if isinstance(source, str) and Path(source).expanduser().is_dir():
         source = Direction.open(RunFolder(source))
-    if isinstance(source, Direction):
-        return source.vector, source.site
-    return None if source is None else read_array(source), None
+    if not isinstance(source, Direction):
+        return None if source is None else read_array(source), None
+    if source.record.model["commit"] != model.info.commit:
+        notes.append(f"The direction was found in another model, {source.record.model['id']}.")
+    return source.vector, source.site
 
 
 def plan(model: Model, settings: SteerSettings) -> Plan:
-    vector, own_site = _given_vector(settings.vector)
+    notes: list[str] = []
+    vector, own_site = _given_vector(settings.vector, model, notes)
     site = Site.of(settings.site or own_site or Site(model.info.n_layers // 2, "resid_post"), wildcard=True)
     if vector is None and "*" in str(site):
         raise InterpError("A vector from two texts is one block's. Name a block in site, or give a vector.")
@@ -88,4 +91,6 @@ def plan(model: Model, settings: SteerSettings) -> Plan:
     tokens = (len(ids) + settings.max_new_tokens) * (1 + 2 * len(settings.scales))
     unit = Unit(partial(_steer, settings.without_sources(), site, vector), [ids], tokens, len(ids))
     inputs = {"vector": digest(None if vector is None else vector.tolist())}
-    return Plan([Stage("steer", [unit])], inputs, {"site": str(site)}, thought_notes(prompt), prompt.framing)
+    return Plan(
+        [Stage("steer", [unit])], inputs, {"site": str(site)}, notes + thought_notes(prompt), prompt.framing
+    )

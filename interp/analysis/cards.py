@@ -1,6 +1,7 @@
 """A head's card: what several results on one model know of it."""
 
-from collections.abc import Mapping
+import warnings
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,18 @@ def titled(arrays: Mapping[str, np.ndarray], titles: Mapping[str, str]) -> dict[
 def is_alike(one: Record, other: Record) -> bool:
     """Whether a head is the same thing in both runs."""
     return one.is_of_the_same_model(other) and one.edits == other.edits
+
+
+def with_others(own: Result, others: Result | Iterable[Result]) -> dict[str, Result]:
+    """Results under distinct names, for `card`."""
+    named = {"this run": own}
+    for other in [others] if isinstance(others, Result) else others:
+        if not is_alike(other.record, own.record):
+            warnings.warn(
+                f"{other.title} is left out: it is of another model, or of other edits.", stacklevel=3
+            )
+        named[f"{other.title} {len(named)}" if other.title in named else other.title] = other
+    return named
 
 
 def card(head: Head, results: Mapping[str, Result]) -> pd.DataFrame:

@@ -9,7 +9,7 @@ import numpy as np
 import plotly.graph_objects as go
 from jaxtyping import Float
 
-from interp.model import parse_head
+from interp.model import HeadSet, parse_head
 from interp.views.private_figure import private
 
 # Okabe and Ito's colour-blind-safe palette.
@@ -133,7 +133,7 @@ def head_map(
         figure.add_scatter(x=across, y=up, mode="markers", marker=cross, name="ablated", hoverinfo="skip")
         figure.update_traces(unselected={"marker": {"opacity": 1}}, selector={"name": "ablated"})
         legend_below(figure.update_layout(showlegend=True, legend={"itemclick": False}))
-    for layer, head in marked:
+    for layer, head in HeadSet.of(marked):
         figure.add_shape(
             type="rect",
             x0=layer - 0.5,

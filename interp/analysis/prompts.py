@@ -1,6 +1,7 @@
 """What the instruments that take a prompt share: its settings, and answers as tokens."""
 
 import os
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Self
@@ -9,6 +10,7 @@ from pydantic import BeforeValidator, PlainSerializer, model_validator
 
 from interp.analysis.words import is_spaced_letter
 from interp.errors import InterpError
+from interp.inputs import Column, Row
 from interp.inputs.messages import read_messages
 from interp.model import Conversation, Given, one_prompt
 from interp.runs.settings import IsSource, Settings, Source
@@ -16,6 +18,7 @@ from interp.runs.settings import IsSource, Settings, Source
 if TYPE_CHECKING:
     from interp.model import Model, Prompt, Tokenizer
 
+MESSAGES = Column("messages", "any", required=False, aliases=("conversations", "conversation"))
 MESSAGES_OF = {"prompt": "messages", "other_prompt": "other_messages"}
 """The settings through which the shell and recipes give a prompt that is no text."""
 
@@ -44,6 +47,31 @@ def read_conversation(file: str) -> Conversation:
     if not isinstance(given := _from_file(file), Conversation):
         raise InterpError(f"{Path(file).name} holds token ids. Give turns, each with a role and a content.")
     return given
+
+
+def prompt_in(row: Mapping[str, Any], text_column: str, messages_column: str) -> Given:
+    """A table's row has its prompt in one of two columns. The second may hold JSON."""
+    text, turns = row[text_column], row[messages_column]
+    if (text is None) == (turns is None):
+        problem, joiner = ("neither", "nor") if text is None else ("both", "and")
+        raise InterpError(
+            f"it has {problem} {text_column!r} {joiner} {messages_column!r}. Fill in one of the two."
+        )
+    if not isinstance(turns, str):
+        return one_prompt(turns if text is None else text)
+    if not turns.lstrip().startswith(("[", "{")):
+        raise InterpError(f"{messages_column!r} holds a text. Give a list of turns, or use {text_column!r}.")
+    return one_prompt(read_messages(turns))
+
+
+def prompts_in(rows: Iterable[Row], text_column: str) -> list[Given]:
+    found = []
+    for row in rows:
+        try:
+            found.append(prompt_in(row, text_column, MESSAGES.name))
+        except InterpError as error:
+            raise InterpError(f"{row.where}: {error}") from None
+    return found
 
 
 def recorded(given: Any) -> Any:

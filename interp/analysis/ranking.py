@@ -1,13 +1,14 @@
 """Rankings of heads, and the results that have one."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from interp.errors import InterpError
 from interp.model import Head, HeadSet, ModelInfo, parse_head
-from interp.runs.result import Result
+from interp.runs.folder import RunFolder
+from interp.runs.result import Result, UnfinishedError
 from interp.wording import counted
 
 HEAD_SCORES = "head_scores"
@@ -73,6 +74,16 @@ class HeadScores(Result):
 
 class StoredScores(HeadScores):
     """Any run that has the array `HEAD_SCORES`, read for that alone."""
+
+    @classmethod
+    def open(cls, folder: RunFolder) -> Self:
+        if not (record := folder.record()).tables:
+            raise UnfinishedError(f"The run in {folder.path} is unfinished. Wait, or resume it.")
+        if HEAD_SCORES not in (content := folder.content(record)).arrays:
+            raise InterpError(
+                f"The run in {folder.path} has no map of heads over a table of prompts. Give one that has."
+            )
+        return cls(record, content.tables, content.arrays)
 
     def scores(self) -> np.ndarray:
         return self.arrays[HEAD_SCORES]

@@ -43,7 +43,8 @@ def _of_a_head(name: str, kinds: Sequence[str], info: ModelInfo, notes: list[str
         heads = HeadSet.of([name])
     except InterpError:
         raise InterpError(
-            f"{name!r} is no receiver. Write logits, a head such as 9.9, one of its inputs such as 9.9.q, or mlp.9."
+            f"{name!r} is no receiver. Write logits, a head such as 9.9, one of its inputs such as 9.9.q, mlp.9, or "
+            "a run's folder followed by :3 for its top three heads."
         ) from None
     heads.check(info)
     ((layer, head),), group = heads, info.n_heads // info.n_kv_heads

@@ -1,8 +1,9 @@
 """Settings of patching, path patching and circuits."""
 
-from typing import Annotated, Literal, Self
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from interp.analysis.prompts import AnyPrompt, PromptOrSetSettings, TemplateSettings
 from interp.runs.settings import Count, Several, Source, Text
@@ -44,9 +45,18 @@ class _PairsSettings(TemplateSettings):
     """A table with prompt, other_prompt, target, and optionally versus and group. `ioi` is the bundled one."""
 
 
+def _paths_as_text(value: Any) -> Any:
+    """A recipe gives an earlier step as a path."""
+    if isinstance(value, Path):
+        return [str(value)]
+    return [str(one) if isinstance(one, Path) else one for one in value] if isinstance(value, list) else value
+
+
 class PathsSettings(_PairsSettings):
-    receivers: Annotated[Several[str], Field(min_length=1)] = ["logits"]
-    """Where the paths end, all at once: logits, heads such as 9.9, one input of a head such as 9.9.q, or mlp.9."""
+    receivers: Annotated[Several[str], BeforeValidator(_paths_as_text), Field(min_length=1)] = ["logits"]
+    """Where the paths end, all at once: logits, heads such as 9.9, one input of a head such as 9.9.q, mlp.9, or
+    RUN:3 for the top three heads of a run over prompts.
+    """
     into: Annotated[Several[Literal["q", "k", "v"]], Field(min_length=1)] = ["q"]
     """Which inputs of the receiving heads are meant, where a receiver names none."""
 

@@ -18,11 +18,11 @@ def _option(result: "Result", given: str) -> tuple[str, Any]:
     name, equals, text = given.partition("=")
     if not equals:
         raise InterpError(f"An option is NAME=VALUE, such as --option row=3, not {given!r}.")
-    for known in result.options().get(name, ()):  # the head 9.10 is no number
+    for known in result.options().get(name, ()):
         if str(known) == text:
             return name, known
     with suppress(ValueError):
-        return name, json.loads(text)
+        return name, json.loads(text, parse_float=str)  # the head 9.10 is no number
     return name, text
 
 

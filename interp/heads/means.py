@@ -10,12 +10,15 @@ from interp.model import Edit, Head, Model, ablation
 from interp.runs.job import Stage, Unit
 from interp.runs.output import Output
 
+Reference = Sequence[str | tuple[int, ...]] | None
+"""Texts or token ids. None is the bundled calibration set."""
 
-def _means(suffix: str, reference: Sequence[str] | None, model: Model, _: Sequence[Any]) -> Output:
+
+def _means(suffix: str, reference: Reference, model: Model, _: Sequence[Any]) -> Output:
     return Output(arrays={f"means.{kind}{suffix}": values for kind, values in model.means(reference).items()})
 
 
-def means_stage(references: Mapping[str, Sequence[str] | None]) -> Stage:
+def means_stage(references: Mapping[str, Reference]) -> Stage:
     """A unit for each set of texts, by the suffix of its arrays' names."""
     units = [Unit(partial(_means, *item), ["the reference texts"]) for item in references.items()]
     return Stage("means", units)

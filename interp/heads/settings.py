@@ -145,6 +145,8 @@ class AblationSettings(TrialSettings):
     """A heads run or JSON file, a run over prompts that ranks heads, or a list such as 3.1,5.2."""
     prompts: Source = None
     """In place of trials: a table with prompt, target, and optionally versus, other_prompt and group, or `ioi`."""
+    system: str | None = None
+    """A system message for those prompts."""
     k: Annotated[Several[Count], Field(min_length=1)] | None = None
     """How many heads to ablate. Default: 1, 5, 10 and 20 of a ranking; all of a list."""
     mode: Annotated[Several[SweepMode], Field(min_length=1)] = ["query-mean"]

@@ -115,14 +115,6 @@ def iter_texts(source: Any) -> Iterator[str]:
     return chain([first], texts)
 
 
-def short_texts(source: Any) -> list[str]:
-    """As `iter_texts`, except that each line of a .txt file is a text, without the spaces at its end."""
-    texts = list(iter_texts(source))
-    if isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".txt":
-        return [line.rstrip() for line in texts[0].split("\n") if line.strip()]
-    return texts
-
-
 def long_texts(source: Any, characters: int, count: int) -> list[str]:
     """Up to `count` texts of at least `characters`, joined from short ones. Too short a corpus gives one."""
     found: list[str] = []

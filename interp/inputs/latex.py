@@ -61,6 +61,8 @@ def to_latex(table: "pd.DataFrame", *, digits: int = 3) -> str:
     """
     if not hasattr(table, "columns"):
         raise InterpError(f"to_latex takes a table, such as result.table, not a {type(table).__name__}.")
+    if None in table.index.names and table.index.dtype.kind not in "iu":  # labels, as of describe()
+        table = table.reset_index(names=[name or "" for name in table.index.names], allow_duplicates=True)
     table = index_as_columns(table)
     alignment = "".join("r" if dtype.kind in "iuf" else "l" for dtype in table.dtypes)
     columns = [[_cell(value, digits) for value in table.iloc[:, i].array] for i in range(table.shape[1])]

@@ -153,8 +153,8 @@ class Model(Runner):
     def prepare(self, edit: Edit) -> Edit:
         return super().prepare(edit).prepared(self)
 
-    def means(self, reference: Sequence[str] | None) -> dict[str, np.ndarray]:
-        """Every head's mean `q` and `z` on the `reference` texts, or on the bundled calibration set."""
+    def means(self, reference: Sequence[str | tuple[int, ...]] | None) -> dict[str, np.ndarray]:
+        """Every head's mean `q` and `z` on the `reference` texts or token ids, or on the bundled calibration set."""
         texts = tuple(calibration_texts() if reference is None else reference)
         with self.lock:
             # The version counters move when the user trains the weights in place.
@@ -162,7 +162,7 @@ class Model(Runner):
             if (texts, version) not in self._means:
                 self._drop_outdated_means()
                 self._means, self._means_of = dict(list(self._means.items())[-7:]), self.identity.sketch()
-                ids = [self.tokenizer.prompt(text, chat=False).ids[: self.info.context] for text in texts]
+                ids = [self.encode(text, chat=False)[: self.info.context] for text in texts]
                 self._means[texts, version] = head_means(self, ids)
             return self._means[texts, version]
 

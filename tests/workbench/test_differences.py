@@ -65,3 +65,15 @@ def test_what_cannot_be_subtracted_is_said(models):
     runs[1] = interp.attribute(tiny.model(num_hidden_layers=2), "It is", target=" a")
     with pytest.raises(interp.InterpError, match="no difference map"):
         interp.compare(runs).difference()
+    assert "no difference map" in interp.compare(runs).notes[0]
+    runs = [interp.attribute(models[0], "It is", target=" a", chat=False, bos=bos) for bos in (True, False)]
+    assert "different inputs" in interp.compare(runs).notes[0]
+
+
+def test_forgetting_over_a_conversation_differs_by_turn(models):
+    chat = [{"role": "user", "content": "Who is it?"}, {"role": "assistant", "content": "It is me."}]
+    runs = [
+        interp.measure_forgetting(m, messages=chat, system_a="a", system_b="b", controls=[]) for m in models
+    ]
+    before, after = (run.tables["turns"].query("block == 2").relative.to_numpy() for run in runs)
+    close(interp.compare(runs).difference().loc[2], np.log2(after / before), 1e-5)

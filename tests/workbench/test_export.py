@@ -41,6 +41,10 @@ def test_text_stays_text_in_latex():
     ]
 
 
+def test_row_labels_are_kept():
+    assert r"mean & $2$ \\" in interp.to_latex(pd.DataFrame({"x": [1, 3]}).describe())
+
+
 def test_the_command_writes_tables_and_replaces_nothing_unasked(tmp_path, capsys):
     result = interp.attribute(tiny.model(), prompts=tiny.pairs(), out=tmp_path / "run")
     words = ["export", str(tmp_path / "run"), str(tmp_path / "rows.tex")]

@@ -7,25 +7,32 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
+import pandas as pd
+
 from interp import probes
 from interp.analysis.alignment import mismatch
-from interp.analysis.prompts import answer_tokens, contrast, first_visible, thought_notes
+from interp.analysis.prompts import MESSAGES, answer_tokens, contrast, first_visible, prompt_in, thought_notes
+from interp.analysis.ranking import HEAD_SCORES
 from interp.analysis.study import Plan
 from interp.errors import InterpError
 from interp.inputs import Column, Row, digest, read_rows
 from interp.inputs.labels import case_notes
-from interp.model import Framing, Model, Prompt, batches, one_prompt, prompt_text
+from interp.model import Framing, Model, Prompt, batches, prompt_text
 from interp.runs.job import Stage
+from interp.runs.output import Output
+from interp.runs.record import Record
 from interp.wording import counted
 
 BUNDLED = "ioi"
 _PARTICULARS = re.compile(r"""(?<!\w)'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|\d+""")
+_JSON_LIST = re.compile(r"\[(\s*\d+\s*,)*\s*\d+\s*\]|\[\s*\{.*\}\s*\]", re.DOTALL)
 Pairs = Literal["unused", "equal", "aligned"]
 """What an instrument needs of the other prompts: nothing, as many tokens as the prompts have, or any number."""
 
 _ONE_SIDE = [
     Column("prompt", "text or data", required=False, aliases=("clean", "clean_prompt")),
-    Column("messages", "any", required=False, aliases=("conversations", "conversation")),
+    MESSAGES,
     Column("target", aliases=("answer", "correct")),
     Column("versus", required=False, aliases=("incorrect", "wrong")),
     Column("group", required=False),
@@ -49,6 +56,9 @@ class Item:
     group: str = ""
     shown: Mapping[str, str] = field(default_factory=dict)
     """Its prompts and answers in words."""
+    forced: int = 0
+    """How many of its tokens are the answers'."""
+    framing: Framing = field(default_factory=Framing)
 
     @property
     def id(self) -> str:
@@ -66,10 +76,16 @@ class PromptSet:
     notes: list[str]
     framing: Framing
 
-    def plan(self, stages: list[Stage], **facts: Any) -> Plan:
+    def plan(self, stages: list[Stage], *, ranks_heads: bool = True, **facts: Any) -> Plan:
         content = [[i.ids, i.other_ids, i.target, i.versus, i.group] for i in self.items]
         about = {"source": self.name, "n": len(self.items), "has_versus": self.items[0].versus is not None}
-        return Plan(stages, {"prompts": digest(content)}, about | facts, self.notes, self.framing)
+        inputs, stand_in = {"prompts": digest(content)}, _unscored if ranks_heads else None
+        return Plan(stages, inputs, about | facts, self.notes, self.framing, stand_in=stand_in)
+
+
+def _unscored(record: Record) -> Output:
+    scores = np.zeros((record.model["n_layers"], record.model["n_heads"]))
+    return Output({"rows": pd.DataFrame({"group": [""]})}, {HEAD_SCORES: scores})
 
 
 def in_parts(items: Sequence[Item], tokens: int) -> list[list[Item]]:
@@ -79,16 +95,7 @@ def in_parts(items: Sequence[Item], tokens: int) -> list[list[Item]]:
 
 def _prompt(model: Model, row: Row, side: str, options: Mapping[str, Any]) -> tuple[Prompt, str]:
     """The prompt of one `side`, which is "" or "other_", and its text."""
-    text, turns = row[f"{side}prompt"], row[f"{side}messages"]
-    if (text is None) == (turns is None):
-        problem = "neither" if text is None else "both"
-        joiner = "nor" if text is None else "and"
-        raise InterpError(
-            f"it has {problem} '{side}prompt' {joiner} '{side}messages'. Fill in one column of that name."
-        )
-    if isinstance(turns, str):
-        raise InterpError(f"'{side}messages' holds a text. Give a list of turns, or use '{side}prompt'.")
-    given = one_prompt(turns if text is None else text)
+    given = prompt_in(row, f"{side}prompt", f"{side}messages")
     return model.prompt(given, **options), prompt_text(given)
 
 
@@ -105,6 +112,10 @@ def _item(
     """With the framing of its prompts, and its notes."""
     tokenizer, (prompt, text) = model.tokenizer, _prompt(model, row, "", options)
     notes, shown = thought_notes(prompt), {"prompt": text}
+    if _JSON_LIST.fullmatch(text):
+        notes.append(
+            "The prompt is read as text, though it looks like JSON. Token ids and turns go under messages."
+        )
     model.check_text(row["target"], "The target")
     target, versus = answer_tokens(tokenizer, prompt, row["target"], notes), None
     if row["versus"] is None:
@@ -122,7 +133,9 @@ def _item(
             notes.append("The two prompts differ in length. Only their common start and end are lined up.")
     shown |= {"target": row["target"], "versus": row["versus"] or ""}
     group = (row["group"] or "").strip() or text  # copies of one prompt are not independent
-    item = Item(number, prompt.ids + forced, other_ids, token, versus, group, shown)
+    item = Item(
+        number, prompt.ids + forced, other_ids, token, versus, group, shown, len(forced), prompt.framing
+    )
     model.check_length(item.longest, "The prompt with its answer")
     return item, [one.framing for one in prompts], notes
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from itertools import count, takewhile
+from typing import Any
 
 import numpy as np
 
@@ -110,5 +111,8 @@ def plan(model: Model, settings: CircuitSettings) -> Plan:
         Stage("scores", scoring_units, scoring),
         Stage("faithfulness", testing_units, testing(np.zeros(graph.n_edges))),
     ]
-    numbers = {"scored": [item.number for item in scored], "tested": [item.number for item in tested]}
+    numbers: dict[str, Any] = {
+        "scored": [item.number for item in scored],
+        "tested": [item.number for item in tested],
+    }
     return prompts.plan(stages, parallel=graph.parallel, **numbers)

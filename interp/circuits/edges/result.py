@@ -9,7 +9,7 @@ import pandas as pd
 import plotly.graph_objects as go
 from jaxtyping import Float
 
-from interp.analysis.cards import HEAD_KINDS, card, titled
+from interp.analysis.cards import HEAD_KINDS, card, titled, with_others
 from interp.analysis.figures import head_map
 from interp.analysis.ranking import HeadScores, ranked
 from interp.analysis.sets.means import (
@@ -115,6 +115,14 @@ class Circuit(OverPrompts, HeadScores):
     def _graph(self) -> Graph:
         return _graph(self.record)
 
+    def row(self, row: int) -> pd.DataFrame:
+        """A tested row's metric under each set of edges. Scores are not kept by row."""
+        if not self.tables["rows"].tested[self._place(row)] or "kept" not in self.tables:
+            raise InterpError(
+                f"Faithfulness was not measured on row {row}. The table 'rows' says which were tested."
+            )
+        return self.tables["kept"].query("row == @row").reset_index(drop=True)
+
     def all_edges(self) -> pd.DataFrame:
         """Every edge with its score, the strongest first."""
         order = self.arrays["order"]
@@ -148,7 +156,7 @@ class Circuit(OverPrompts, HeadScores):
 
     def card(self, head: Any, others: Sequence[Result] = ()) -> pd.DataFrame:
         """The head's measures with its rank among all heads, also from `others`, such as an attribution."""
-        return card(self.head(head), {"this run": self} | {other.title: other for other in others})
+        return card(self.head(head), with_others(self, others))
 
     def edges_of(self, head: Any) -> pd.DataFrame:
         """The rows of `table` that end or start at a head. With grouped queries, its keys and values are shared."""
@@ -196,7 +204,12 @@ class Circuit(OverPrompts, HeadScores):
         title = f"The strongest {len(drawn):,} of {of} edges"
         measures = self.head_measures()
         return circuit_graph(
-            drawn, self._graph.info, measures, title, self.caption, [str(self.head(h)) for h in marked]
+            drawn,
+            self._graph.info,
+            measures,
+            title,
+            self.caption,
+            [str(self.head(h)) for h in HeadSet.of(marked)],
         )
 
     def _curve(self) -> go.Figure:

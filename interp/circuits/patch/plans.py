@@ -52,7 +52,8 @@ def of_a_set(model: Model, settings: PatchSettings) -> Plan:
         require_gap(earlier)
         return prompts.items
 
-    return prompts.plan([ends_stage(prompts), *_stages(model, settings, items, prompts.items)])
+    stages = [ends_stage(prompts), *_stages(model, settings, items, prompts.items)]
+    return prompts.plan(stages, ranks_heads=settings.site in ("z", "q"))
 
 
 def _likeliest(logits: torch.Tensor, but: int | None) -> int:

@@ -1,6 +1,7 @@
 """In the prompt's run, add Δ = (z_other − z_prompt) W_O of one head to what the receivers alone read."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import groupby, product
 from typing import Any
@@ -10,6 +11,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from interp.analysis.ranking import StoredScores
 from interp.analysis.sets.items import Item, in_parts, read_set
 from interp.analysis.sets.metric import ends_stage, everywhere, metric, prompts_of, unit_of
 from interp.analysis.study import Plan
@@ -17,7 +19,9 @@ from interp.circuits.receivers import Receiver, parse_receivers
 from interp.circuits.settings import PathsSettings
 from interp.circuits.wiring import Rewiring, input_site, is_parallel, require_a_plain_stream, swapped_alone
 from interp.errors import InterpError
+from interp.inputs import digest
 from interp.model import Batch, Head, HeadSet, Model, Site, batches
+from interp.runs.folder import RunFolder
 from interp.runs.job import Stage
 from interp.runs.output import Output
 from interp.runs.progress import pulse
@@ -84,10 +88,21 @@ def named_heads(model: Model, options: dict[str, Any]) -> dict[str, Any]:
     return options
 
 
+def _with_runs_read(names: Sequence[str], model: Model) -> Iterator[str]:
+    """RUN:3 stands for that run's top three heads."""
+    for name in names:
+        if match := re.fullmatch(r"(.+):(\d+)", name):
+            heads = StoredScores.open(RunFolder(match[1])).top(int(match[2]))
+            heads.check(model.info)
+            yield from map(str, heads)
+        else:
+            yield name
+
+
 def plan(model: Model, settings: PathsSettings) -> Plan:
     require_a_plain_stream(model)
     info, notes = model.info, list[str]()
-    receivers = parse_receivers(settings.receivers, settings.into, info, notes)
+    receivers = parse_receivers(_with_runs_read(settings.receivers, model), settings.into, info, notes)
     layers = [layer for layer in range(info.n_layers) if receivers[-1].follows(layer, is_parallel(model))]
     if not layers:
         raise InterpError("No head comes before these receivers. Choose receivers in a later layer.")
@@ -100,6 +115,8 @@ def plan(model: Model, settings: PathsSettings) -> Plan:
         for blocks in (layers[i : i + _UNIT_BLOCKS] for i in range(0, len(layers), _UNIT_BLOCKS))
     ]
     names = [receiver.name(info) for receiver in receivers]
-    return prompts.plan(
+    planned = prompts.plan(
         [ends_stage(prompts), Stage("paths", units)], receivers=names, sender_layers=len(layers)
     )
+    planned.inputs["receivers"] = digest(names)
+    return planned

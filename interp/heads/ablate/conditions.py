@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from interp.analysis.function import function_of
-from interp.analysis.ranking import HEAD_SCORES, HeadScores, StoredScores
+from interp.analysis.ranking import HeadScores, StoredScores
 from interp.errors import InterpError
 from interp.heads.find import IMPORT_HEADS
 from interp.heads.find.imported import ImportedHeads
@@ -20,7 +20,6 @@ from interp.heads.find.result import RetrievalHeads
 from interp.heads.settings import AblationSettings
 from interp.model import Head, HeadSet, ModelInfo
 from interp.runs.folder import RunFolder
-from interp.runs.result import UnfinishedError
 from interp.wording import counted
 
 QUICK_K = (1, 5, 10, 20)
@@ -57,12 +56,8 @@ def open_heads(path: str) -> RetrievalHeads:
 
 
 def _open_ranking(path: Path) -> HeadScores:
-    if path.is_dir() and (record := RunFolder(path).record()).settings.get("prompts") is not None:
-        if not record.tables:
-            raise UnfinishedError(f"The run in {path} is unfinished. Wait, or resume it.")
-        if HEAD_SCORES not in (content := RunFolder(path).content(record)).arrays:
-            raise InterpError(f"The run in {path} ranks no heads. Give one that has a map of heads.")
-        return StoredScores(record, content.tables, content.arrays)
+    if path.is_dir() and RunFolder(path).record().settings.get("prompts") is not None:
+        return StoredScores.open(RunFolder(path))
     return open_heads(str(path))
 
 

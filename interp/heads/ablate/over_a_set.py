@@ -17,7 +17,7 @@ from interp.analysis.sets.metric import everywhere, listed_rows, prompts_of, uni
 from interp.analysis.study import Plan
 from interp.errors import InterpError
 from interp.heads.ablate.conditions import Condition, conditions, described, ranking_notes, read_rankings
-from interp.heads.means import ablation_with, means_stage, stored_means
+from interp.heads.means import Reference, ablation_with, means_stage, stored_means
 from interp.heads.settings import AblationSettings
 from interp.inputs import digest, iter_texts
 from interp.model import Edit, Model, Reading, Site, patch, require_finite
@@ -48,7 +48,13 @@ def _scores(logits: Float[Tensor, " vocab"], item: Item, metric: Callable[..., A
         found["logit_difference"] = float(logits[item.target] - logits[item.versus])
         found["accuracy"] = float(found["logit_difference"] > 0)
     if metric:
-        row = {"row": item.number, **item.shown, "target_id": item.target, "versus_id": item.versus}
+        row = {
+            "row": item.number,
+            **item.shown,
+            "group": item.group,
+            "target_id": item.target,
+            "versus_id": item.versus,
+        }
         found["metric"] = as_number(metric(logits, row), _CALL)
     return found
 
@@ -86,22 +92,24 @@ def _listed(model: Model, items: Sequence[Item]) -> Output:
     return Output({"rows": listed_rows(model, items)})
 
 
-def _reference(settings: AblationSettings, items: Sequence[Item]) -> list[str] | None:
-    """The texts for the means. None is the bundled calibration set."""
+def _reference(settings: AblationSettings, items: Sequence[Item]) -> Reference:
     if settings.means_from == "reference":
         return None if settings.reference is None else list(iter_texts(settings.reference))
     if settings.reference is not None:
         raise InterpError("means_from=trials would ignore reference. Set means_from=reference, or drop it.")
-    return [
-        items[i].shown["prompt"] for i in np.random.default_rng(42).permutation(len(items))[:_MEAN_PROMPTS]
-    ]
+    return [tuple(items[i].ids) for i in np.random.default_rng(42).permutation(len(items))[:_MEAN_PROMPTS]]
 
 
 def plan(model: Model, settings: AblationSettings) -> Plan:
     require_function(settings.metric, _CALL)
     rankings = read_rankings(settings.heads, settings.detectors, model.info)
     listed = conditions(rankings, settings, model.info)
-    options = {"chat": settings.chat, "bos": settings.bos, "thinking": bool(settings.thinking)}
+    options = {
+        "chat": settings.chat,
+        "bos": settings.bos,
+        "thinking": bool(settings.thinking),
+        "system": settings.system,
+    }
     pairs: Any = "equal" if _FROM_THE_OTHER.keys() & set(settings.mode) else "unused"
     prompts = read_set(model, settings.prompts, options, pairs)
     items, reference = prompts.items, _reference(settings, prompts.items)
@@ -124,7 +132,9 @@ def plan(model: Model, settings: AblationSettings) -> Plan:
     stages = [Stage("rows", [Unit(_listed, items)]), Stage("ablate", units, estimate=units({}))]
     if any(mode.endswith("mean") for mode in settings.mode):
         stages.insert(0, means_stage({"": reference}))
-    planned = prompts.plan(stages, conditions=described(listed), tasks={prompts.name: {"overlap": overlap}})
+    planned = prompts.plan(
+        stages, ranks_heads=False, conditions=described(listed), tasks={prompts.name: {"overlap": overlap}}
+    )
     planned.inputs |= {
         "heads": digest([described(listed), overlap]),
         "reference": digest(reference),

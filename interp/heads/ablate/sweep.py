@@ -165,6 +165,8 @@ def plan(model: Model, settings: AblationSettings) -> Plan:
     references = _references(model, tasks, settings)
     notes = list(dict.fromkeys(note for task in tasks for note in task.notes))
     notes += ranking_notes(rankings, settings)
+    if settings.system is not None:  # no error, since a recipe's top gives it to every step
+        notes.append("The setting 'system' is not used: it goes with a table of prompts, not with trials.")
     task_facts = {}
     for task in tasks:
         overlap = _overlap(task, rankings.needles)

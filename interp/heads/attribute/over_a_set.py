@@ -1,5 +1,6 @@
 """Attribution over a table of prompts, at each row's one target token."""
 
+import json
 from collections.abc import Sequence
 from functools import partial
 
@@ -18,6 +19,10 @@ from interp.runs.job import Stage
 from interp.runs.output import Output
 
 _UNIT_TOKENS = 4096
+
+
+def _framing(item: Item) -> str:
+    return json.dumps(item.framing.recorded() | {"turns": [turn._asdict() for turn in item.framing.turns]})
 
 
 @torch.no_grad()
@@ -45,6 +50,7 @@ def _attribute(keeps_sources: bool, model: Model, items: Sequence[Item]) -> Outp
     terms = summing_terms(model, batch, reading, u, from_bias, add_sources) | sources
     labels = {"token": list(map(label, targets)), "versus_token": list(map(label, versus)) if versus else ""}
     rows = listed_rows(model, items).assign(id=targets, **labels)
+    rows["forced"], rows["framing"] = [item.forced for item in items], [_framing(item) for item in items]
     rows = rows.join(target_scores(model, reading.resid, targets, versus))
     return Output({"rows": rows}, {name: values.cpu().numpy() for name, values in terms.items()})
 

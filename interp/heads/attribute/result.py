@@ -67,7 +67,7 @@ class Attribution(HeadScores):
             }
         summary = pd.DataFrame(columns | ({"centred": shown[index]} if suffix else {}))
         tables = {"summary": with_head_numbers(summary)} | output.tables
-        if "turns" in record.facts:
+        if "turns" in record.facts and _has_sources(output.arrays):
             written = _by_source(output.arrays, "sources_centred").sum((0, 1))
             tokens = turns_at(record, np.arange(len(written))).assign(written=written)
             tables["turns"] = tokens.groupby(["turn", "role"], sort=False, as_index=False).sum()

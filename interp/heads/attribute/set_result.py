@@ -1,5 +1,6 @@
 """The result of `attribute` over a table of prompts."""
 
+import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -49,6 +50,15 @@ class MeanAttribution(OverPrompts, Attribution):
     def target(self, step: int | None = None) -> str:
         return "the target over the versus" if self._has_versus else "the target"
 
+    def _record_of(self, row: pd.Series) -> Record:
+        """As if the row had been attributed alone. Its tokens hold the template already."""
+        framing, ids = json.loads(row.framing), list(map(int, row.ids))[: row.tokens - row.forced]
+        alone = {"prompts": None, "prompt": ids, "target": row.target, "versus": row.versus or None}
+        unframed = {"chat": None, "bos": None, "system": None, "thinking": False, "lead_in": ""}
+        facts = {"turns": turns} if (turns := framing.pop("turns")) else {}
+        changes = {"settings": self.record.settings | alone | unframed, "framing": framing, "facts": facts}
+        return self.record.model_copy(update=changes)
+
     def row(self, row: int) -> Attribution:
         place, rows = self._place(row), self.tables["rows"]
         own, start = rows.iloc[place], rows.tokens[:place].sum()
@@ -62,17 +72,12 @@ class MeanAttribution(OverPrompts, Attribution):
             "tokens": pd.DataFrame({"position": range(own.tokens), "id": own.ids, "token": own.pieces}),
             "targets": pd.DataFrame(names | {name: own[name] for name in _SCORES} | {"label": own.token}),
         }
-        alone = {
-            "prompts": None,
-            "prompt": list(map(int, own.ids)),
-            "target": own.token,
-            "versus": own.versus_token or None,
-        }
-        record = self.record.model_copy(update={"settings": self.record.settings | alone})
         edits = Output(
             arrays={name: values for name, values in self.arrays.items() if name.startswith("edit.")}
         )
-        return Attribution.from_outputs(record, {"attribution": Output(tables, arrays), EDITS: edits})
+        return Attribution.from_outputs(
+            self._record_of(own), {"attribution": Output(tables, arrays), EDITS: edits}
+        )
 
     def reading(
         self,

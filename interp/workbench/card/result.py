@@ -9,7 +9,7 @@ import pandas as pd
 import plotly.graph_objects as go
 from pydantic import Field
 
-from interp.analysis.cards import HEAD_KINDS, card, titled
+from interp.analysis.cards import HEAD_KINDS, card, titled, with_others
 from interp.analysis.figures import BLUE, ORANGE, finish, head_map, literal
 from interp.analysis.ranking import with_head_numbers
 from interp.heads.attribute.result import Attribution
@@ -64,7 +64,7 @@ class HeadCards(Attribution):
 
     def card(self, head: Any, others: Sequence[Result] = ()) -> pd.DataFrame:
         """The head's measures with its rank among all heads, also from `others`, such as a result of `find_heads`."""
-        return card(self.head(head), {"this run": self} | {other.title: other for other in others})
+        return card(self.head(head), with_others(self, others))
 
     def head_measures(self) -> dict[str, np.ndarray]:
         return super().head_measures() | titled(self.arrays, _MEASURES)

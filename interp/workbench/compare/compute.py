@@ -110,6 +110,10 @@ def _tables(results: Mapping[str, Result], k: int, published: pd.DataFrame | Non
         output.tables[kind] = pd.concat(parts, names=["run"]).reset_index(level=0).reset_index(drop=True)
     if curves := {name: r.tables["curves"] for name, r in results.items() if r.kind == "forget"}:
         output.tables["forget-curves"] = forgetting.overlay(curves)
+    if turns := {
+        name: r.tables["turns"] for name, r in results.items() if r.kind == "forget" and "turns" in r.tables
+    }:
+        output.tables["forget-turns"] = forgetting.overlay(turns)
     if published is not None:
         beside = pd.DataFrame(row | _measured(row, sweeps) for row in published.to_dict("records"))
         columns = ["run", *_CONDITION, "metric", "published", "measured", "low", "high", "source"]

@@ -11,6 +11,17 @@ from interp.analysis.figures import finish, head_map, heatmap, literal
 from interp.runs.output import Output
 from interp.runs.result import Result
 
+_TEXTS = (
+    "prompt",
+    "prompt_a",
+    "prompt_b",
+    "messages",
+    "system",
+    "system_a",
+    "system_b",
+    "thinking",
+    "lead_in",
+)
 _RATIO = "log₂ of the ratio"
 
 
@@ -29,7 +40,12 @@ def _maps(result: Result) -> Iterator[_Map]:
     if result.kind == "massive":
         sizes = result.table.set_index("block").filter(regex=r"^(top_\d+|median)$")
         yield _Map("Residual magnitudes", sizes, "entry", is_magnitude=True)
-    if result.kind == "forget" and len(curves := result.tables["curves"]):
+    if result.kind == "forget" and (turns := result.tables.get("turns")) is not None:
+        distances = turns[turns.arm == turns.arm.iloc[0]].pivot(
+            index="block", columns="turn", values="relative"
+        )
+        yield _Map("The system prompts' distance", distances, "turn", is_magnitude=True)
+    elif result.kind == "forget" and len(curves := result.tables["curves"]):
         own = curves[curves.arm == curves.arm.iloc[0]]
         clear = own.assign(signal=own.signal.mask(own.flagged))  # under the noise floor, a ratio is noise
         signal = clear.pivot(index="block", columns="t", values="signal")
@@ -47,9 +63,27 @@ def _difference(own: _Map, base: _Map) -> pd.DataFrame | None:
     return found if np.isfinite(found.to_numpy(float)).any() else None
 
 
-def _other_inputs(result: Result, base: Result) -> list[str]:
-    own, theirs = (r.record.inputs | {"prompt": r.record.settings.get("prompt")} for r in (result, base))
-    return [name for name in own if name in theirs and own[name] != theirs[name]]
+def _what_it_read(result: Result) -> list[Any]:
+    record = result.record
+    return [record.inputs, record.framing, *map(record.settings.get, _TEXTS)]
+
+
+def _caveats(
+    name: str, result: Result, base_name: str, base: Result, rows: list[dict[str, Any]]
+) -> Iterator[str]:
+    """`rows` are those of this run's maps."""
+    pair = f"{name} and {base_name}"
+    own, theirs = (next(_maps(run), None) for run in (result, base))
+    if result.kind in ("attribute", "card") and own and theirs and own.measure != theirs.measure:
+        yield f"{pair} explain different targets. For their difference, give both the same."
+    elif not rows and (own or theirs):
+        yield f"{pair} have no difference map, since their models' shapes or their measures differ."
+    if rows and _what_it_read(result) != _what_it_read(base):
+        yield f"{pair} read different inputs, so their difference is not the models' alone."
+    if rows and not any(
+        row["largest"] for row in rows
+    ):  # a note may say why, such as of a model changed unseen
+        yield from (f"{name}: {note}" for note in result.notes if note not in base.notes)
 
 
 def differences(results: Mapping[str, Result], notes: list[str]) -> Output:
@@ -60,12 +94,8 @@ def differences(results: Mapping[str, Result], notes: list[str]) -> Output:
     for name, result in results.items():
         maps = {one.measure: one for one in _maps(result)}
         base_name, theirs = bases.setdefault(result.kind, (name, maps))
-        if name == base_name or not maps:
+        if name == base_name:
             continue
-        if result.kind in ("attribute", "card") and next(iter(maps)) not in theirs:
-            notes.append(
-                f"{name} and {base_name} explain different targets. For their difference, give both the same."
-            )
         count = len(rows)
         for own in (maps[measure] for measure in theirs if measure in maps):
             if (found := _difference(own, theirs[own.measure])) is None:
@@ -81,10 +111,7 @@ def differences(results: Mapping[str, Result], notes: list[str]) -> Output:
             row = {"run": name, "base": base_name, "measure": own.measure, "largest": values[block, place]}
             row |= {"where": where, "rms": np.sqrt(np.nanmean(values**2)), "axis": own.axis, "places": places}
             rows.append(row | {"unit": _RATIO if own.is_magnitude else "difference"})
-        if len(rows) > count and _other_inputs(result, results[base_name]):
-            notes.append(
-                f"{name} and {base_name} read different inputs, so their difference is not the models' alone."
-            )
+        notes += _caveats(name, result, base_name, results[base_name], rows[count:])
     return Output({"differences": pd.DataFrame(rows)}, arrays) if rows else Output()
 
 

@@ -43,6 +43,8 @@ def _ablation(sweeps: pd.DataFrame, label: Label) -> str:
 
 
 def _forgetting(alphas: pd.DataFrame, label: Label) -> str:
+    if alphas.alpha.isna().all():
+        return ""
     exponents = []
     for run, table in alphas.groupby("run", sort=False):
         alpha = table[table.block == table.block.max()].alpha.iloc[0]
