@@ -13,7 +13,7 @@ app: $(VENV)/.installed
 	$(BIN)/interp app
 
 test: $(VENV)/.installed-dev
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 # mypy and import-linter read the tree as the wheel lays it out, with apps/ and probes/ inside interp/.
 lint: $(VENV)/.installed-dev

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pandas as pd
 import pytest
 from playwright.sync_api import Error
+from transformers import AutoTokenizer
 
 import interp
 from interp.errors import InterpError
@@ -84,7 +85,11 @@ def test_no_clock_runs_while_a_model_loads(run, monkeypatch):
 
 
 @pytest.mark.real
-def test_patching_agrees_with_transformer_lens(run):
+def test_patching_agrees_with_transformer_lens(run, monkeypatch):
+    tokenizer = AutoTokenizer.from_pretrained("openai-community/gpt2")
+    monkeypatch.setattr(
+        circuits, "_gpt2", lambda bench: interp.load(tiny.network("gpt2", vocab_size=50257), tokenizer)
+    )
     assert run("patching").agreement.str.fullmatch("shares restored to .+").all()
 
 

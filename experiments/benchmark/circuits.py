@@ -55,7 +55,7 @@ def patching(bench: Bench) -> None:
 
     patch_heads = partial(interp.patch_prompts, model, prompts=rows, site="z", progress=False)
     ours, theirs = bench.race({"interp": patch_heads, "TransformerLens": transformer_lens}).values()
-    agreement = agree("shares restored", ours.value.scores(), theirs.value)
+    agreement = agree("shares restored", ours.value.scores().copy(), theirs.value)
     bench.report(
         f"patching all heads of gpt2, {len(rows)} prompts", "TransformerLens", ours, theirs, agreement
     )

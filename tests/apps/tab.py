@@ -278,6 +278,19 @@ class Tab:
 
         return self.until(label)
 
+    def click_head(self, chart, x, y, head):
+        """A chart that is being drawn anew still shows its hover, but takes no click. A user would click again."""
+
+        def is_chosen():
+            if head in self.hover(chart, x, y):
+                self.page.mouse.down()
+                self.page.mouse.up()
+                self.page.wait_for_timeout(400)
+                self.drawn()
+            return self.query("head") == head
+
+        self.until(is_chosen)
+
     def download(self, name):
         with self.page.expect_download() as started:
             self.button(name).click()

@@ -17,9 +17,7 @@ def test_a_click_opens_a_card_and_a_tick_ablates_it(new_tab, home, server):
     tab.result("card")
     runs, chart = set(server.runs.iterdir()), tab.chart("What each head writes")
     for layer, head in ((2, 1), (1, 3)):
-        tab.until(lambda: f"head {layer}.{head}" in tab.hover(chart, layer - 0.3, head))  # noqa: B023
-        tab.page.mouse.down()
-        tab.page.mouse.up()
+        tab.click_head(chart, layer - 0.3, head, f"{layer}.{head}")
         expect(tab.chart(f"Tokens that head {layer}.{head} promotes")).to_be_visible()
         tab.settle()
     assert set(server.runs.iterdir()) == runs

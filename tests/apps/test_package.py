@@ -29,6 +29,6 @@ def test_its_example_runs_and_survives_a_reload(new_tab):
         "The tide is high,Tide high the is"
     )
     tab.press()
-    expect(tab.box("Run shown")).to_have_value(re.compile("^The tide is high, Tide high the is"))
     expect(tab.chart("Nats a token")).to_be_visible()
     expect(tab.reload().chart("Nats a token")).to_be_visible()
+    expect(tab.box("Run shown")).to_have_value(re.compile("^The tide is high, Tide high the is"))

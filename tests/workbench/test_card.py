@@ -60,7 +60,8 @@ def test_a_card_ranks_measures_and_ignores_other_models():
     assert {"Sink rate", "OV copying score"} < set(card.index)
 
     other = interp.inspect_heads(tiny.model(seed=1), PROMPT, chat=False, ablations=0)
-    assert set(other.card(head, [heads])["from"]) == {"this run"}
+    with pytest.warns(UserWarning, match="left out"):
+        assert set(other.card(head, [heads])["from"]) == {"this run"}
     assert "ablation" not in other.figures()
     with pytest.raises(interp.InterpError, match=r"9\.9"):
         found.card("9.9")
