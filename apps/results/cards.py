@@ -48,9 +48,8 @@ def _related(shown: Result) -> dict[str, Result]:
     """The newest finished run of each kind that knows these heads: of the same model, under the same edits."""
     newest: dict[str, store.Run] = {}
     prompts = shown.record.settings.get("prompts")
-    of_its_prompts = [
-        run for run in store.runs() if prompts and run.record.settings.get("prompts") == prompts
-    ]
+    candidates = store.runs() if prompts else []
+    of_its_prompts = [run for run in candidates if run.record.settings.get("prompts") == prompts]
     for run in [*filter(ranks_heads_over_prompts, of_its_prompts), *store.runs("heads", "massive", "forget")]:
         if (
             run.is_finished

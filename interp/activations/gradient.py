@@ -10,7 +10,7 @@ from torch import Tensor
 
 from interp.activations.settings import CaptureSettings
 from interp.analysis.own_metric import require_function
-from interp.analysis.prompts import answer_tokens, contrast, first_visible
+from interp.analysis.prompts import scored_tokens
 from interp.analysis.sets.items import Item
 from interp.analysis.sets.metric import metric
 from interp.errors import InterpError
@@ -34,13 +34,7 @@ def goal_of(model: Model, prompt: Prompt, settings: CaptureSettings, notes: list
     require_function(settings.metric, _CALL)
     if settings.target is None:
         return Goal([], function=settings.metric)
-    tokenizer = model.tokenizer
-    target = answer_tokens(tokenizer, prompt, settings.target, notes)
-    if settings.versus is None:
-        first = first_visible(tokenizer, target, settings.target, notes)
-        return Goal(target[:first], target[first])
-    found = contrast(tokenizer, target, answer_tokens(tokenizer, prompt, settings.versus, notes), notes)
-    return Goal(found.shared, *found.tokens)
+    return Goal(*scored_tokens(model.tokenizer, prompt, settings.target, settings.versus, notes))
 
 
 def _value(model: Model, goal: Goal, resid: Tensor) -> tuple[Tensor, str]:

@@ -190,6 +190,18 @@ def first_visible(tokenizer: "Tokenizer", ids: list[int], text: str, notes: list
     return first
 
 
+def scored_tokens(
+    tokenizer: "Tokenizer", prompt: "Prompt", target: str, versus: str | None, notes: list[str]
+) -> tuple[list[int], int, int | None]:
+    """The tokens to teacher-force, then the target's token that is scored, and the one it is set against."""
+    ids = answer_tokens(tokenizer, prompt, target, notes)
+    if versus is None:
+        first = first_visible(tokenizer, ids, target, notes)
+        return ids[:first], ids[first], None
+    found = contrast(tokenizer, ids, answer_tokens(tokenizer, prompt, versus, notes), notes)
+    return found.shared, *found.tokens
+
+
 def thought_notes(prompt: "Prompt") -> list[str]:
     note = "The prompt ends inside a thought, so what follows it is thinking, not the answer."
     return [note] if prompt.in_thought else []

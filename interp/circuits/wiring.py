@@ -13,9 +13,8 @@ from jaxtyping import Float
 from torch import Tensor
 
 from interp.errors import InterpError
-from interp.model import MLP_IN, Change, Model, Norm, Seen, Site, Watch, bias
+from interp.model import MLP_IN, ON_THE_STREAM, Change, Model, Norm, Seen, Site, Watch, bias
 
-_ON_THE_STREAM = ("resid_pre", "attn_out", "resid_mid", "resid_post")
 Shift = Callable[[Site], Float[Tensor, "token head d_model"]]
 """For q, k, v or an MLP's input: what to add to the residual stream that each of its chosen heads reads."""
 
@@ -23,7 +22,7 @@ Shift = Callable[[Site], Float[Tensor, "token head d_model"]]
 def require_a_plain_stream(model: Model) -> None:
     for edit in model.edits:
         for site in edit.sites:
-            if site.kind in _ON_THE_STREAM and not edit.only_adds:
+            if site.kind in ON_THE_STREAM and not edit.only_adds:
                 raise InterpError(
                     f"Paths and edges need the residual stream to be the sum of what heads and MLPs write, and the "
                     f"{edit.kind} edit at {site} breaks that. Leave it out, or edit hook_z or hook_mlp_out."

@@ -44,7 +44,14 @@ from .families.anatomy import Anatomy as Anatomy, Norm as Norm, bias as bias, ma
 from .families.table import describe as describe, family_of as family_of
 from .headset import Head as Head, HeadSet as HeadSet, parse_head as parse_head
 from .mixers.attention import mix as mix
-from .sites import ATTN_IN as ATTN_IN, MLP_IN as MLP_IN, NAMES as NAMES, Site as Site, every as every
+from .sites import (
+    ATTN_IN as ATTN_IN,
+    MLP_IN as MLP_IN,
+    NAMES as NAMES,
+    ON_THE_STREAM as ON_THE_STREAM,
+    Site as Site,
+    every as every,
+)
 
 # isort: split
 # Edits

@@ -19,6 +19,8 @@ NAMES = {
     "mlp_out": "hook_mlp_out",
     "resid_post": "hook_resid_post",
 }
+ON_THE_STREAM = ("resid_pre", "attn_out", "resid_mid", "resid_post")
+"""Edits here write to the residual stream past the heads and the MLP."""
 ATTN_IN = "attn_in"
 """The output of the norm before attention. It has no public name."""
 MLP_IN = "mlp_in"

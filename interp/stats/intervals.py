@@ -17,6 +17,11 @@ class Estimate(NamedTuple):
     low: Any
     high: Any
 
+    @classmethod
+    def in_row(cls, row: Any, name: str) -> "Estimate":
+        """The estimate that `columns` wrote under `name`, read back from one row of the table."""
+        return cls(getattr(row, name), getattr(row, f"{name}_low"), getattr(row, f"{name}_high"))
+
     def columns(self, name: str) -> dict[str, Any]:
         return {name: self.value, f"{name}_low": self.low, f"{name}_high": self.high}
 

@@ -12,7 +12,7 @@ import pandas as pd
 
 from interp import probes
 from interp.analysis.alignment import mismatch
-from interp.analysis.prompts import MESSAGES, answer_tokens, contrast, first_visible, prompt_in, thought_notes
+from interp.analysis.prompts import MESSAGES, prompt_in, scored_tokens, thought_notes
 from interp.analysis.ranking import HEAD_SCORES
 from interp.analysis.study import Plan
 from interp.errors import InterpError
@@ -117,13 +117,7 @@ def _item(
             "The prompt is read as text, though it looks like JSON. Token ids and turns go under messages."
         )
     model.check_text(row["target"], "The target")
-    target, versus = answer_tokens(tokenizer, prompt, row["target"], notes), None
-    if row["versus"] is None:
-        first = first_visible(tokenizer, target, row["target"], notes)
-        forced, token = target[:first], target[first]
-    else:
-        found = contrast(tokenizer, target, answer_tokens(tokenizer, prompt, row["versus"], notes), notes)
-        forced, (token, versus) = found.shared, found.tokens
+    forced, token, versus = scored_tokens(tokenizer, prompt, row["target"], row["versus"], notes)
     prompts, other_ids = [prompt], []
     if pairs != "unused":
         other, shown["other_prompt"] = _prompt(model, row, "other_", options)

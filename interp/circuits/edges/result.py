@@ -177,7 +177,7 @@ class Circuit(OverPrompts, HeadScores):
             strongest = f"{first.sender} → {first.receiver} ({first.score:+.3f})"
             return f"{self._ends_in_words()} The strongest of {total:,} edges is {strongest}."
         at = curve.set_index("edges").loc[self.size]
-        recovered = in_words(Estimate(at.recovered, at.recovered_low, at.recovered_high), ".0%")
+        recovered = in_words(Estimate.in_row(at, "recovered"), ".0%")
         return (
             f"{self._ends_in_words()} The top {self.size:,} of {total:,} edges "
             f"recover {recovered} of that gap on {self._tested_rows}. "

@@ -86,7 +86,7 @@ class MeanPatching(OverPrompts, HeadScores, Patching):
         return table.dropna(subset=table.columns[2], ignore_index=True)
 
     def _share_in_words(self, patch: Any, share: str) -> str:
-        return in_words(Estimate(*(getattr(patch, share + end) for end in ("", "_low", "_high"))), ".0%")
+        return in_words(Estimate.in_row(patch, share), ".0%")
 
     @property
     def _finding(self) -> str:

@@ -84,7 +84,7 @@ class PathPatching(OverPrompts, HeadScores):
     @property
     def _finding(self) -> str:
         first = self.table.iloc[0]
-        effect = in_words(Estimate(first.effect, first.effect_low, first.effect_high), "+.3f")
+        effect = in_words(Estimate.in_row(first, "effect"), "+.3f")
         return (
             f"{self._ends_in_words()} Of the direct paths into {self._receivers}, patching that from head "
             f"{first['head']} changes it most, by {effect}."

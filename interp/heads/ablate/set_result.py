@@ -74,7 +74,7 @@ class SetAblation(OverPrompts, AblationSweep):
         last = top.loc[top.k.idxmax()]
         random = table[metric][(table.selection == "random") & (table.k == last.k)]
         control = f", against {random.iloc[0]:.2f} for random heads" if len(random) else ""
-        after = in_words(Estimate(*(last[metric + end] for end in ("", "_low", "_high"))), ".2f")
+        after = in_words(Estimate.in_row(last, metric), ".2f")
         name = METRICS[metric] if metric == "metric" else f"the {METRICS[metric].removesuffix(' (nats)')}"
         return f"Ablating {self._which(last)} takes {name} from {intact[metric].iloc[0]:.2f} to {after}{control}."
 

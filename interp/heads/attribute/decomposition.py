@@ -18,12 +18,10 @@ from interp.heads.contributions import (
     unembedding_rows,
     with_centred,
 )
-from interp.model import Batch, Model, ModelInfo, Reading, Site, bias, every
+from interp.model import ON_THE_STREAM, Batch, Model, ModelInfo, Reading, Site, bias, every
 
 _SITES = ("rot_q", "z", "mlp_out", "resid_post")
 """What the pass must keep in every block, besides the first block's input."""
-_BYPASSING = ("resid_pre", "attn_out", "resid_mid", "resid_post")
-"""Edits here write to the residual stream past the heads and the MLP."""
 _ENTRIES = 2**21
 """The steps that are taken together have about this many (head, step, key) entries in one block."""
 
@@ -75,7 +73,7 @@ def summing_terms(
     by_source: Callable[[int, Directions], None],
 ) -> dict[str, Tensor]:
     """The heads', the MLPs' and the rest's terms at each position read. `by_source` is called for each layer."""
-    info, norm, bypassed = model.info, model.anatomy.final_norm, edited_layers(batch, _BYPASSING)
+    info, norm, bypassed = model.info, model.anatomy.final_norm, edited_layers(batch, ON_THE_STREAM)
     heads = u.new_zeros(3, u.shape[1], info.n_layers, info.n_heads)  # exact, centred, raw
     mlps = u.new_zeros(2, u.shape[1], info.n_layers)
     d, beta = norm.pull_back(u, reading.resid), bias(norm.module)

@@ -141,8 +141,7 @@ class MeanAttribution(OverPrompts, Attribution):
     def _finding(self) -> str:
         rows, table = self.tables["rows"], self.table
         best, worst = (
-            in_words(Estimate(row.centred, row.centred_low, row.centred_high), "+.3f")
-            for row in (table.iloc[0], table.iloc[-1])
+            in_words(Estimate.in_row(row, "centred"), "+.3f") for row in (table.iloc[0], table.iloc[-1])
         )
         name = "logit difference" if self._has_versus else "centred logit of the target"
         mean = in_words(mean_over_rows(rows.logit_centred.to_numpy(), rows.group), ".3f")
