@@ -1,12 +1,19 @@
 """The first page: what each instrument answers, and a first result in one click."""
 
 import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
 
 from interp.apps import address, jobs
 from interp.apps.form.starts import example
 from interp.apps.topics import TOPICS
 from interp.apps.widgets import errors_shown
 
+_FIRST = (
+    "Where did that reply come from?",
+    "Paste documents or a conversation, and select words of the reply: their sources light up in the prompt. "
+    "Then strike a source, and see what the model says without it.",
+    "Cite a reply",
+)
 _CARDS = {
     "card": (
         "Heads",
@@ -51,23 +58,26 @@ _CARDS = {
 }
 
 
+def _tile(place: DeltaGenerator, kind: str, title: str, question: str, action: str) -> None:
+    with place.container(border=True, height="stretch"):
+        st.subheader(title, anchor=False)
+        st.write(question)
+        st.space("stretch")
+        st.caption(f"Takes {TOPICS[kind].takes}.")
+        if st.button(action, type="primary", width="stretch" if kind in _CARDS else "content"):
+            with errors_shown(kind):
+                jobs.start(jobs.of_this_tab(kind, example(kind)))
+
+
 def home() -> None:
     st.title("interp", anchor=False)
     st.write(
         "Look inside a language model. Each button runs an example on the sidebar's model, which is downloaded on "
         "first use. Times are for the small model on two cores."
     )
-    for (kind, (title, question, action)), column in zip(
-        _CARDS.items(), [*st.columns(4), *st.columns(4)], strict=True
-    ):
-        with column.container(border=True, height="stretch"):
-            st.subheader(title, anchor=False)
-            st.write(question)
-            st.space("stretch")
-            st.caption(f"Takes {TOPICS[kind].takes}.")
-            if st.button(action, type="primary", width="stretch"):
-                with errors_shown(kind):
-                    jobs.start(jobs.of_this_tab(kind, example(kind)))
+    _tile(st.container(), "cite", *_FIRST)
+    for (kind, words), column in zip(_CARDS.items(), [*st.columns(4), *st.columns(4)], strict=True):
+        _tile(column, kind, *words)
     st.page_link(
         address.page("runs"), label="Open a saved run, with no model loaded", icon=":material/folder_open:"
     )

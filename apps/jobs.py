@@ -43,7 +43,7 @@ def refuse_data_in_memory(kind: str, name: str, value: object) -> None:
 def request(kind: str, options: Mapping[str, Any], model: ModelSettings, edits: EditSettings) -> Request:
     """A job, after the one that makes its input if none is given."""
     before, options = None, dict(options)
-    for name in instrument(kind).settings.sources():
+    for name in instrument(kind).settings.source_names():
         refuse_data_in_memory(kind, name, options.get(name))
     setting, maker = FORMS[kind].needs or ("", "")
     is_released = maker == "oracle-train" and has_released_adapters(model.model or "")

@@ -47,7 +47,7 @@ def choose_run(topic: Topic) -> None:
     """Complete the URL before anything is drawn from it."""
     if not {"run", "from"} & set(st.query_params):
         st.query_params.update(_place_to_open(topic))
-    place = {name: st.query_params[name] for name in ("run", "from") if name in st.query_params}
+    place = {name: st.query_params[name] for name in ("run", "from", "read") if name in st.query_params}
     st.session_state.setdefault("last seen", {})[topic.kind] = place
 
 

@@ -21,7 +21,7 @@ from interp.inputs import to_csv
 from interp.inputs.latex import to_latex
 from interp.runs.result import Result
 from interp.views.private_figure import CONFIG, FORMATS, private
-from interp.views.token_view import TokenView, asset
+from interp.views.token_view import TokenView, script
 
 T = TypeVar("T")
 _LOG = logging.getLogger(__name__)
@@ -32,13 +32,13 @@ _MOUNT = """
 export default function ({ parentElement, data, setTriggerValue }) {
   const picked = parentElement.picked ?? data.picked;  // they stay when the data changes under one key
   const focus = parentElement.picked?.at(-1) ?? data.focus;
-  mountTokenView(parentElement, { ...data, picked, focus }, (positions) => {
+  mountView(parentElement, { ...data, picked, focus }, (positions) => {
     parentElement.picked = positions;
     setTriggerValue("picked", positions);
   });
 }
 """
-_TOKEN_VIEW = st.components.v2.component("interp_token_view", js=asset("token_view.js") + _MOUNT)
+_TOKEN_VIEW = st.components.v2.component("interp_token_view", js=script() + _MOUNT)
 
 
 def plain(text: str) -> str:

@@ -16,7 +16,9 @@ _HOMES = {
     "open_run": "interp.workbench.instruments",
     "to_latex": "interp.inputs.latex",
     "run_recipe": "interp.workbench.recipes.running",
-    **dict.fromkeys(["load", "ablation", "hook", "patch", "project", "steer"], "interp.model"),
+    **dict.fromkeys(
+        ["load", "ablation", "evict", "hook", "knockout", "patch", "project", "steer"], "interp.model"
+    ),
 }
 __all__ = sorted([*_HOMES, *_INSTRUMENTS])
 

@@ -28,7 +28,9 @@ from interp.massive.lifecycle.result import DecaySweep, Lifecycle
 from interp.model import (
     Model,
     ablation as ablation,
+    evict as evict,
     hook as hook,
+    knockout as knockout,
     load as load,
     patch as patch,
     project as project,
@@ -38,12 +40,32 @@ from interp.oracle.ask.result import OracleAnswer
 from interp.oracle.bench.result import OracleBenchmark
 from interp.oracle.calibrate.result import Calibration
 from interp.oracle.train.result import TrainedAdapters
+from interp.sources.bench.result import CiteBenchmark
+from interp.sources.cite.file_result import Citations
+from interp.sources.cite.result import Citation
+from interp.sources.remove.result import Removal
 from interp.workbench.card.result import HeadCards
 from interp.workbench.compare.result import Comparison
 from interp.workbench.instruments import open_run as open_run
 from interp.workbench.recipes.running import run_recipe as run_recipe
 
 __version__: str
+
+@overload
+def cite(model: Model, prompt: Any = None, reply: Any = None, sources: Any = None, check: Any = 3, *, prompts: Any, out: str | os.PathLike[str] | None = None, overwrite: bool = False, progress: bool | None = None, **options: Any) -> Citations:
+    """Score what every source adds to a reply, in one pass, and check the top ones by deleting them. With
+    `prompts`, do so for a file of conversations."""
+@overload
+def cite(model: Model, prompt: Any = None, reply: Any = None, sources: Any = None, check: Any = 3, *, out: str | os.PathLike[str] | None = None, overwrite: bool = False, progress: bool | None = None, **options: Any) -> Citation:
+    """Score what every source adds to a reply, in one pass, and check the top ones by deleting them. With
+    `prompts`, do so for a file of conversations."""
+
+def remove_source(model: Model, prompt: Any = None, source: Any = None, *, out: str | os.PathLike[str] | None = None, overwrite: bool = False, progress: bool | None = None, **options: Any) -> Removal:
+    """The reply's drop, and the new reply, when a source is deleted, knocked out or evicted; and the layers in
+    which the knockout matters."""
+
+def bench_cite(model: Model, trials: Any = None, *, out: str | os.PathLike[str] | None = None, overwrite: bool = False, progress: bool | None = None, **options: Any) -> CiteBenchmark:
+    """The drops from deleting each method's top sentence and top three, against leave-one-out, and its cost."""
 
 def inspect_heads(model: Model, prompt: Any = None, *, out: str | os.PathLike[str] | None = None, overwrite: bool = False, progress: bool | None = None, **options: Any) -> HeadCards:
     """An attribution, with the tokens that each head promotes, its OV spectrum, its sink rate and its ablation's

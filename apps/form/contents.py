@@ -9,14 +9,16 @@ import streamlit as st
 
 from interp import probes
 from interp.activations.sides import read_side
+from interp.analysis.trials.files import read_trials
 from interp.apps.jobs import refuse_data_in_memory
 from interp.apps.labels import known_as
 from interp.errors import InterpError
+from interp.heads.find.duo import is_duo_file, read_duo_file
 from interp.heads.find.interchange import is_heads_json, read_head_list, read_heads_json
-from interp.heads.trials.files import read_trials
 from interp.inputs import Column, read_rows, read_text, read_texts
 from interp.model import HeadSet
 from interp.oracle.calibrate.predictions import read_predictions
+from interp.sources.cite.conversations import read_conversations
 from interp.wording import counted
 from interp.workbench.requests import version
 
@@ -29,6 +31,10 @@ def _rows(column: str, *aliases: str) -> Callable[[Path], str]:
 
 def _trials(path: Path) -> str:
     return counted(len(read_trials(str(path))), "trial")
+
+
+def _conversations(path: Path) -> str:
+    return counted(len(read_conversations(path)), "conversation")
 
 
 def _predictions(path: Path) -> str:
@@ -51,6 +57,8 @@ def _text(path: Path) -> str:
 def _heads(path: Path) -> str:
     if path.is_dir():
         return "a run"
+    if is_duo_file(path):
+        return counted(read_duo_file(path).values.size, "key-value head")
     return counted(
         read_heads_json(path).values[0].size if is_heads_json(path) else len(read_head_list(path)), "head"
     )
@@ -88,6 +96,8 @@ _INPUTS = {
         ("paths/prompts", "circuit/prompts"), replace(_PROMPTS, usual=IOI_LABEL, bundled="ioi.jsonl")
     ),
     **dict.fromkeys(("towards", "away"), Input("None", _short_texts)),
+    "cite/prompts": Input("None", _conversations, pasted_as=".jsonl"),
+    "cite-bench/trials": Input("Bundled harder cases", _trials, "sources.jsonl"),
     "probe": _RUN,
     "probe-apply/probe": replace(_RUN, usual="Fit them first"),
     "trials": Input("Bundled trials", _trials, "needles.jsonl", typed="A path, or a task such as nolima"),

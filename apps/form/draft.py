@@ -116,7 +116,9 @@ class Draft:
 
 
 def _origin(topic: Topic, run: store.Run | None) -> tuple[str, str, str]:
-    return (topic.kind, "run", run.name) if run else (topic.kind, "from", st.query_params.get("from", ""))
+    if run:
+        return topic.kind, "run", run.name
+    return topic.kind, "from", st.query_params.get("from", "") + st.query_params.get("read", "")
 
 
 def _new(topic: Topic, run: store.Run | None) -> Draft:
@@ -149,7 +151,11 @@ def current(topic: Topic, run: store.Run | None) -> Draft:
 def keep_if_changed(topic: Topic, place: dict[str, str]) -> bool:
     """For a return to an address: whether unsent changes wait there. A form without any starts afresh."""
     drafts = st.session_state.get("drafts", {})
-    origin = (topic.kind, "run", place["run"]) if "run" in place else (topic.kind, "from", place["from"])
+    origin = (
+        (topic.kind, "run", place["run"])
+        if "run" in place
+        else (topic.kind, "from", place["from"] + place.get("read", ""))
+    )
     if origin in drafts and not drafts[origin].is_changed:
         del drafts[origin]
     return origin in drafts

@@ -10,8 +10,12 @@ from interp.apps.form.draft import Draft
 from interp.apps.labels import choice_label, choices, in_the_forms_words, known_as, label
 from interp.apps.widgets import bound, errors_shown, plain
 from interp.runs.fields import Option, as_text
+from interp.sources.settings import UNITS, listed_passages, passages_text
 
 _LONG = ("prompt", "other_prompt", "prompt_a", "prompt_b")
+_PASSAGES = ("reply", "source")
+_HEIGHTS = {"cite/prompt": 200}
+_OWN = "my own passages"
 _SWITCH = {"automatic": None, "on": True, "off": False}
 
 
@@ -48,8 +52,15 @@ def _text(draft: Draft, option: Option, title: str, help_text: str) -> None:
     state = draft.bound(name, "" if is_replaced else as_text(draft.get(name)))
     usual_hint = "" if option.required else "automatic"
     hint = "Not used with the input that you gave" if is_replaced else usual_hint
-    if name in _LONG:
-        st.text_area(title, height=110, help=help_text, placeholder=hint, disabled=is_replaced, **state)
+    if name in _LONG or known_as(draft.kind, name) in _PASSAGES:
+        st.text_area(
+            title,
+            height=_HEIGHTS.get(f"{draft.kind}/{name}", 110 if name in _LONG else 68),
+            help=help_text,
+            placeholder=hint,
+            disabled=is_replaced,
+            **state,
+        )
     else:
         st.text_input(title, help=help_text, placeholder=hint, disabled=is_replaced, **state)
 
@@ -71,6 +82,27 @@ def _prompt(draft: Draft, option: Option, title: str, help_text: str) -> None:
             conversation.switch_button(draft, name)
 
 
+def _sources(draft: Draft, title: str, help_text: str) -> None:
+    """A kind of source, or passages, one a line."""
+    value = draft.get("sources") or UNITS[0]
+    shown = _OWN if "sources" in draft.awaited or value not in UNITS else value
+
+    def take(chosen: str | None) -> None:
+        draft.set("sources", None if chosen in (_OWN, UNITS[0]) else chosen)
+        if chosen == _OWN:
+            draft.awaited["sources"] = _OWN
+
+    def take_lines(text: str) -> None:
+        lines = [line.strip() for line in text.splitlines() if line.strip()]
+        take(passages_text(lines) if lines else _OWN)
+
+    st.selectbox(title, [*UNITS, _OWN], help=help_text, **bound(draft.key("sources"), shown, take))
+    if shown == _OWN:
+        passages = [] if value in UNITS else listed_passages(value)
+        lines = "\n".join(" ".join(passage.splitlines()) for passage in passages)
+        st.text_area("Passages, one a line", height=110, **bound(draft.key("sources:own"), lines, take_lines))
+
+
 def field(draft: Draft, option: Option) -> None:
     name = known_as(draft.kind, option.name)
     title, help_text = label(draft.kind, option.name), _help(draft, option)
@@ -88,6 +120,8 @@ def field(draft: Draft, option: Option) -> None:
         elif name == "align":
             if tokens.prompts_side_by_side(draft):
                 st.checkbox(title, help=help_text, **draft.bound(name, draft.get(name)))
+        elif name == "sources":
+            _sources(draft, title, help_text)
         elif name == "runs":
             inputs.runs_control(draft, help_text)
         elif option.is_source and not option.is_list:

@@ -57,7 +57,7 @@ def _offered(draft: Draft, name: str) -> dict[str, str]:
     offered = {_USUAL: usual} if usual else {}
     if name in FORMS[draft.kind].example_files:
         offered[FORMS[draft.kind].example[name]] = "Bundled example"
-    if known_as(draft.kind, name) == "prompts" and usual != contents.IOI_LABEL:
+    if known_as(draft.kind, name) == "prompts" and usual != contents.IOI_LABEL and draft.kind != "cite":
         offered[contents.IOI] = contents.IOI_LABEL
     offered |= {str(run.path): run_label(run) for run in _saved_runs(draft.kind, known_as(draft.kind, name))}
     if name == "heads" and (selected := ",".join(address.selection().heads)):

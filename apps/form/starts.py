@@ -1,5 +1,6 @@
 """What a form holds when no run of its own is shown: the example, or what follows from another run."""
 
+import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -11,9 +12,11 @@ from interp.apps import address, store
 from interp.apps.topics import FORMS, Topic
 from interp.errors import InterpError
 from interp.heads.settings import TrialSettings
+from interp.model import Conversation, one_prompt
 from interp.oracle.settings import QuerySettings
 from interp.oracle.train.result import USELESS
 from interp.runs.record import Record
+from interp.sources.settings import CiteSettings
 from interp.workbench.instruments import instrument
 from interp.workbench.reproduce import changed_settings
 
@@ -119,6 +122,19 @@ def asker_of(calibration: store.Run) -> store.Run | None:
     return store.at(settings["made_by"]) or store.at(settings["file"])
 
 
+def _of_a_citation(source: store.Run, kind: str) -> dict[str, Any]:
+    """The prompt without the turn that was its reply, and the tokens that the address names, as `read=3-9`."""
+    if source.kind != "cite":
+        return {}
+    prompt = one_prompt(source.record.settings["prompt"])
+    values: dict[str, Any] = {}
+    if isinstance(prompt, Conversation) and prompt.is_answered:
+        values["prompt"] = prompt.unanswered().recorded()
+    if kind == "oracle-ask" and (read := re.fullmatch(r"(\d+)-(\d{1,7})", st.query_params.get("read", ""))):
+        values["positions"] = list(range(int(read[1]), int(read[2]))) or None
+    return values
+
+
 def _from_run(source: store.Run, kind: str) -> dict[str, Any]:
     record, path = source.record, str(source.path)
     if kind == "compare":
@@ -151,9 +167,12 @@ def _from_run(source: store.Run, kind: str) -> dict[str, Any]:
         }
         words = asker.record.facts.get("words") or asker.record.settings.get("candidates")
         return values | asked | {"calibration": path, "candidates": words}
+    if kind == "cite" and source.kind == "cite-remove":
+        return {name: v for name, v in changed_settings(record).items() if name in CiteSettings.model_fields}
     if kind in _TAKE_A_PROMPT and record.settings.get("prompt"):
         fields = instrument(kind).settings.model_fields
-        return values | {name: record.settings.get(name) for name in _WITH_THE_PROMPT if name in fields}
+        values |= {name: record.settings.get(name) for name in _WITH_THE_PROMPT if name in fields}
+        return values | _of_a_citation(source, kind)
     return values
 
 

@@ -10,7 +10,7 @@ from interp.apps import address, jobs, store
 from interp.apps.form import starts
 from interp.apps.form.inputs import run_label
 from interp.apps.labels import in_the_forms_words, label
-from interp.apps.results import ablation, activations, forgetting, heads, oracle, sets, trials
+from interp.apps.results import ablation, activations, forgetting, heads, oracle, sets, sources, trials
 from interp.apps.topics import FORMS, topic_of
 from interp.apps.widgets import choose, errors_shown, figure_picker, panels, paragraph, plain, remark, table
 from interp.errors import InterpError
@@ -26,6 +26,8 @@ _NEXT_STEPS = {
     "calibrate": "Calibrate these confidences",
     "capture": "Explore this prompt's activations",
     "card": "Inspect heads on this prompt",
+    "cite": "Cite a reply",
+    "cite-remove/cite": "See all of this reply's sources",
     "compare": "Compare with another run",
     "oracle-bench": "Benchmark this oracle",
     "calibrate/oracle-ask": "Ask with these calibrators",
@@ -57,6 +59,8 @@ def _comparison(result: Result) -> None:
 
 
 _VIEWS: dict[str, Callable[..., None]] = {
+    "cite": sources.citation,
+    "cite-remove": sources.removal,
     "compare": _comparison,
     "card": heads.browser,
     "attribute": heads.browser,

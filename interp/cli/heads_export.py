@@ -6,7 +6,9 @@ from interp.cli.main import Parser
 def main(command: str, words: list[str]) -> None:
     parser = Parser(command)
     parser.add_argument("run", metavar="RUN", help="A heads run.")
-    parser.add_argument("file", metavar="FILE", help="The JSON file to write.")
+    parser.add_argument(
+        "file", metavar="FILE", help="The JSON file to write, or for DuoAttention, a .tsv file."
+    )
     parser.add_argument("--detector", help="Default: locos.")
     parser.add_argument(
         "--flat", action="store_true", help="The Retrieval Head project's form, without an envelope."

@@ -11,7 +11,7 @@ from interp.errors import InterpError, did_you_mean
 from interp.workbench.instruments import INSTRUMENTS
 
 _TOOLS = {
-    "heads export": "Write a heads run as the JSON of the LOCOS or Retrieval Head project",
+    "heads export": "Write a heads run for the LOCOS, Retrieval Head or DuoAttention project",
     "run": "Run a recipe: chained steps over a grid, here or on a cluster",
     "report": "Write one self-contained HTML file for a run or a folder of runs",
     "export": "Save a run's figure as PDF, SVG or PNG, or its table as LaTeX or CSV",

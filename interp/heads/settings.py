@@ -20,7 +20,7 @@ from interp.runs.settings import (
 )
 
 Mode = Literal["query-mean", "query-zero", "output-mean", "output-zero"]
-SweepMode = Literal[Mode, "query-other", "output-other"]
+SweepMode = Literal[Mode, "query-other", "output-other", "streaming"]
 Selection = Literal["top", "bottom", "random", "layer-matched"]
 
 
@@ -142,7 +142,7 @@ class AblationSettings(TrialSettings):
     }
 
     heads: Source
-    """A heads run or JSON file, a run over prompts that ranks heads, or a list such as 3.1,5.2."""
+    """A heads run, JSON or DuoAttention file, a run over prompts that ranks heads, or a list such as 3.1,5.2."""
     prompts: Source = None
     """In place of trials: a table with prompt, target, and optionally versus, other_prompt and group, or `ioi`."""
     system: str | None = None
@@ -151,8 +151,15 @@ class AblationSettings(TrialSettings):
     """How many heads to ablate. Default: 1, 5, 10 and 20 of a ranking; all of a list."""
     mode: Annotated[Several[SweepMode], Field(min_length=1)] = ["query-mean"]
     """What replaces a head: query-mean (the paper's), query-zero, output-mean or output-zero. With prompts also
-    query-other or output-other, which take what the head does on the other prompt.
+    query-other or output-other, which take what the head does on the other prompt. With trials also streaming, in
+    which it sees only the first tokens and a recent window.
     """
+    keep: Annotated[Several[Annotated[float, Field(ge=0, le=1)]], Field(min_length=1)] | None = None
+    """In place of k: shares of the key-value heads that keep their whole cache, while all others stream."""
+    first_tokens: Annotated[int, Field(ge=0, le=10**9)] | None = None
+    """How many first tokens a streaming head sees. Default: 128."""
+    window: Count | None = None
+    """How many recent tokens a streaming head sees. Default: 256."""
     detectors: Several[str] = []
     """Whose rankings to ablate, or `all`. Default: locos."""
     selections: Annotated[Several[Selection], Field(min_length=1)] = ["top", "bottom", "random"]
@@ -169,6 +176,23 @@ class AblationSettings(TrialSettings):
     """Your own score, reported as `metric`: metric(output, trial), or with prompts, metric(logits, row)."""
     metric_key: Annotated[str | int | float | None, PythonOnly] = None
     """Your word that `metric` is unchanged: a stored run is reused or resumed only under the same key."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _keeping_is_streaming(cls, options: dict[str, Any]) -> dict[str, Any]:
+        return options if options.get("keep") is None else {"mode": ["streaming"]} | options
+
+    @model_validator(mode="after")
+    def _streams_as_it_can(self) -> Self:
+        if self.keep is not None and set(self.mode) != {"streaming"}:
+            raise ValueError("The setting 'keep' goes with the mode streaming alone. Choose that mode")
+        if self.keep is not None and "layer-matched" in self.selections:
+            raise ValueError("The setting 'keep' has no layer-matched heads. Select top, bottom or random")
+        if self.prompts is not None and "streaming" in self.mode:
+            raise ValueError(
+                "Streaming needs long prompts and whole answers. Give trials in place of prompts"
+            )
+        return self
 
     @model_validator(mode="after")
     def _has_one_input(self) -> Self:
@@ -196,4 +220,4 @@ class AblationSettings(TrialSettings):
 
 class ImportSettings(Settings):
     file: Source
-    """A heads JSON of the LOCOS or the Retrieval Head project."""
+    """A heads JSON of the LOCOS or the Retrieval Head project, or DuoAttention's TSV."""

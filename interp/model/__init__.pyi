@@ -33,6 +33,11 @@ from .text.framing import (
     after_thought as after_thought,
     system_turn as system_turn,
 )
+from .text.passages import (
+    find_passage as find_passage,
+    overlapping as overlapping,
+    piece_offsets as piece_offsets,
+)
 from .text.prompts import as_prompt as as_prompt
 from .text.shapes import Given as Given, one_prompt as one_prompt, prompt_text as prompt_text
 from .text.spacing import spaced as spaced
@@ -61,6 +66,7 @@ from .edits.attention_bias import bias_attention as bias_attention
 from .edits.base import Edit as Edit
 from .edits.heads import ablation as ablation
 from .edits.lora import TrainableLora as TrainableLora
+from .edits.masks import evict as evict, knockout as knockout, streaming as streaming
 
 # isort: split
 # Passes

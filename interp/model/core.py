@@ -142,7 +142,7 @@ class Model(Runner):
             if not isinstance(edit, Edit):
                 raise InterpError(
                     f"edited() takes edits, not {type(edit).__name__}. Make one with interp.ablation, "
-                    "interp.patch, interp.steer, interp.project or interp.hook."
+                    "interp.knockout, interp.evict, interp.patch, interp.steer, interp.project or interp.hook."
                 )
             edit.check(self.info)
         if any(edit.lacks_means for edit in edits):

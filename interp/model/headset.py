@@ -44,6 +44,8 @@ class HeadSet:
 
     heads: tuple[Head, ...]
     model: ModelInfo | None = None
+    by_group: bool = False
+    """Whether these are numbers of key-value heads."""
 
     @classmethod
     def of(cls, heads: "HeadSet | str | Iterable[Any]") -> "HeadSet":
@@ -62,6 +64,11 @@ class HeadSet:
             raise InterpError(
                 f"These heads were found in {self.model.id}, not in {info.id}. Load that model, find this "
                 "model's own heads, or list the heads by number to use the same numbers on purpose."
+            )
+        if self.by_group and info.n_kv_heads != info.n_heads:
+            raise InterpError(
+                f"These are key-value heads, and in {info.id} each serves several query heads. Give the file itself "
+                "to a sweep, or list query heads by number."
             )
         for head in self.heads:
             if not (0 <= head.layer < info.n_layers and 0 <= head.head < info.n_heads):

@@ -9,9 +9,10 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from interp.wording import listed
+from interp.wording import counted, excerpt, listed
 
 FORMAT = 2
+_HIDDEN = {"knockout": "knocked out", "evict": "evicted"}
 _PACKAGES = ("interp", "torch", "transformers", "tokenizers", "peft", "numpy")
 
 
@@ -33,6 +34,10 @@ def now() -> str:
 def _in_words(edit: dict[str, Any]) -> str:
     if edit["kind"] == "ablation":
         return f"{listed(edit['heads'].split(','))} ablated ({edit['mode']})"
+    if edit["kind"] in _HIDDEN:
+        keys, heads = edit["keys"], edit["heads"]
+        what = f"“{excerpt(keys, 40)}”" if isinstance(keys, str) else counted(len(keys), "token")
+        return f"{what} {_HIDDEN[edit['kind']]}" + (f" for {listed(heads.split(','), 5)}" if heads else "")
     return f"{edit['kind']} at {edit['site']}" if "site" in edit else edit["kind"]
 
 

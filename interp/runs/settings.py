@@ -106,13 +106,13 @@ class Options(BaseModel):
             raise InterpError(f"The setting {key!r} cannot be {problem['input']!r:.80}. {reason}") from None
 
     @classmethod
-    def sources(cls) -> list[str]:
+    def source_names(cls) -> list[str]:
         """The settings that name files or hold data."""
         return [name for name, field in cls.model_fields.items() if IsSource in field.metadata]
 
     def without_sources(self) -> Self:
         """A copy that is light enough to send to a worker with every unit."""
-        return self.model_copy(update=dict.fromkeys(self.sources()))
+        return self.model_copy(update=dict.fromkeys(self.source_names()))
 
 
 class Settings(Options):

@@ -20,6 +20,7 @@ function unpack(base64, Type = Float32Array) {
   return new Type(bytes.buffer);
 }
 
+const positionOf = (event) => ("position" in event.target.dataset ? Number(event.target.dataset.position) : null);
 const number = (value) => Number(value.toPrecision(4)).toString();
 const quoted = (text) => `“${text.replaceAll(" ", "␣").replaceAll("\n", "↵").replaceAll("\t", "⇥")}”`;
 
@@ -121,8 +122,7 @@ class Track {
     return Math.min(1, Math.abs(this.values?.[position] || 0) / this.limit);
   }
 
-  colour(title, values) {
-    let limit = 0;
+  colour(title, values, limit = 0) {
     for (const value of values?.subarray(this.scaleFrom) ?? []) limit = Math.max(limit, Math.abs(value) || 0);
     Object.assign(this, { values, limit: limit || 1 });
     this.title.textContent = title;
@@ -255,7 +255,7 @@ function afterClick(picked, position, anchor, event, mode) {
 }
 
 // Draws `data` into `parent`, and tells `onPick` the picked positions after each click.
-function mountTokenView(parent, data, onPick = () => {}) {
+function mountTokenView(parent, data, onPick) {
   const state = { picked: new Set(data.picked), anchor: null }, [tokens] = data.texts;
   const tracks = data.tracks.map((track) => new Track(track, data.texts[track.text], state));
   const attention = data.attention ? [new AttentionPanel(data.attention, tokens, state)] : [];
@@ -291,7 +291,6 @@ function mountTokenView(parent, data, onPick = () => {}) {
       : [nameOf(track.tokens, position), `position ${position}`, ...values].join("  ·  ");
   }
 
-  const positionOf = (event) => ("position" in event.target.dataset ? Number(event.target.dataset.position) : null);
   for (const track of data.hovers ? tracks : []) {
     track.text.onmouseover = (event) => hover(track, positionOf(event));
     track.text.onmouseleave = () => hover(track, null);
@@ -307,14 +306,18 @@ function mountTokenView(parent, data, onPick = () => {}) {
     };
   }
 
+  pick(state.picked);
+  place(view, parent, () => state.scrollTo(data.focus));
+}
+
+// It may be drawn before it has a size, as in a closed tab or a notebook's output.
+function place(view, parent, onSized) {
   parent.querySelector(".view")?.remove();
   parent.append(view);
-  pick(state.picked);
-  // It may be drawn before it has a size, as in a closed tab or a notebook's output.
   const sized = new ResizeObserver(() => {
     if (!view.clientWidth) return;
     sized.disconnect();
-    state.scrollTo(data.focus);
+    onSized();
   });
   sized.observe(view);
 }

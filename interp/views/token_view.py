@@ -4,7 +4,7 @@ import base64
 import html
 import json
 import uuid
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
@@ -20,6 +20,11 @@ _WITHOUT_SCRIPTS = 4000
 @cache
 def asset(name: str) -> str:
     return files(__package__).joinpath(name).read_text(encoding="utf-8")
+
+
+def script() -> str:
+    """It defines `mountView`."""
+    return asset("token_view.js") + asset("citing.js")
 
 
 def _packed(values: np.ndarray, dtype: str = "<f4") -> str:
@@ -89,6 +94,31 @@ class Bars:
 
 
 @dataclass(frozen=True)
+class Citing:
+    """Makes two tracks a prompt and its reply. The browser sums these terms over the picked tokens of the reply."""
+
+    scores: Float[np.ndarray, "step column"]
+    """A column for each passage, then one for other text and one for the template."""
+    columns: Int[np.ndarray, " position"]
+    passages: Sequence[Mapping[str, Any]]
+    """Each one's `source`, `kind`, tokens from `start` up to `stop`, and `drop`."""
+    logits: Float[np.ndarray, " step"]
+    mlps: Float[np.ndarray, " step"]
+    explained: range
+    """The steps whose drops were measured."""
+
+    def data(self) -> dict[str, Any]:
+        return {
+            **{name: _packed(getattr(self, name)) for name in ("scores", "logits", "mlps")},
+            "columns": _packed(self.columns, "<i4"),
+            "passages": [
+                {**one, "drop": None if np.isnan(one["drop"]) else one["drop"]} for one in self.passages
+            ],
+            "explained": [self.explained.start, self.explained.stop],
+        }
+
+
+@dataclass(frozen=True)
 class TokenView:
     """Tracks side by side. It shows itself in a notebook."""
 
@@ -100,6 +130,7 @@ class TokenView:
     picked: Sequence[int] = ()
     attention: Attention | None = None
     bars: Sequence[Bars] = ()
+    citing: Citing | None = None
     hint: str = ""
     """What stands under the text while no token is pointed at."""
     hovers: bool = True
@@ -108,7 +139,7 @@ class TokenView:
     """In em. A longer text scrolls."""
 
     def data(self) -> dict[str, Any]:
-        """What `mountTokenView` takes. Tracks of one text share its tokens."""
+        """What `mountView` takes. Tracks of one text share its tokens."""
         texts = list(dict.fromkeys(tuple(track.tokens) for track in self.tracks))
         return {
             "texts": texts,
@@ -118,6 +149,7 @@ class TokenView:
             "picked": list(map(int, self.picked)),
             "attention": self.attention and self.attention.data(),
             "bars": [bars.data() for bars in self.bars],
+            "citing": self.citing and self.citing.data(),
             "hint": self.hint,
             "hovers": self.hovers,
             "height": self.height,
@@ -134,8 +166,8 @@ class TokenView:
         return (
             f'<div class="{name} tex2jax_ignore mathjax_ignore">'
             f'<div style="white-space:pre-wrap">{stand_in}</div></div>'
-            f"<script>(() => {{\n{asset('token_view.js')}\n"
-            f'mountTokenView({place}.attachShadow({{ mode: "open" }}), {data});\n}})();</script>'
+            f"<script>(() => {{\n{script()}\n"
+            f'mountView({place}.attachShadow({{ mode: "open" }}), {data});\n}})();</script>'
         )
 
     def _repr_html_(self) -> str:

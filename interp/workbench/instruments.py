@@ -24,6 +24,9 @@ from interp.oracle.ask import ORACLE_ASK
 from interp.oracle.bench import ORACLE_BENCH
 from interp.oracle.calibrate import CALIBRATE
 from interp.oracle.train import ORACLE_TRAIN
+from interp.sources.bench import CITE_BENCH
+from interp.sources.cite import CITE
+from interp.sources.remove import REMOVE
 from interp.workbench.card import CARD
 from interp.workbench.compare import COMPARE
 
@@ -33,6 +36,7 @@ if TYPE_CHECKING:
 
 ENTRY_POINTS = "interp.instruments"
 BUILT_IN = (
+    *(CITE, REMOVE, CITE_BENCH),
     *(CARD, ATTRIBUTE, WITHOUT, FIND_HEADS, ABLATE, IMPORT_HEADS),
     *(PATCH, PATHS, CIRCUIT),
     *(CAPTURE, DIRECTION, STEER, PROBE, APPLY_PROBE),

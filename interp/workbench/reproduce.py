@@ -50,7 +50,11 @@ def _caveat(record: Record) -> list[str]:
         f"# {name} was a Python object; pass it again."
         for name, value in record.settings.items()
         if name in settings.model_fields
-        and (value is not None if name not in typed else name in settings.sources() and was_in_memory(value))
+        and (
+            value is not None
+            if name not in typed
+            else name in settings.source_names() and was_in_memory(value)
+        )
     ]
     if not all(map(is_plain_ablation, record.edits)):
         lines.append("# This run had further edits, which run.json lists.")

@@ -65,7 +65,7 @@ class Request:
         if self.folder:
             return self.folder
         settings = self.settings.model_dump(mode="json")
-        parts = [settings, [version(settings[name]) for name in self.settings.sources()]]
+        parts = [settings, [version(settings[name]) for name in self.settings.source_names()]]
         if instrument(self.kind).needs_model:
             parts += [self.model.model_dump(), version(self.model.model), self.edits.model_dump(mode="json")]
         return f"{self.kind}-{digest(parts)[:8]}"

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import interp
+from interp.analysis.trials.trial import Trial
 from interp.heads.trials import scoring
-from interp.heads.trials.trial import Trial
 from tests import tiny
 from tests.heads import plain
 

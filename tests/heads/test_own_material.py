@@ -8,10 +8,11 @@ import pandas as pd
 import pytest
 
 import interp
+from interp.analysis.trials.files import read_trials
+from interp.analysis.trials.trial import Trial
 from interp.cli.main import main
 from interp.heads.trials import scoring
-from interp.heads.trials.files import read_trials
-from interp.heads.trials.trial import Trial, encode
+from interp.heads.trials.trial import encode
 from interp.workbench.models import chosen_heads
 from interp.workbench.reproduce import python_lines, shell_line
 from tests import tiny

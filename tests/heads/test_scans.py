@@ -6,10 +6,10 @@ import torch
 
 import interp
 from interp import probes
+from interp.analysis.trials.files import read_trials
 from interp.heads import circuits
 from interp.heads.find import scans
 from interp.heads.settings import HeadsSettings
-from interp.heads.trials.files import read_trials
 from interp.heads.trials.trial import encode
 from tests import tiny
 from tests.heads import plain

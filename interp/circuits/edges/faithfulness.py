@@ -71,7 +71,9 @@ class _Cutter:
         ids, size = items[0].ids, self._most_tokens
         if len(ids) <= size:
             return self._run(Batch(self._model, [Row(item.ids) for item in items], cache=False), other)
-        batch = Batch(self._model, [Row(ids[:size], prompt_length=len(ids))], max_new_tokens=len(ids) - size)
+        batch = Batch(
+            self._model, [Row(ids[:size], rest_of_prompt=ids[size:])], max_new_tokens=len(ids) - size
+        )
         for start in range(0, len(ids), size):
             batch.append(0, ids[len(batch.tokens[0]) : start + size])
             resid = self._run(batch, {site: x[start : start + size] for site, x in other.items()})

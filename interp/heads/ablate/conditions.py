@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from interp.analysis.function import function_of
-from interp.analysis.ranking import HeadScores, StoredScores
+from interp.analysis.ranking import HeadScores, StoredScores, ranked
 from interp.errors import InterpError
 from interp.heads.find import IMPORT_HEADS
+from interp.heads.find.duo import is_duo_file
 from interp.heads.find.imported import ImportedHeads
 from interp.heads.find.interchange import is_heads_json, read_head_list
 from interp.heads.find.result import RetrievalHeads
@@ -81,10 +82,24 @@ def _check_import(heads: ImportedHeads, info: ModelInfo) -> None:
         )
 
 
+def _of_query_heads(heads: ImportedHeads, info: ModelInfo) -> Rankings:
+    """Of a DuoAttention file. Each query head has its group's score."""
+    if (shape := heads.scores().shape) != (info.n_layers, info.n_kv_heads):
+        raise InterpError(
+            f"This file has {shape[0]} layers of {shape[1]} key-value heads, and {info.id} has {info.n_layers} of "
+            f"{info.n_kv_heads}. Load the model that it was made for."
+        )
+    scores, (name,) = heads.scores().repeat(info.n_heads // info.n_kv_heads, axis=1), heads.detectors
+    return Rankings({name: ranked(scores)}, {name: ranked(-scores)})
+
+
 def read_rankings(source: Any, detectors: list[str], info: ModelInfo) -> Rankings:
     """From a result, a run's folder, a heads JSON, a table of heads or a list of them."""
     if isinstance(source, str) and os.path.exists(path := Path(source).expanduser()):  # noqa: PTH110 (a long list is no path)
-        source = _open_ranking(path) if path.is_dir() or is_heads_json(path) else read_head_list(path)
+        has_scores = path.is_dir() or is_heads_json(path) or is_duo_file(path)
+        source = _open_ranking(path) if has_scores else read_head_list(path)
+    if isinstance(source, ImportedHeads) and source.is_by_group:
+        return _of_query_heads(source, info)
     if isinstance(source, ImportedHeads):
         _check_import(source, info)
     if isinstance(source, RetrievalHeads):
@@ -141,6 +156,11 @@ def _layer_matched(top: HeadSet, info: ModelInfo, rng: np.random.Generator) -> t
     return tuple(chosen)
 
 
+def draw_seed(settings: AblationSettings, draw: int) -> int:
+    """Seed 0 gives the LOCOS paper's seeds, 42 onwards. A draw's smaller sets lie inside its larger ones."""
+    return 42 + draw + 1000 * settings.seed
+
+
 def conditions(rankings: Rankings, settings: AblationSettings, info: ModelInfo) -> list[Condition]:
     """The intact model, then detector × selection × k × mode, with random selections drawn several times."""
     if set(settings.selections) == {"bottom"} and not rankings.bottom:
@@ -154,13 +174,12 @@ def conditions(rankings: Rankings, settings: AblationSettings, info: ModelInfo) 
     found = [Condition("none")]
     for mode, selection, k in product(dict.fromkeys(settings.mode), dict.fromkeys(settings.selections), ks):
         if selection in ("top", "bottom"):
-            ranked = rankings.top if selection == "top" else rankings.bottom
-            for name, heads in ranked.items():
+            ordered = rankings.top if selection == "top" else rankings.bottom
+            for name, heads in ordered.items():
                 found.append(Condition(selection, name, k, mode, heads=heads.heads[:k]))
             continue
         for draw in range(settings.random_seeds):
-            # Seed 0 gives the LOCOS paper's seeds, 42 onwards. A draw's smaller sets lie inside its larger ones.
-            seed = 42 + draw + 1000 * settings.seed
+            seed = draw_seed(settings, draw)
             if selection == "random":
                 order = np.random.default_rng(seed).permutation(len(everyone))
                 found.append(Condition(selection, "", k, mode, draw, tuple(everyone[i] for i in order[:k])))

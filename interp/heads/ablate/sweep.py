@@ -11,14 +11,16 @@ import pandas as pd
 
 from interp.analysis.own_metric import as_number, code_digest, require_function, unchecked
 from interp.analysis.study import Plan
+from interp.analysis.trials.trial import Trial
 from interp.errors import InterpError
 from interp.heads.ablate.conditions import Condition, conditions, described, ranking_notes, read_rankings
+from interp.heads.ablate.streaming import cache_share, keeping_conditions, streaming_edit, window_notes
 from interp.heads.means import ablation_with, means_stage, stored_means
 from interp.heads.settings import AblationSettings
 from interp.heads.trials.answering import answer, batch_of, in_batches
 from interp.heads.trials.scoring import best, correct, rouge_l
 from interp.heads.trials.tasks import Task, load_task
-from interp.heads.trials.trial import Encoded, Trial, describe, encode, framing_of, groups_sharing_prefixes
+from interp.heads.trials.trial import Encoded, describe, encode, framing_of, groups_sharing_prefixes
 from interp.inputs import digest, iter_texts
 from interp.model import Batch, Edit, Model, score
 from interp.runs.job import Stage, Unit
@@ -68,6 +70,16 @@ def _evaluate(
     ]
 
 
+def _edits(
+    condition: Condition, means: Mapping[str, np.ndarray], settings: AblationSettings
+) -> tuple[Edit, ...]:
+    if not condition.heads:
+        return ()
+    if condition.mode == "streaming":
+        return (streaming_edit(condition.heads, settings),)
+    return (ablation_with(means, condition.heads, condition.mode),)
+
+
 def _sweep(
     settings: AblationSettings,
     task: str,
@@ -79,8 +91,7 @@ def _sweep(
     """Each condition starts from the intact pass, at the first block that it ablates."""
     alike: dict[tuple[Edit, ...], list[int]] = {}
     for number, condition in chosen.items():  # detectors often agree on their top heads
-        ablations = (ablation_with(means, condition.heads, condition.mode),) if condition.heads else ()
-        alike.setdefault(ablations, []).append(number)
+        alike.setdefault(_edits(condition, means, settings), []).append(number)
     starts = {edits[0].first_block if edits else model.info.n_layers for edits in alike}
     encoded = [encode(model, trial, settings.chat) for trial in trials]
     rows: list[dict[str, Any]] = []
@@ -92,6 +103,9 @@ def _sweep(
         for edits, numbers in alike.items():
             pulse(len(rows) / (len(trials) * len(chosen)))
             scored = _evaluate(model, intact.fork([(row, edits) for row in range(len(part))]), part, settings)
+            if settings.keep is not None:
+                for row, trial in zip(scored, part, strict=True):
+                    row["cache"] = cache_share(chosen[numbers[0]].heads, len(trial.ids), settings, model.info)
             rows += [{"task": task, "condition": number} | row for number in numbers for row in scored]
     return Output({"trials": pd.DataFrame(rows)})
 
@@ -160,7 +174,7 @@ def _ablate_stage(
 def plan(model: Model, settings: AblationSettings) -> Plan:
     require_function(settings.metric, "metric(output, trial)")
     rankings = read_rankings(settings.heads, settings.detectors, model.info)
-    listed = conditions(rankings, settings, model.info)
+    listed = (conditions if settings.keep is None else keeping_conditions)(rankings, settings, model.info)
     tasks = _tasks(model, settings)
     references = _references(model, tasks, settings)
     notes = list(dict.fromkeys(note for task in tasks for note in task.notes))
@@ -179,6 +193,7 @@ def plan(model: Model, settings: AblationSettings) -> Plan:
             )
 
     stages = [_ablate_stage(model, tasks, listed, settings)]
+    notes += window_notes(max(unit.longest for unit in stages[0].expected), settings)
     if any(mode.endswith("mean") for mode in settings.mode):
         stages.insert(0, means_stage(references))
     inputs = {

@@ -32,8 +32,9 @@ METRICS = {
     "gold_margin": "gold minus rival log-probability (nats)",
     "metric": "your metric",
 }
-_METRIC_COLUMNS = ("rouge_l", "accuracy", "gold_logprob", "gold_margin", "metric")
+_METRIC_COLUMNS = ("rouge_l", "accuracy", "gold_logprob", "gold_margin", "metric", "cache")
 _DASHES = {"top": "solid", "bottom": "dash", "layer-matched": "dashdot", "random": "dot"}
+_DASHES |= {f"keep-{selection}": dash for selection, dash in _DASHES.items()}
 
 
 def paired_with_intact(trials: pd.DataFrame, metrics: Sequence[str]) -> pd.DataFrame:
@@ -100,7 +101,12 @@ def _answers_in_sentences(trials: pd.DataFrame, task: str) -> bool:
 
 
 def add_curves(
-    figure: go.Figure, table: pd.DataFrame, metric: str, hues: Mapping[str, str], prefix: str = ""
+    figure: go.Figure,
+    table: pd.DataFrame,
+    metric: str,
+    hues: Mapping[str, str],
+    prefix: str = "",
+    x: str = "k",
 ) -> None:
     """One task and mode: a curve for each detector and selection, from the intact model at k = 0."""
     intact, ablated = table[table.selection == "none"], table[table.selection != "none"]
@@ -108,11 +114,25 @@ def add_curves(
     for (detector, selection), part in ablated.groupby(["detector", "selection"], sort=False):
         part = pd.concat([intact, part.sort_values("k")])
         name = prefix + (f"{detector}, {selection}" if several and detector else selection)
-        hue = hues.get(f"{detector}/{selection}") or hues.get(detector, GREY)
+        hue = hues.get(f"{detector}/{selection.removeprefix('keep-')}") or hues.get(detector, GREY)
         # Many overlapping bands hide the lines; the table keeps every interval.
-        shaded = not several or selection == "random"
+        shaded = not several or selection.endswith("random") or x != "k"
         low, high = (part[f"{metric}_{end}"] if shaded else part[metric] * np.nan for end in ("low", "high"))
-        band(figure, part.k, part[metric], low, high, name, hue, dash=_DASHES[selection])
+        band(figure, part[x], part[metric], low, high, name, hue, dash=_DASHES[selection])
+
+
+def _cache_finding(table: pd.DataFrame) -> str:
+    """At the size of cache that is nearest to half."""
+    intact, streamed = table[table.selection == "none"], table[table.selection != "none"]
+    if intact.empty or streamed.empty:
+        return ""
+    alike = streamed[streamed.k == streamed.k[(streamed.cache - 0.5).abs().idxmin()]]
+    by = {"keep-top": "by {}", "keep-bottom": "against {}", "keep-random": "at random"}
+    found = [f"{row.accuracy:.0%} {by[row.selection].format(row.detector)}" for row in alike.itertuples()]
+    return (
+        f"Accuracy is {intact.accuracy.iloc[0]:.0%} with the whole cache. With {alike.cache.iloc[0]:.0%} of it, it "
+        f"depends on how the heads that keep everything are chosen: {listed(found)}."
+    )
 
 
 class AblationSweep(Result):
@@ -167,8 +187,13 @@ class AblationSweep(Result):
     def metrics(self) -> list[str]:
         """Those that were measured. The first is the one that shows the effect on the first task."""
         in_sentences = _answers_in_sentences(self.tables["trials"], self.choices("task")[0])
-        order = dict.fromkeys(["accuracy", *METRICS]) if in_sentences else METRICS
+        order = dict.fromkeys(["accuracy", *METRICS]) if in_sentences or self._is_of_the_cache else METRICS
         return [metric for metric in order if metric in self.table and self.table[metric].notna().any()]
+
+    @property
+    def _is_of_the_cache(self) -> bool:
+        """Whether the chosen heads keep their cache while all others stream."""
+        return "cache" in self.table
 
     def choices(self, column: str) -> list[str]:
         """The tasks, modes or detectors of this sweep."""
@@ -212,12 +237,16 @@ class AblationSweep(Result):
     ) -> go.Figure:
         table, figure = self.select(task, mode), go.Figure()
         shown = table.selection.isin(["none", *(selections or _DASHES)])
-        add_curves(figure, table[shown], metric, self._hues())
+        add_curves(figure, table[shown], metric, self._hues(), x="cache" if self._is_of_the_cache else "k")
         first = table.iloc[0]
         guessing = {"accuracy": first.guess, "gold_margin": 0, "logit_difference": 0}.get(metric, np.nan)
         if np.isfinite(guessing):
             figure.add_hline(guessing, line={"color": GREY, "width": 1}, annotation_text="guessing")
         caption = f"{self.caption} · {table['mode'].iloc[-1]} · {self._sample(first.n)}"
+        if self._is_of_the_cache:
+            title = f"Streaming all but some key-value heads: {first.task}"
+            figure.update_xaxes(tickformat=".0%")
+            return finish(figure, title, caption, "share of the cache kept", METRICS[metric])
         return finish(figure, f"Ablating heads: {first.task}", caption, "heads ablated, k", METRICS[metric])
 
     def _dissociation(self, mode: str | None = None) -> go.Figure:
@@ -242,12 +271,17 @@ class AblationSweep(Result):
         row = self.tables["conditions"].iloc[condition]
         if not row.k:
             return f"baseline, with {self.record.edits_in_words}" if self.record.edits else "intact"
-        draw = f", draw {row.draw + 1}" if row.selection in ("random", "layer-matched") else ""
+        draw = f", draw {row.draw + 1}" if row.selection.endswith(("random", "layer-matched")) else ""
+        if self._is_of_the_cache:
+            return (
+                f"{row.detector} {row.selection}: {counted(row.k, 'key-value head')} streaming{draw}".strip()
+            )
         return f"{row.detector} {row.selection} {row.k} ({row['mode']}{draw})".strip()
 
     def brief(self) -> pd.DataFrame:
         varied = [key for key in ("task", "detector", "mode") if len(self.choices(key)) > 1]
-        columns = [*varied, "selection", "k", "n", "rouge_l", "accuracy", "guess", "gold_logprob"]
+        size = ["k", "cache"] if self._is_of_the_cache else ["k"]
+        columns = [*varied, "selection", *size, "n", "rouge_l", "accuracy", "guess", "gold_logprob"]
         table, main = self.table[columns].copy(), self.metrics[0]
         ends = self.table[["k", f"{main}_change_low", f"{main}_change_high"]].to_numpy()
         table[f"change in {main}, 95%"] = [
@@ -264,6 +298,8 @@ class AblationSweep(Result):
     @property
     def _finding(self) -> str:
         table = self.select()
+        if self._is_of_the_cache:
+            return _cache_finding(table)
         intact, top = table[table.selection == "none"], table[table.selection == "top"]
         if intact.empty or top.empty:
             return ""

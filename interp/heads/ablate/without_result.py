@@ -11,6 +11,7 @@ from interp.model import prompt_text
 from interp.runs.output import Output
 from interp.runs.record import Record
 from interp.runs.result import Result
+from interp.views.texts import side_by_side
 from interp.wording import listed
 
 
@@ -39,18 +40,10 @@ class WithAndWithout(Result):
         return f"{arm}: {listed(heads.split(','), most=5)}" if heads else self.record.arm_name(arm)
 
     def panels(self) -> dict[str, str]:
-        column = (
-            '<div style="flex:1 1 14em;min-width:0"><b>{}</b><div '
-            'style="white-space:pre-wrap;overflow-wrap:anywhere">{}</div></div>'
-        )
-        columns = "".join(
-            column.format(escape(self._name(row.arm)), escape(row.generation))
-            for row in self.table.itertuples()
-        )
+        generations = {self._name(row.arm): row.generation for row in self.table.itertuples()}
         ending = prompt_text(self.record.settings["prompt"])[-400:]
         prompt = f'<p style="white-space:pre-wrap;opacity:.7">{escape(ending)} …</p>'
-        side_by_side = f'<div style="display:flex;flex-wrap:wrap;gap:1.5em">{columns}</div>'
-        return {"Generations": f'<div class="interp-text">{prompt}{side_by_side}</div>'}
+        return {"Generations": f'<div class="interp-text">{prompt}{side_by_side(generations)}</div>'}
 
     def figures(self) -> dict[str, Callable[..., go.Figure]]:
         return {"next_tokens": self._next}

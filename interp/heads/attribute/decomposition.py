@@ -9,7 +9,7 @@ from einops import einsum
 from jaxtyping import Float
 from torch import Tensor
 
-from interp.heads.contributions import (
+from interp.analysis.contributions import (
     BY_SOURCE,
     Directions,
     directions,

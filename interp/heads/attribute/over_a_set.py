@@ -7,12 +7,12 @@ from functools import partial
 import numpy as np
 import torch
 
+from interp.analysis.contributions import BY_SOURCE, Directions, layer_contributions
 from interp.analysis.sets.items import Item, in_parts, read_set
 from interp.analysis.sets.metric import listed_rows, prompts_of, unit_of
 from interp.analysis.study import Plan
 from interp.heads.attribute.compute import FULL_BYTES, target_scores
 from interp.heads.attribute.decomposition import along_logits, full_bytes, kept_sites, summing_terms
-from interp.heads.contributions import BY_SOURCE, Directions, layer_contributions
 from interp.heads.settings import AttributeSettings
 from interp.model import GIB, Model
 from interp.runs.job import Stage

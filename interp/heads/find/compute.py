@@ -10,10 +10,11 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from interp.analysis.contributions import BY_SOURCE, Contributions
 from interp.analysis.study import Plan
+from interp.analysis.trials.trial import Trial
 from interp.errors import InterpError
 from interp.heads import circuits, contributions
-from interp.heads.contributions import BY_SOURCE, Contributions
 from interp.heads.find import detectors, scans
 from interp.heads.find.gates import RECALL_GATE
 from interp.heads.find.result import SAME_PASS, score_tables
@@ -22,7 +23,7 @@ from interp.heads.settings import HeadsSettings
 from interp.heads.trials.answering import Answer, answer, batch_of, in_batches
 from interp.heads.trials.scoring import answer_steps, best, correct, mention_steps, rouge_1_recall
 from interp.heads.trials.tasks import load_task
-from interp.heads.trials.trial import Encoded, Trial, describe, encode, framing_of, groups_sharing_prefixes
+from interp.heads.trials.trial import Encoded, describe, encode, framing_of, groups_sharing_prefixes
 from interp.model import Model, download, upload
 from interp.runs.job import Stage, Unit
 from interp.runs.output import Output

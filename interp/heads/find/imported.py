@@ -1,6 +1,7 @@
-"""Another project's heads JSON as a result, to be browsed, compared and ablated like our own."""
+"""Another project's file of heads as a result, to be browsed, compared and ablated like our own."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,12 +10,14 @@ import numpy as np
 import pandas as pd
 
 from interp.analysis.study import Plan
+from interp.errors import InterpError
 from interp.heads.find import IMPORT_HEADS
+from interp.heads.find.duo import is_duo_file, read_duo_file
 from interp.heads.find.interchange import HeadsFile, read_heads_json
 from interp.heads.find.result import RetrievalHeads, label, score_arrays, score_tables
 from interp.heads.settings import ImportSettings
 from interp.inputs import file_digest
-from interp.model import parse_head
+from interp.model import HeadSet, parse_head
 from interp.runs.job import Stage, Unit
 from interp.runs.output import Output
 from interp.runs.record import Record
@@ -39,11 +42,26 @@ class ImportedHeads(RetrievalHeads):
             record.notes.append(
                 f"The file has no values for {counted(unscored, 'head')}, which the ranking leaves out."
             )
+        if record.facts.get("by_group"):
+            record.notes.append("These are key-value heads. A sweep gives each query head its group's score.")
         arrays = score_arrays(name, scores, low, high) | {f"trial.{name}": values}
         tables = score_tables(arrays, {name: len(values)})
         for table in tables.values():
             table["n"] = [counts[parse_head(head)] for head in table["head"]]
         return Output(tables, arrays)
+
+    @property
+    def is_by_group(self) -> bool:
+        """Whether its heads are key-value heads, as in DuoAttention's file."""
+        return bool(self.record.facts.get("by_group"))
+
+    def _highest(self, scores: np.ndarray, k: int) -> HeadSet:
+        return replace(super()._highest(scores, k), by_group=self.is_by_group)
+
+    def _by_group(self, detector: str) -> np.ndarray:
+        if not self.is_by_group:
+            raise InterpError("This file does not say which heads share a cache. Export a heads run instead.")
+        return self.scores(detector)
 
     @property
     def caption(self) -> str:
@@ -57,6 +75,8 @@ class ImportedHeads(RetrievalHeads):
     @property
     def _finding(self) -> str:
         heads, trials = counted(len(self.table), "head"), counted(self.table.n.max(), "trial")
+        if self.is_by_group:
+            return f"DuoAttention's scores of {counted(len(self.table), 'key-value head')}. {self.top(1)[0]} leads."
         return f"{label(self.detectors[0])[0]} scores of {heads}, over {trials}. Head {self.top(1)[0]} leads."
 
     def data(self) -> dict[str, Any]:
@@ -68,8 +88,11 @@ def _values(found: HeadsFile, _: None, items: Sequence[Any]) -> Output:
 
 
 def plan(_: None, settings: ImportSettings) -> Plan:
-    found, name = read_heads_json(settings.file), Path(settings.file).name
+    path = Path(settings.file).expanduser()
+    name, by_group = path.name, is_duo_file(path)
+    found = read_duo_file(path) if by_group else read_heads_json(settings.file)
     facts = {"detector": found.detector, "meta": found.meta, "file": name, "complete": found.complete}
+    facts |= {"by_group": True} if by_group else {}
     stages = [Stage("read", [Unit(partial(_values, found), [name])])]
     inputs = {"file": file_digest(settings.file)}
     read = {"read": Output(arrays={"values": found.values})}

@@ -13,7 +13,7 @@ from interp.analysis.figures import GREY, ORANGE, finish, head_map
 from interp.analysis.ranking import HeadScores, ranked, with_head_numbers
 from interp.errors import InterpError, did_you_mean
 from interp.heads.figures import estimate_against_scan, grid_map, guessing_level, has_grid, ov_spectrum
-from interp.heads.find import FIND_HEADS
+from interp.heads.find import FIND_HEADS, duo
 from interp.heads.find.gates import RECALL_GATE, gated
 from interp.heads.find.interchange import METHODS, write_heads_json
 from interp.heads.reading import Form, HeadReading
@@ -234,13 +234,21 @@ class RetrievalHeads(HeadScores):
         singular, eigen = (self.arrays[f"ov.{name}"][head] for name in ("singular_values", "eigenvalues"))
         return ov_spectrum(head, singular, eigen, self.caption)
 
+    def _by_group(self, detector: str) -> np.ndarray:
+        return duo.by_group(self.scores(detector), self.record.model["n_kv_heads"])
+
     def export(
         self, path: str | Path, *, detector: str | None = None, flat: bool = False, overwrite: bool = False
     ) -> Path:
-        """Write the heads JSON of the LOCOS project, or with `flat`, of the Retrieval Head project."""
+        """Write the heads JSON of the LOCOS project, or with `flat`, of the Retrieval Head project.
+
+        A path that ends in .tsv gets DuoAttention's head file.
+        """
         if Path(path).exists() and not overwrite:
             raise InterpError(f"{path} exists. Choose another file, or overwrite it on purpose.")
         detector = self._chosen(detector)
+        if Path(path).suffix.lower() == duo.SUFFIX:
+            return duo.write_duo_file(Path(path), self._by_group(detector))
         values = self.arrays.get(f"trial.{detector}", self.scores(detector)[None])
         counted = np.isfinite(values).any((1, 2))
         has_ids = "trials" in self.tables and f"trial.{detector}" in self.arrays

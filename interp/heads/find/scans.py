@@ -8,10 +8,11 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from interp.analysis.trials.trial import Trial
 from interp.errors import InterpError
 from interp.heads.means import ablation_with
 from interp.heads.settings import HeadsSettings
-from interp.heads.trials.trial import Encoded, Trial, encode
+from interp.heads.trials.trial import Encoded, encode
 from interp.model import Batch, Edit, Head, Model, Row, download, each_alone, every, patch, token_logprobs
 from interp.runs.output import Output
 from interp.runs.progress import pulse

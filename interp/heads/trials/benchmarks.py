@@ -8,9 +8,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from interp.analysis.trials.trial import Trial
 from interp.errors import InterpError
 from interp.heads.trials.haystack import Needle, Variant
-from interp.heads.trials.trial import Trial
 from interp.inputs import Column, Row, open_dataset, read_json, read_rows, read_text
 from interp.probes import rows as bundled_rows
 

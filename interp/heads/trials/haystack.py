@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from interp.analysis.trials.trial import Trial
 from interp.errors import InterpError
 from interp.heads.settings import TrialSettings
-from interp.heads.trials.trial import Trial
 from interp.model import Tokenizer
 from interp.runs.settings import derive_seed
 

@@ -9,8 +9,8 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
+from interp.analysis.trials.trial import Trial
 from interp.analysis.words import Span, first_mention, keys, mention, overlap_keys
-from interp.heads.trials.trial import Trial
 
 _ARTICLES = ("a", "an", "the")
 

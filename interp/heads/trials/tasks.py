@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from interp.analysis.trials.files import read_trials
+from interp.analysis.trials.trial import Split, Trial
 from interp.errors import InterpError, did_you_mean
 from interp.heads.settings import TrialSettings
 from interp.heads.trials import benchmarks, bundled
-from interp.heads.trials.files import read_trials
 from interp.heads.trials.haystack import build_grid
-from interp.heads.trials.trial import Split, Trial
 from interp.inputs import digest, long_texts
 from interp.model import THOUGHT_END, Tokenizer
 

@@ -52,7 +52,12 @@ def explain(ids: list[int], model: Model, entries: Sequence[tuple[int, int]]) ->
     positions = [position for position, _ in entries]
     keep = [site for kind in ("resid_post", "attn_out", "mlp_out", "z") for site in every(kind, info)]
     keep += [site for site in every("neurons", info) if blocks[site.layer].mlp_down]
-    sites = Batch(model, [Row(ids[: max(positions) + 1])], cache=False).run({0: positions}, keep=keep).sites
+    stop = max(positions) + 1
+    sites = (
+        Batch(model, [Row(ids[:stop], rest_of_prompt=ids[stop:])], cache=False)
+        .run({0: positions}, keep=keep)
+        .sites
+    )
     flows, parts = [], []
     for i, (position, channel) in enumerate(entries):
         entry = {"position": position, "channel": channel}

@@ -9,7 +9,7 @@ import hashlib
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
@@ -22,6 +22,7 @@ from interp.model.headset import HeadSet
 from interp.model.mixers.base import Bias
 from interp.model.sites import Site
 from interp.model.spec import ModelInfo
+from interp.model.text.tokens import Tokenizer
 from interp.model.transfer import upload
 
 Positions = int | Iterable[int] | None
@@ -33,6 +34,7 @@ class Supplier(Protocol):
     """What an edit can ask of the model that it is about to change."""
 
     info: ModelInfo
+    tokenizer: Tokenizer
 
     def means(self, reference: Sequence[str] | None) -> dict[str, np.ndarray]: ...
 
@@ -114,6 +116,17 @@ class Edit:
         """This edit with what it needs from the model."""
         return self
 
+    def in_row(self, prompt: Sequence[int], final_length: int) -> Self:
+        """This prepared edit with what it needs from a row that has this prompt and may grow to that length."""
+        return self
+
+    def moved(self, places: Mapping[int, int]) -> Self | None:
+        """This edit of a row, for a copy of the row that keeps the tokens in `places`, by old position and new.
+
+        None if it has nothing left to change. An edit at a site stays at its positions.
+        """
+        return self
+
     @property
     def updates(self) -> Updates:
         return {}
@@ -164,7 +177,7 @@ class Edit:
         values |= {name: frozen_array(array) for name, array in arrays.items()}
         if "site" in values:
             values["site"] = Site.of(values["site"], wildcard=True)
-        if "heads" in values:
+        if values.get("heads"):
             values["heads"] = HeadSet.of(values["heads"])
         return kind(**values)
 
@@ -192,7 +205,25 @@ def total_bias(edits: Iterable[Edit]) -> Bias | None:
     biases = [bias for edit in edits if (bias := edit.attention_bias)]
     if not biases:
         return None
-    return lambda layer, queries, keys: torch.stack([bias(layer, queries, keys) for bias in biases]).sum(0)
+    return lambda layer, queries, keys: reduce(torch.add, (bias(layer, queries, keys) for bias in biases))
+
+
+def counted_from_start(
+    kind: str, positions: Sequence[int], prompt_length: int, final_length: int
+) -> tuple[int, ...]:
+    """Resolve negative positions against the prompt of a row that may grow to `final_length`."""
+    resolved = tuple(p + prompt_length if p < 0 else p for p in positions)
+    if not 0 <= min(resolved) <= max(resolved) < final_length:
+        raise InterpError(
+            f"An edit ({kind}) names positions from {min(positions)} to {max(positions)}, but "
+            f"the prompt has {prompt_length} tokens. Use positions in it."
+        )
+    if len(set(resolved)) < len(resolved):
+        raise InterpError(
+            f"An edit ({kind}) names one token twice: {list(positions)} in a prompt of "
+            f"{prompt_length} tokens. Name each token once."
+        )
+    return resolved
 
 
 def indices(values: Positions, name: str = "positions") -> tuple[int, ...] | None:

@@ -12,7 +12,7 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention as sdpa
 
-Bias = Callable[[Tensor, Tensor], Float[Tensor, "head query key"]]
+Bias = Callable[[Tensor, Tensor], Float[Tensor, "#head query key"]]
 """From query and key positions to an addition to the attention logits."""
 
 
@@ -67,7 +67,7 @@ def _fused(q: Tensor, k: Tensor, v: Tensor, form: Form, mask: Tensor | None, cau
     q = q.unflatten(0, (len(k), -1))
     k, v = (x[:, None].expand(-1, q.shape[1], -1, -1) for x in (k, v))
     if mask is not None and mask.ndim == 3:
-        mask = mask.unflatten(0, (len(k), -1))
+        mask = mask.unflatten(0, (len(k), -1)) if len(mask) > 1 else mask[0]
     return sdpa(q, k, v, attn_mask=mask, is_causal=causal, scale=form.scaling).flatten(0, 1)
 
 

@@ -16,7 +16,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
-Bias = Callable[[int, Tensor, Tensor], Float[Tensor, "head query key"]]
+Bias = Callable[[int, Tensor, Tensor], Float[Tensor, "#head query key"]]
 """From a layer and the positions of queries and keys to an addition to the attention logits."""
 Report = Callable[[str, Tensor], object]
 """Shows the pass a read-only site inside the mixer, by its kind, as [token, ...]."""

@@ -63,15 +63,13 @@ class Batch:
         acting = [in_force(row.edits) for row in self.rows]
         ready = {edit: model.prepare(edit) for edits in acting for edit in edits}
         self._edits = [
-            tuple(
-                bind(ready[edit], row.prompt_length or len(row.tokens), len(row.tokens) + max_new_tokens)
-                for edit in edits
-            )
+            tuple(bind(ready[edit], row, max_new_tokens) for edit in edits)
             for row, edits in zip(rows, acting, strict=True)
         ]
-        self._biases = {row: bias for row, edits in enumerate(acting) if (bias := total_bias(edits))}
+        self._biases = {row: bias for row in range(len(rows)) if (bias := total_bias(self.edits_of(row)))}
         self._mixers = model.anatomy.new_mixers()
         self._capacity = max(map(len, self.tokens)) + min(max_new_tokens, 256)
+        self._planned = max(map(len, self.tokens)) + max_new_tokens
         self._done = [0] * len(rows)
         self._saved: dict[int, _BlockInput] = {}
         self._start: _BlockInput | None = None
@@ -79,6 +77,10 @@ class Batch:
     @property
     def edited_sites(self) -> set[Site]:
         return {site for edits in self._edits for bound in edits for site in bound.edit.sites}
+
+    def edits_of(self, row: int) -> list[Edit]:
+        """Those that act on a row, with what they have taken from the model and from the row."""
+        return [bound.edit for bound in self._edits[row]]
 
     def append(self, row: int, tokens: Sequence[int]) -> None:
         """Add tokens for the next `run` to compute."""
@@ -212,8 +214,9 @@ class Batch:
         return None if needs_skipped else self._start
 
     def _reserve(self) -> None:
-        if (missing := max(map(len, self.tokens)) - self._capacity) > 0:
-            self._capacity += max(missing, 64, self._capacity // 4)
+        if (needed := max(map(len, self.tokens))) > self._capacity:
+            roomy = max(needed, self._capacity + max(64, self._capacity // 4))
+            self._capacity = min(roomy, self._planned) if needed <= self._planned else roomy
 
     def pattern(
         self, layer: int, row: int, q: Float[Tensor, "query head d_head"], positions: Sequence[int]

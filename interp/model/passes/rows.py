@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from interp.errors import InterpError
-from interp.model.edits.base import Edit
+from interp.model.edits.base import Edit, counted_from_start
 
 
 @dataclass(frozen=True)
@@ -17,7 +16,9 @@ class Row:
     tokens: Sequence[int]
     edits: tuple[Edit, ...] = ()
     prompt_length: int | None = None
-    """Where negative positions count from, if `tokens` runs on past the prompt."""
+    """Where the prompt ends, if `tokens` runs on past it. Negative positions count from there."""
+    rest_of_prompt: Sequence[int] = ()
+    """If `tokens` stops short of the prompt's end. Edits find their positions and passages in the whole prompt."""
 
 
 class Bound(NamedTuple):
@@ -31,22 +32,15 @@ class Bound(NamedTuple):
         return self.edit.first_position if self.positions is None else min(self.positions)
 
 
-def bind(edit: Edit, prompt_length: int, final_length: int) -> Bound:
-    """Resolve negative positions against the prompt of a row that may grow to `final_length`."""
-    if not edit.positions:
-        return Bound(edit, edit.positions)
-    positions = tuple(p + prompt_length if p < 0 else p for p in edit.positions)
-    if not 0 <= min(positions) <= max(positions) < final_length:
-        raise InterpError(
-            f"An edit ({edit.kind}) names positions from {min(edit.positions)} to {max(edit.positions)}, but "
-            f"the prompt has {prompt_length} tokens. Use positions in it."
-        )
-    if len(set(positions)) < len(positions):
-        raise InterpError(
-            f"An edit ({edit.kind}) names one token twice: {list(edit.positions)} in a prompt of "
-            f"{prompt_length} tokens. Name each token once."
-        )
-    return Bound(edit, positions)
+def bind(edit: Edit, row: Row, max_new_tokens: int) -> Bound:
+    """A prepared edit as it applies to one row."""
+    known = [*row.tokens, *row.rest_of_prompt]
+    prompt = known[: row.prompt_length]
+    final_length = max(len(known), len(row.tokens) + max_new_tokens)
+    edit = edit.in_row(prompt, final_length)
+    return Bound(
+        edit, edit.positions and counted_from_start(edit.kind, edit.positions, len(prompt), final_length)
+    )
 
 
 def differing(a: Sequence[Bound], b: Sequence[Bound]) -> list[Bound]:

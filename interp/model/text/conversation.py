@@ -42,6 +42,19 @@ class Conversation:
         rest = self.messages if self.system is None else self.messages[1:]
         return Conversation([{"role": "system", "content": text}, *rest], self.tools)
 
+    @property
+    def is_answered(self) -> bool:
+        """Whether it ends with a reply to earlier turns. An empty turn is only a place for one."""
+        last = self.messages[-1]
+        return (
+            bool(self.messages[1:])
+            and last["role"] == "assistant"
+            and last != {"role": "assistant", "content": ""}
+        )
+
+    def unanswered(self) -> "Conversation":
+        return Conversation(self.messages[:-1], self.tools)
+
     def transcript(self) -> str:
         return "\n".join(f"{message['role']}: {message['content']}" for message in self.messages)
 

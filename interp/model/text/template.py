@@ -26,6 +26,10 @@ class ChatTemplate:
     def exists(self) -> bool:
         return bool(getattr(self.hf, "chat_template", None))
 
+    @property
+    def can_think(self) -> bool:
+        return "think" in str(self.hf.chat_template)
+
     def require(self) -> None:
         if not self.exists:
             raise InterpError(
@@ -57,7 +61,7 @@ class ChatTemplate:
         """
         if not stand_in:
             self.require()
-        if thinking and "think" not in str(self.hf.chat_template):
+        if thinking and not self.can_think:
             raise InterpError(f"{self.name}'s chat template has no thinking mode. Turn thinking off.")
         with self.lock:
             try:

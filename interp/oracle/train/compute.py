@@ -63,5 +63,5 @@ def plan(model: Model, settings: TrainSettings) -> Plan:
     labelled = tasks["classification"].items if "classification" in tasks else []
     notes = case_notes((row["label"] for row in labelled), "labels")
     facts = {"layers": layers, "questions": questions}
-    inputs = dict.fromkeys(TrainSettings.sources(), digest(hashes))
+    inputs = dict.fromkeys(TrainSettings.source_names(), digest(hashes))
     return Plan([Stage("train", units)], inputs, facts, notes, Framing.of_all(framings), stand_in=_untrained)

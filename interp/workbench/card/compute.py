@@ -9,12 +9,12 @@ import pandas as pd
 import torch
 from einops import einsum
 
+from interp.analysis.contributions import unembedding_rows
 from interp.analysis.head_kinds import kinds_stage
 from interp.analysis.ranking import ranked
 from interp.analysis.study import Plan
 from interp.heads import circuits
 from interp.heads.attribute.compute import plan as plan_attribution
-from interp.heads.contributions import unembedding_rows
 from interp.heads.find.scans import gold_logprob, head_effects
 from interp.massive.depth.interventions import sink_shares
 from interp.model import Batch, Head, Model, Row, Site, ablation, bias, every

@@ -178,7 +178,7 @@ class _Cell:
     ) -> Step:
         """The recipe's files are beside it, and those `typed` on the command line in the working folder."""
         self._needs = []
-        paths = [*tool.settings.sources(), "ablate", "receivers", "model"]
+        paths = [*tool.settings.source_names(), "ablate", "receivers", "model"]
         values = {
             key: self.resolve(key, value, grid, Path() if key in typed else self.base)
             if key in paths

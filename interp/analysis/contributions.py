@@ -60,18 +60,55 @@ class Directions:
     from_bias: Float[Tensor, "2 step"]
 
 
+def _output_map(
+    model: Model, layer: int
+) -> tuple[Float[Tensor, "d_model head_d"], Float[Tensor, " d_model"]]:
+    """W_O and its bias."""
+    out = model.anatomy.blocks[layer].out
+    w_o = model.weight(out)
+    return w_o, w_o.new_zeros(len(w_o)) if (found := bias(out)) is None else found
+
+
+def _through_norms(
+    model: Model,
+    layer: int,
+    reading: Reading,
+    u: Float[Tensor, "*form step d_model"],
+    w_o: Tensor,
+    b_o: Tensor,
+) -> Float[Tensor, "*form step d_model"]:
+    d = model.anatomy.final_norm.pull_back(u, reading.resid).to(w_o.device)
+    if post_norm := model.anatomy.blocks[layer].attn_post_norm:
+        return post_norm.pull_back(d, reading.sites[Site(layer, "z")].flatten(1).float() @ w_o.T + b_o)
+    return d
+
+
+def exact_direction(
+    model: Model, layer: int, reading: Reading, u: Float[Tensor, "step d_model"]
+) -> Float[Tensor, "step head d_head"]:
+    """W_Oᵀ u for one block, with u pulled back through the norms."""
+    w_o, b_o = _output_map(model, layer)
+    return (_through_norms(model, layer, reading, u, w_o, b_o) @ w_o).unflatten(-1, (-1, model.info.d_head))
+
+
 def directions(model: Model, layer: int, reading: Reading, u: Float[Tensor, "2 step d_model"]) -> Directions:
     """`u` holds the unembedding's rows as they are, and then centred."""
-    block = model.anatomy.blocks[layer]
-    w_o = model.weight(block.out)
-    b_o = w_o.new_zeros(len(w_o)) if (found := bias(block.out)) is None else found
-    exact = model.anatomy.final_norm.pull_back(u, reading.resid).to(w_o.device)
-    if block.attn_post_norm:
-        attn_out = reading.sites[Site(layer, "z")].flatten(1).float() @ w_o.T + b_o
-        exact = block.attn_post_norm.pull_back(exact, attn_out)
+    w_o, b_o = _output_map(model, layer)
+    exact = _through_norms(model, layer, reading, u, w_o, b_o)
     forms = torch.cat([u[:1].to(w_o.device), exact])  # raw, exact, centred
     g = rearrange(forms @ w_o, "form step (head d) -> form step head d", d=model.info.d_head)
     return Directions(raw=g[0], exact=g[1], centred=g[2], from_bias=exact @ b_o)
+
+
+def where_unreplaced(
+    alpha: Float[Tensor, "head step key"],
+    v: Float[Tensor, "kv_head key d_head"],
+    z: Float[Tensor, "step head d_head"],
+) -> Float[Tensor, "head step key"]:
+    """α, or zero where an edit has replaced the head's output, which then comes from no source position."""
+    z = z.transpose(0, 1)
+    tolerance = max(1e-3, 8 * torch.finfo(z.dtype).eps) * z.float().norm(dim=-1, keepdim=True)
+    return alpha * ((mix(alpha, v) - z).norm(dim=-1, keepdim=True) <= tolerance)
 
 
 @dataclass(frozen=True)
@@ -92,11 +129,6 @@ def layer_contributions(
     for row, steps in reading.rows.items():
         alpha = batch.pattern(layer, row, reading.sites[Site(layer, "rot_q")][steps], read[row])
         v = batch.values(layer, row, alpha.shape[-1])
-        carried = alpha
-        if replaced:  # an output that an edit replaced comes from no source position
-            z = reading.sites[Site(layer, "z")][steps].transpose(0, 1)
-            tolerance = max(1e-3, 8 * torch.finfo(z.dtype).eps) * z.float().norm(dim=-1, keepdim=True)
-            untouched = (mix(alpha, v) - z).norm(dim=-1, keepdim=True) <= tolerance
-            carried = alpha * untouched
+        carried = where_unreplaced(alpha, v, reading.sites[Site(layer, "z")][steps]) if replaced else alpha
         raw, exact, centred = (carried * value_logits(v, form[steps]) for form in (g.raw, g.exact, g.centred))
         yield row, Contributions(alpha, raw, exact, centred)

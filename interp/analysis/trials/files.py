@@ -6,8 +6,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple, get_args
 
+from interp.analysis.sentences import prose_sentences, trimmed
+from interp.analysis.trials.trial import Split, Trial
 from interp.errors import InterpError, did_you_mean
-from interp.heads.trials.trial import Split, Trial
 from interp.inputs import Column, Row, read_rows
 from interp.inputs.cells import listed_texts
 from interp.inputs.labels import case_notes
@@ -107,14 +108,8 @@ def _own_trial(row: Row, number: int) -> Trial:
 
 def _sentence_around(text: str, start: int, stop: int) -> tuple[int, int]:
     """The sentence, or the sentences, that the characters `start` to `stop` lie in."""
-    from sentencex import get_sentence_boundaries
-
-    # Sentence ends are known in every script. The language only adds abbreviations, and the file names none.
-    sentences = [(s["start_index"], s["end_index"]) for s in get_sentence_boundaries("en", text)]
-    touched = [(left, right) for left, right in sentences if left < stop and right > start]
-    left, right = min(start, touched[0][0]), max(stop, touched[-1][1])
-    sentence = text[left:right]
-    return right - len(sentence.lstrip()), left + len(sentence.rstrip())
+    touched = [(left, right) for left, right in prose_sentences(text) if left < stop and right > start]
+    return trimmed(text, min(start, touched[0][0]), max(stop, touched[-1][1]))
 
 
 def _squad_trial(row: Row, number: int, accepted: list[_Accepted]) -> Trial:

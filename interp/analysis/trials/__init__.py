@@ -1,0 +1,1 @@
+"""Questions with a known answer and passage, as users' files hold them."""

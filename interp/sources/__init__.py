@@ -1,0 +1,19 @@
+"""Which parts of a prompt wrote the reply, and what happens without them."""
+
+from typing import Any
+
+from interp.analysis.instrument import Page
+
+MATTERS = 1.0
+"""A smaller drop, in nats, counts as none: the reply keeps over a third of its probability."""
+WHERE_FROM = Page(
+    "Sources", "Cite a reply", "Where did the reply come from, and does it change without that?"
+)
+EXAMPLE: dict[str, Any] = {
+    "prompt": (
+        "The ferry to Holm leaves from the east pier. In winter it sails only twice a day. Tickets are sold at the "
+        "bakery, since the booth burned down. Dogs travel free, but bicycles cost three crowns.\n\n"
+        "The island has one inn, the Grey Seal. It is run by Marit Olsen, who also keeps the lighthouse. Guests "
+        "must book a week ahead.\n\nWhere are tickets sold? Answer in one sentence."
+    )
+}

@@ -1,0 +1,32 @@
+"""Which passages wrote a reply."""
+
+from interp.analysis.instrument import Form, Instrument, Parts
+from interp.sources import EXAMPLE, WHERE_FROM
+
+CITE = Instrument(
+    kind="cite",
+    name="cite",
+    summary="Find the sentences that a reply came from, and test them by deleting them",
+    doc=(
+        "Score what every source adds to a reply, in one pass, and check the top ones by deleting them. With "
+        "`prompts`, do so for a file of conversations."
+    ),
+    parts=Parts(
+        "..settings:CiteSettings",
+        ".compute:plan",
+        ".result:Citation",
+        __name__,
+        set_plan=".over_a_file:plan",
+        set_result=".file_result:Citations",
+    ),
+    arguments=("prompt", "reply", "sources", "check"),
+    reads=("prompts",),
+    page=WHERE_FROM,
+    form=Form(
+        ("prompt", "prompts", "reply", "sources", "check"),
+        example=EXAMPLE,
+        next=("card", "capture"),
+        next_of_a_set=("cite-bench",),
+        replaces={"prompts": ("prompt", "reply", "span")},
+    ),
+)

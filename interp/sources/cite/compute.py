@@ -1,0 +1,89 @@
+"""`cite`: one pass for the scores, then a deletion for each source that is checked."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from interp.analysis.study import Plan
+from interp.model import Model
+from interp.runs.job import Stage, Unit
+from interp.runs.output import Output
+from interp.sources.deleting import afresh, edit_notes, intact, logprobs_of, replies_of, without
+from interp.sources.gradient import gradient_scores
+from interp.sources.scores import direct_scores, reply_logits, trace
+from interp.sources.settings import CiteSettings
+from interp.sources.text.exchange import Asked, Exchange, asked_of
+
+
+def _passage_table(exchange: Exchange) -> pd.DataFrame:
+    rows = []
+    for number, passage in enumerate(exchange.passages):
+        tokens = exchange.tokens_of(passage)
+        about = {"source": exchange.text_of(passage), "kind": passage.kind, "turn": passage.turn}
+        rows.append({"number": number, **about, "start": tokens.start, "stop": tokens.stop})
+    return pd.DataFrame(rows)
+
+
+def _checks(
+    model: Model, exchange: Exchange, logprob: float, top: Sequence[int]
+) -> tuple[dict[int, float], dict[str, Any]]:
+    """The drop of each of the `top` sources; and that of all sources together, with the reply without the first."""
+    whole, passages = intact(model, exchange), exchange.passages
+    deleted = [*([number] for number in top), exchange.sources]
+    variants = [without(model, exchange, whole, [passages[number] for number in some]) for some in deleted]
+    *drops, context_drop = (logprob - logprobs_of(model, exchange, variants).sum(1)).tolist()
+    (reply,) = replies_of(model, exchange, [afresh(exchange, variants[0], [passages[top[0]]])])
+    return dict(zip(top, drops, strict=True)), {"context_drop": context_drop, "reply_without": reply}
+
+
+def cite_one(model: Model, asked: Asked, check: int, method: str) -> Output:
+    traced = trace(model, asked)
+    exchange, arrays, logits = traced.exchange, direct_scores(traced), reply_logits(traced)
+    del traced  # frees its cache for the checks
+    passages, steps = _passage_table(exchange), slice(exchange.steps.start, exchange.steps.stop)
+    ranking = arrays["by_token"][steps].sum(0)[: len(passages)]
+    if method == "gradient":
+        ranking = passages["gradient"] = gradient_scores(model, exchange)[: len(passages)]
+    outcome: dict[str, Any] = {
+        "reply": exchange.reply,
+        "start": steps.start,
+        "stop": steps.stop,
+        "logprob": float(logits["logprob"][steps].sum()),
+        "context_drop": np.nan,
+        "reply_without": "",
+    }
+    drops: dict[int, float] = {}
+    if top := sorted(exchange.sources, key=lambda number: -ranking[number])[:check]:
+        drops, measured = _checks(model, exchange, outcome["logprob"], top)
+        outcome |= measured
+    pieces = [*model.tokenizer.pieces(exchange.prompt.ids), *exchange.reply_pieces]
+    tables = {
+        "passages": passages.assign(drop=passages.number.map(drops).astype(float)),
+        "tokens": pd.DataFrame(
+            {"position": range(len(pieces)), "token": pieces, "passage": exchange.columns}
+        ),
+        "reply_tokens": pd.DataFrame({"token": exchange.reply_pieces, **logits, "mlps": arrays.pop("mlps")}),
+        "outcome": pd.DataFrame([outcome]),
+        "notes": pd.DataFrame({"note": exchange.notes()}, dtype=str),
+    }
+    return Output(tables, arrays)
+
+
+def _cite(asked: Asked, check: int, method: str, model: Model, _: Sequence[Any]) -> Output:
+    return cite_one(model, asked, check, method)
+
+
+def passes(settings: CiteSettings) -> int:
+    """For dry runs: the scores' pass, and with checks one for each, one without all, and a new reply."""
+    return 1 + (settings.check + 2 if settings.check else 0) + (settings.method == "gradient")
+
+
+def plan(model: Model, settings: CiteSettings) -> Plan:
+    asked = asked_of(model, settings.prompt, settings.reply, settings)
+    work = partial(_cite, asked, settings.check, settings.method)
+    unit = Unit(work, ["the prompt"], asked.length * passes(settings), asked.length)
+    notes = edit_notes(model) if settings.check else []
+    return Plan([Stage("cite", [unit])], notes=notes, framing=asked.prompt.framing)

@@ -1,0 +1,85 @@
+"""`cite` over a file of conversations, a unit for each."""
+
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import pandas as pd
+
+from interp.analysis.prompts import recorded
+from interp.analysis.study import Plan
+from interp.errors import InterpError
+from interp.hashing import fingerprint
+from interp.model import Framing, Model
+from interp.runs.job import Stage, Unit
+from interp.runs.output import Output
+from interp.sources.cite.compute import cite_one, passes
+from interp.sources.cite.conversations import Item, read_conversations
+from interp.sources.cite.result import by_rank, explained
+from interp.sources.deleting import edit_notes
+from interp.sources.settings import CiteSettings
+from interp.sources.text.exchange import Asked, EmptyReplyError, asked_of
+
+
+def _asked(model: Model, item: Item, settings: CiteSettings) -> Asked:
+    own = settings.model_copy(update={"sources": item.sources or settings.sources})
+    return asked_of(model, item.prompt, item.reply, own)
+
+
+def _cite_row(settings: CiteSettings, model: Model, item: Item) -> Output:
+    about = {"row": item.row, "id": item.id}
+    try:
+        found = cite_one(model, _asked(model, item, settings), settings.check, settings.method)
+    except EmptyReplyError:
+        return Output({"empty": pd.DataFrame([about])})
+    span, outcome = explained(found), found.tables["outcome"].iloc[0]
+    top = by_rank(span.table).head(1)
+    reply = about | {
+        "reply": outcome.reply,
+        "tokens": len(span.steps),
+        "context_score": span.table.score.sum(),
+        "context_drop": outcome.context_drop,
+        "source": "".join(top.source),
+        "score": top.score.sum(min_count=1),
+        "drop": top["drop"].sum(min_count=1),
+        "reply_without": outcome.reply_without,
+        "note": " ".join(found.tables["notes"].note),
+    }
+    options = {"prompt": recorded(item.prompt), "reply": item.reply, "sources": item.sources}
+    tables = {
+        "replies": pd.DataFrame([reply]),
+        "sources": span.table.assign(**about),
+        "inputs": pd.DataFrame([about | {"options": json.dumps(options, ensure_ascii=False)}]),
+    }
+    return Output(tables)
+
+
+def _cite_rows(settings: CiteSettings, model: Model, items: Sequence[Item]) -> Output:
+    return Output.join(_cite_row(settings, model, item) for item in items)
+
+
+def plan(model: Model, settings: CiteSettings) -> Plan:
+    work, units, framings = partial(_cite_rows, settings.without_sources()), [], []
+    for item in read_conversations(settings.prompts):
+        try:
+            asked = _asked(model, item, settings)
+        except EmptyReplyError:  # its unit lists it
+            units.append(Unit(work, [item]))
+            continue
+        except InterpError as error:
+            raise InterpError(f"{item.where}: {error}") from None
+        units.append(Unit(work, [item], asked.length * passes(settings), asked.length))
+        framings.append(replace(asked.prompt.framing, turns=()))
+    if not framings:
+        raise InterpError(
+            "Every reply is empty. Give their text, or leave them out for the model to write them."
+        )
+    inputs = {"prompts": fingerprint([unit.items for unit in units])}
+    name = (
+        Path(settings.prompts).name if isinstance(settings.prompts, str | os.PathLike) else "the given rows"
+    )
+    notes = edit_notes(model) if settings.check else []
+    return Plan([Stage("cite", units)], inputs, {"source": name}, notes, Framing.of_all(framings))

@@ -1,0 +1,238 @@
+"""The result of `cite`."""
+
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import plotly.graph_objects as go
+
+from interp.analysis.figures import head_map
+from interp.analysis.ranking import HeadScores
+from interp.errors import InterpError
+from interp.model import find_passage, overlapping, piece_offsets
+from interp.runs.output import Output
+from interp.runs.record import Record
+from interp.sources import MATTERS
+from interp.sources.cite import CITE, figures
+from interp.sources.cite.spans import CitedSpan, Source
+from interp.sources.text.passage import ANSWER, QUESTION, THOUGHT
+from interp.views.texts import side_by_side
+from interp.views.token_view import Citing, TokenView, Track
+from interp.wording import counted, excerpt
+
+_SHOWN = 12
+
+
+def explained(output: Output) -> CitedSpan:
+    outcome = output.tables["outcome"].iloc[0]
+    return CitedSpan(range(outcome.start, outcome.stop), output.tables, output.arrays)
+
+
+def by_rank(table: pd.DataFrame) -> pd.DataFrame:
+    """Sources from first to last, by the run's method."""
+    return table.sort_values("gradient" if "gradient" in table else "score", ascending=False, kind="stable")
+
+
+def _sentence_steps(tables: Mapping[str, pd.DataFrame]) -> list[range]:
+    passages, reply_start = tables["passages"], len(tables["tokens"]) - len(tables["reply_tokens"])
+    own = passages[passages.kind.isin([THOUGHT, ANSWER])]
+    return [range(row.start - reply_start, row.stop - reply_start) for row in own.itertuples()]
+
+
+def _sentence_table(output: Output) -> pd.DataFrame:
+    """For each sentence of the reply: the source most for it, the one most against it, and two shares."""
+    rows = []
+    for number, steps in enumerate(_sentence_steps(output.tables)):
+        span = CitedSpan(steps, output.tables, output.arrays)
+        row: dict[str, Any] = {"sentence": number, "text": span.text.strip()}
+        for side, sign in (("for", 1), ("against", -1)):
+            strongest = span.table[sign * span.table.score > 0].sort_values("score", key=abs).tail(1)
+            row |= {side: "".join(strongest.source), f"{side}_score": strongest.score.sum(min_count=1)}
+        shares = span.shares.set_index("part").share
+        rows.append(row | {"from_mlps": shares["the MLPs"], "from_template": shares["the template"]})
+    return pd.DataFrame(rows)
+
+
+def _check_notes(table: pd.DataFrame, context_drop: float) -> list[str]:
+    checked = by_rank(table).dropna(subset="drop")
+    if checked.empty or context_drop < MATTERS:
+        return []
+    if checked["drop"].max() < MATTERS:
+        return [
+            f"No checked source matters alone, though deleting all sources costs {context_drop:.1f} nats. Several "
+            "may say the same, or one with a low score may guide the model. Raise check to test more."
+        ]
+    most = checked.loc[checked["drop"].idxmax()]
+    if most["drop"] > checked["drop"].iloc[0] + MATTERS:
+        return [f"The top score is not the largest drop: that is of {excerpt(most.source, 80)!r}."]
+    return []
+
+
+class Citation(HeadScores):
+    """`table` has a row for each source, in order: its text, its `score` and, if it was checked, its `drop`.
+
+    It says what the model used, not what is true.
+    """
+
+    kind = CITE.kind
+    title = "Sources of a reply"
+    main_stages = ("cite",)
+
+    @classmethod
+    def reduce(cls, record: Record, outputs: Mapping[str, Output]) -> Output:
+        found = outputs["cite"]
+        whole, tables = explained(found), dict(found.tables)
+        record.notes += tables.pop("notes").note.tolist()
+        record.notes += _check_notes(whole.table, tables["outcome"].context_drop[0])
+        first = {"summary": whole.table, "sentences": _sentence_table(found), "shares": whole.shares}
+        return Output(first | tables, dict(found.arrays))
+
+    @cached_property
+    def whole(self) -> CitedSpan:
+        """What was explained: the reply after any thought, or the run's `span`."""
+        return explained(Output(self.tables, self.arrays))
+
+    @property
+    def reply(self) -> str:
+        return self.tables["outcome"].reply[0]
+
+    @property
+    def reply_without(self) -> str | None:
+        """What the model replies once the top source is deleted. None if nothing was checked."""
+        return None if np.isnan(self.context_drop) else self.tables["outcome"].reply_without[0]
+
+    @property
+    def context_drop(self) -> float:
+        """The drop from deleting all sources. NaN if nothing was checked."""
+        return float(self.tables["outcome"].context_drop[0])
+
+    @property
+    def shares(self) -> pd.DataFrame:
+        return self.tables["shares"]
+
+    @property
+    def question(self) -> str:
+        """What was taken for the question, and so is no source."""
+        passages = self.tables["passages"]
+        return "".join(passages.source[passages.kind == QUESTION])
+
+    def span(self, words: str | range | None = None) -> CitedSpan:
+        """The sources of some words of the reply, or of a range of its tokens."""
+        pieces = self.tables["reply_tokens"].token.tolist()
+        if isinstance(words, str):
+            words = overlapping(
+                piece_offsets(pieces), *find_passage(self.reply, words, "The span", "the reply")
+            )
+        if words is None:
+            return self.whole
+        if not (
+            isinstance(words, range) and words.step == 1 and 0 <= words.start < words.stop <= len(pieces)
+        ):
+            raise InterpError(
+                f"A span is words of the reply, or a range within its {len(pieces)} tokens, not {words!r}."
+            )
+        return CitedSpan(words, self.tables, self.arrays)
+
+    def sentence(self, number: int) -> CitedSpan:
+        """The sources of one of the reply's sentences, which `tables["sentences"]` lists."""
+        steps = _sentence_steps(self.tables)
+        if not -len(steps) <= number < len(steps):
+            raise InterpError(
+                f"The reply has {counted(len(steps), 'sentence')}, counted from 0. There is no {number}."
+            )
+        return self.span(steps[number])
+
+    def heads(self, source: Source = None, k: int = 10) -> pd.DataFrame:
+        """The heads that carried most from a source, given by its number or by words of it; or from all."""
+        return self.whole.heads(source, k)
+
+    def scores(self) -> np.ndarray:
+        return self.whole.head_scores()
+
+    def head_measures(self) -> dict[str, np.ndarray]:
+        return {"Carried from the sources to the reply (centred logits)": self.scores()}
+
+    def view(self, words: str | range | None = None) -> TokenView:
+        """The prompt beside the reply. Selecting words of the reply lights up their sources."""
+        tokens, passages, own = self.tables["tokens"], self.tables["passages"], self.tables["reply_tokens"]
+        citing = Citing(
+            scores=self.arrays["by_token"],
+            columns=tokens.passage.to_numpy(),
+            passages=passages[["source", "kind", "start", "stop", "drop"]].to_dict("records"),
+            logits=own.logit.to_numpy(),
+            mlps=own.mlps.to_numpy(),
+            explained=self.whole.steps,
+        )
+        tracks = [
+            Track("Prompt", tokens.token[: -len(own)].tolist(), signed=True),
+            Track("Reply", own.token.tolist(), signed=True),
+        ]
+        return TokenView(tracks, pick="many", picked=self.span(words).steps, citing=citing, height=17)
+
+    def panels(self) -> dict[str, str | TokenView]:
+        panels: dict[str, str | TokenView] = {"Where the reply came from": self.view()}
+        if self.reply_without is not None:
+            first = excerpt(by_rank(self.table).source.iloc[0], 80)
+            replies = {"The reply": self.reply, f"Without “{first}”": self.reply_without}
+            panels["With and without the top source"] = side_by_side(replies)
+        return panels
+
+    def figures(self) -> dict[str, Callable[..., go.Figure]]:
+        of_sources = {"sources": self._sources, "heads": self._heads} if len(self.table) else {}
+        return of_sources | {"shares": self._shares}
+
+    def _sources(self, span: str | range | None = None) -> go.Figure:
+        return figures.sources(self.span(span), self.caption, _SHOWN)
+
+    def _shares(self, span: str | range | None = None) -> go.Figure:
+        return figures.shares(self.span(span), self.caption)
+
+    def _heads(self, source: Source = None, span: str | range | None = None, marked: Any = ()) -> go.Figure:
+        cited = self.span(span)
+        texts = self.tables["passages"].source[cited.numbers(source)]
+        origin = "all sources" if source is None else f"“{excerpt(texts.iloc[0], 40)}”"
+        caption = self.caption + ("" if cited.has_every_term else " · from each token's largest terms")
+        title = f"The heads that carried {origin}"
+        return head_map(
+            cited.head_scores(source), title, caption, "centred logits", marked, ablated=self.record.ablated
+        )
+
+    def brief(self) -> pd.DataFrame:
+        """The strongest sources, for and against, in order."""
+        table = self.table
+        shown = table[table["drop"].notna() | table.index.isin(table.score.abs().nlargest(_SHOWN).index)]
+        columns = [name for name in ("number", "source", "score", "gradient", "drop") if name in table]
+        return shown[columns].assign(source=[excerpt(text, 110) for text in shown.source])
+
+    @property
+    def _finding(self) -> str:
+        said = f"“{excerpt(self.whole.text, 100)}”"
+        if self.table.empty:
+            return f"The prompt has nothing but its question, so {said} has no source to cite."
+        if self.context_drop < MATTERS:
+            change = (
+                f"costs only {self.context_drop:.1f} nats" if self.context_drop > 0 else "makes it likelier"
+            )
+            return f"The model did not need the context for {said}: deleting every source {change}."
+        top = by_rank(self.table).iloc[0]
+        if top.score <= 0 and not top["drop"] >= MATTERS:
+            return f"No source writes towards {said}."
+        test = "That is not checked" if np.isnan(top["drop"]) else f"Deleting it costs {top['drop']:.1f} nats"
+        return f"For {said} the model used “{excerpt(top.source, 120)}” most. {test}."
+
+    def data(self) -> dict[str, Any]:
+        return {
+            "reply": self.reply,
+            "rows": self.table,
+            "question": self.question,
+            "context_drop": self.context_drop,
+            "reply_without": self.reply_without,
+            "sentences": self.tables["sentences"],
+            "shares": self.shares,
+            "heads": self.heads(),
+        }
+
+    def _repr_html_(self) -> str:
+        return super()._repr_html_() + self.view().html()

@@ -1,0 +1,125 @@
+"""The sources of any stretch of a reply, from a citation's stored terms. It needs no model."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+
+from interp.analysis.ranking import ranked, with_head_numbers
+from interp.errors import InterpError
+from interp.model import HeadSet
+from interp.sources.text.passage import ANSWER, QUESTION, THOUGHT
+from interp.wording import excerpt
+
+Source = int | str | None
+"""A source's `number`, or words of it. None is all sources together."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CitedSpan:
+    """`table` has its sources, `shares` all that its logits are made of, and `heads()` what carried a source."""
+
+    steps: range
+    """Its tokens, counted from the reply's first."""
+    _tables: Mapping[str, pd.DataFrame]
+    _arrays: Mapping[str, np.ndarray]
+
+    @property
+    def _tokens(self) -> pd.DataFrame:
+        return self._tables["reply_tokens"].iloc[self.steps.start : self.steps.stop]
+
+    @property
+    def text(self) -> str:
+        return "".join(self._tokens.token)
+
+    @property
+    def is_checked(self) -> bool:
+        """Whether this is the span that the run explained, which alone has drops and gradients."""
+        outcome = self._tables["outcome"].iloc[0]
+        return self.steps == range(outcome.start, outcome.stop)
+
+    @cached_property
+    def _by_column(self) -> Float[np.ndarray, " column"]:
+        return self._arrays["by_token"][self.steps.start : self.steps.stop].sum(0, dtype=float)
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """A row a source, in order. `score` is in centred logits: positive for the span, negative against it."""
+        passages = self._tables["passages"].assign(score=self._by_column[:-2])
+        first = len(self._tables["tokens"]) - len(self._tables["reply_tokens"]) + self.steps.start
+        sources = passages[(passages.kind != QUESTION) & (passages.stop <= first)].reset_index(drop=True)
+        if not self.is_checked:
+            sources = sources.drop(columns="gradient", errors="ignore").assign(drop=np.nan)
+        leading = ["source", "score", "drop"]
+        return sources[leading + [column for column in sources if column not in leading]]
+
+    @cached_property
+    def shares(self) -> pd.DataFrame:
+        """The parts of the span's summed logits, each less the mean logit. The rest is embeddings, biases and edits."""
+        passages, (other_text, template) = self._tables["passages"], self._by_column[-2:]
+        scores = pd.Series(self._by_column[:-2])
+        is_source, in_reply = passages.number.isin(self.table.number), passages.kind.isin([THOUGHT, ANSWER])
+        parts = {
+            "the prompt's sources": scores[is_source & ~in_reply].sum(),
+            "thoughts and earlier sentences": scores[is_source & in_reply].sum(),
+            "the question": scores[passages.kind == QUESTION].sum(),
+            "its own words": scores[~is_source & in_reply].sum(),
+            "other text": other_text,
+            "the template": template,
+            "the MLPs": self._tokens.mlps.sum(),
+        }
+        total = float(self._tokens.logit.sum())
+        parts["the rest"] = total - sum(parts.values())
+        table = pd.DataFrame({"part": list(parts), "logits": np.array(list(parts.values()), float)})
+        return table.assign(share=table.logits / total if total > 0 else np.nan)
+
+    def numbers(self, source: Source) -> list[int]:
+        table = self.table
+        if source is None:
+            return table.number.tolist()
+        is_words = isinstance(source, str)
+        found = table[table.source.str.contains(source, regex=False) if is_words else table.number == source]
+        if len(found) != 1:
+            problem = f"{len(found)} sources have" if len(found) else "No source has"
+            what = f"the words {excerpt(str(source), 60)!r}" if is_words else f"the number {source}"
+            raise InterpError(f"{problem} {what}. Give one of the table's column 'number'.")
+        return found.number.tolist()
+
+    def head_scores(self, source: Source = None) -> Float[np.ndarray, "layer head"]:
+        """What each head carried. For other spans than the run's own, a long reply keeps only its largest terms."""
+        numbers, heads = self.numbers(source), self._arrays["heads"]
+        if self.is_checked:
+            return heads[..., numbers].sum(-1)
+        steps = slice(self.steps.start, self.steps.stop)
+        head, passage = np.divmod(self._arrays["carried_at"][steps], len(self._tables["passages"]))
+        layer, is_wanted = np.indices(head.shape, sparse=True)[1], np.isin(passage, numbers)
+        flat = (layer * heads.shape[1] + head)[is_wanted]
+        sums = np.bincount(flat, self._arrays["carried"][steps][is_wanted], heads[..., 0].size)
+        return sums.reshape(heads.shape[:2])
+
+    @property
+    def has_every_term(self) -> bool:
+        kept, every = (
+            self._arrays["carried"].shape[-1],
+            self._arrays["heads"].shape[1] * len(self._tables["passages"]),
+        )
+        return self.is_checked or kept == every
+
+    def top(self, source: Source = None, k: int = 10) -> HeadSet:
+        """The `k` heads that carried most from a source."""
+        return ranked(self.head_scores(source))[:k]
+
+    def heads(self, source: Source = None, k: int = 10) -> pd.DataFrame:
+        """The `k` heads that carried most from a source, with their shares of its score."""
+        scores, table = self.head_scores(source), self.table
+        top, total = self.top(source, k), table.score[table.number.isin(self.numbers(source))].sum()
+        found = pd.DataFrame({"head": list(map(str, top)), "score": [float(scores[head]) for head in top]})
+        return with_head_numbers(found.assign(share=found.score / total if total > 0 else np.nan))
+
+    def __repr__(self) -> str:
+        shown = self.table.nlargest(5, "score")[["number", "source", "score"]]
+        shown["source"] = [excerpt(text, 80) for text in shown.source]
+        return f"Sources of {excerpt(self.text, 80)!r}\n{shown.to_string(index=False, float_format='{:.3g}'.format)}"

@@ -1,0 +1,138 @@
+"""What each passage adds to a reply, from one teacher-forced pass.
+
+    score(S, t) = Σ_heads Σ_{j in S} α_tj · d_tᵀ W_O v_j
+
+This is LOCOS's φ in its centred form (see interp/analysis/contributions.py), summed over a passage's tokens. Each
+block's φ is summed as soon as it is made, a few steps at a time, so that no tokens × heads × positions array exists.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+
+from interp.analysis.contributions import (
+    edited_layers,
+    exact_direction,
+    needed_sites,
+    unembedding_rows,
+    value_logits,
+    where_unreplaced,
+)
+from interp.model import Batch, Model, Reading, Row, Site, decode, every, require_finite, upload
+from interp.runs.progress import pulse
+from interp.sources.text.exchange import Asked, Exchange
+
+_ENTRIES = 2**22
+"""The steps that are taken together have about this many (head, step, key) entries."""
+_CARRIED = 3_000_000
+"""How many (step, head, passage) terms are kept, to name the heads behind any span. Each takes 8 bytes."""
+_LOGIT_ROWS = 128
+
+
+@dataclass(frozen=True)
+class Traced:
+    """A pass over an exchange, read at the `positions` that predict the reply."""
+
+    exchange: Exchange
+    batch: Batch
+    reading: Reading
+    positions: range
+
+
+def write_reply(model: Model, asked: Asked) -> tuple[Exchange, Batch]:
+    """The greedy reply, and a batch that has read all of the prompt but its last token."""
+    ids, eos = asked.prompt.ids, model.tokenizer.eos
+    batch = Batch(model, [Row(ids)], max_new_tokens=asked.max_new_tokens)
+    before_the_last = batch.mark(0, len(ids) - 1)
+
+    def finished(_: int, new: list[int]) -> bool:
+        pulse(0.5 * len(new) / asked.max_new_tokens)
+        return new[-1] in eos or len(new) >= asked.max_new_tokens
+
+    (reply,) = decode(batch, batch.run(), finished=finished)
+    batch.restore(before_the_last)
+    return Exchange.of(model.tokenizer, asked, [token for token in reply if token not in eos]), batch
+
+
+@torch.no_grad()
+def trace(model: Model, asked: Asked) -> Traced:
+    if asked.reply is None:
+        exchange, batch = write_reply(model, asked)
+        batch.append(0, exchange.row().tokens[exchange.reply_start - 1 :])
+    else:
+        exchange = Exchange.of(model.tokenizer, asked, asked.reply)
+        batch = Batch(model, [exchange.row()])
+    positions = range(exchange.reply_start - 1, len(batch.tokens[0]))
+    reading = batch.run({0: positions}, keep=[*needed_sites(batch), *every("mlp_out", model.info)])
+    return Traced(exchange, batch, reading, positions)
+
+
+def attention_in_parts(
+    traced: Traced, layer: int
+) -> Iterator[tuple[slice, Float[Tensor, "head step key"], Float[Tensor, "kv_head key d_head"]]]:
+    """A block's α and v, a few steps at a time."""
+    batch, sites, positions = traced.batch, traced.reading.sites, traced.positions
+    size = max(1, _ENTRIES // (batch.model.info.n_heads * positions.stop))
+    values, is_edited = batch.values(layer, 0, positions.stop), layer in edited_layers(batch, ["z"])
+    for start in range(0, len(positions), size):
+        steps = slice(start, start + size)
+        alpha = batch.pattern(layer, 0, sites[Site(layer, "rot_q")][steps].detach(), positions[steps])
+        v = values[:, : alpha.shape[-1]]
+        yield steps, where_unreplaced(alpha, v, sites[Site(layer, "z")][steps]) if is_edited else alpha, v
+
+
+def by_passage(x: Float[Tensor, "... key"], exchange: Exchange) -> Float[Tensor, "... column"]:
+    """Sums over the keys of each of `Exchange.columns`."""
+    columns: Int[Tensor, " key"] = upload(exchange.columns[: x.shape[-1]], x.device)
+    return x.new_zeros(*x.shape[:-1], len(exchange.passages) + 2).scatter_add_(-1, columns.expand_as(x), x)
+
+
+@torch.no_grad()
+def reply_logits(traced: Traced) -> dict[str, np.ndarray]:
+    """Each reply token's `logprob`, and its `logit` less the mean logit."""
+    anatomy, resid = traced.batch.model.anatomy, traced.reading.resid
+    logprobs, centred = [], []
+    for start in range(0, len(resid), _LOGIT_ROWS):
+        logits = anatomy.logits(resid[start : start + _LOGIT_ROWS], cap=False)
+        require_finite(logits, "logits")
+        own = upload(traced.exchange.reply_ids[start : start + _LOGIT_ROWS], logits.device)[:, None]
+        logprobs.append(anatomy.capped(logits).log_softmax(-1).gather(1, own)[:, 0])
+        centred.append(logits.gather(1, own)[:, 0] - logits.mean(-1))
+    return {"logprob": torch.cat(logprobs).cpu().numpy(), "logit": torch.cat(centred).cpu().numpy()}
+
+
+@torch.no_grad()
+def direct_scores(traced: Traced) -> dict[str, np.ndarray]:
+    """`by_token` [step, column] and `mlps` [step] for the whole reply; `heads` [layer, head, column] for the
+    explained steps; and each step's largest terms in each layer, as `carried` and `carried_at` [step, layer, k].
+    """
+    model, exchange, reading = traced.batch.model, traced.exchange, traced.reading
+    info, n_steps, n_passages = model.info, len(exchange.reply_ids), len(exchange.passages)
+    u = unembedding_rows(model, exchange.reply_ids)
+    u = u - model.anatomy.mean_unembedding().to(u)
+    k = min(info.n_heads * n_passages, max(1, _CARRIED // (n_steps * info.n_layers)))
+    by_token, heads = (
+        u.new_zeros(n_steps, n_passages + 2),
+        u.new_zeros(info.n_layers, info.n_heads, n_passages + 2),
+    )
+    carried = u.new_zeros(n_steps, info.n_layers, k)
+    carried_at = torch.zeros_like(carried, dtype=torch.int32)
+    is_explained = u.new_zeros(n_steps)
+    is_explained[exchange.steps.start : exchange.steps.stop] = 1
+    for layer in range(info.n_layers):
+        g = exact_direction(model, layer, reading, u)
+        for steps, alpha, v in attention_in_parts(traced, layer):
+            phi = by_passage(alpha * value_logits(v, g[steps]), exchange).to(u)  # [head, step, column]
+            by_token[steps] += phi.sum(0)
+            heads[layer] += is_explained[steps] @ phi
+            terms = phi[..., :n_passages].transpose(0, 1).flatten(1)  # head × n_passages + passage
+            largest = terms.abs().topk(k, sorted=False).indices
+            carried[steps, layer], carried_at[steps, layer] = terms.gather(1, largest), largest.int()
+    d = model.anatomy.final_norm.pull_back(u, reading.resid)
+    mlps = torch.stack([(reading.sites[site].to(d) * d).sum(-1) for site in every("mlp_out", info)]).sum(0)
+    found = {"by_token": by_token, "mlps": mlps, "heads": heads, "carried": carried, "carried_at": carried_at}
+    return {name: values.cpu().numpy() for name, values in found.items()}

@@ -1,0 +1,223 @@
+"""A prompt with its reply, as one text and one row of tokens."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from interp.errors import InterpError
+from interp.model import (
+    THOUGHT_END,
+    THOUGHT_START,
+    Conversation,
+    Given,
+    Model,
+    Prompt,
+    Row,
+    Tokenizer,
+    find_passage,
+    overlapping,
+    piece_offsets,
+    spaced,
+)
+from interp.sources.settings import SourceSettings
+from interp.sources.text.passage import ANSWER, QUESTION, THOUGHT, Passage
+from interp.sources.text.splitting import prompt_passages, sentences_of, turn_texts
+
+_NEW_TOKENS, _NEW_TOKENS_WITH_THOUGHT = 100, 2048
+
+
+class EmptyReplyError(InterpError):
+    """There are no words whose sources could be found."""
+
+
+@dataclass(frozen=True)
+class Asked:
+    """A prompt, and what is known of its reply before the model runs."""
+
+    prompt: Prompt
+    turns: Sequence[Passage]
+    """What the turns say, without the template."""
+    passages: Sequence[Passage]
+    """The sources and the question, in order."""
+    reply: list[int] | None
+    """None is for the model to write."""
+    max_new_tokens: int
+    span: str | None = None
+
+    @property
+    def length(self) -> int:
+        return len(self.prompt.ids) + (self.max_new_tokens if self.reply is None else len(self.reply))
+
+
+def _without_last_turn(
+    model: Model, given: Conversation, options: dict[str, Any]
+) -> tuple[Conversation, str]:
+    """A conversation up to the assistant's last turn, and that turn as the template writes it."""
+    before, last = given.unanswered(), given.messages[-1]
+    if "reasoning_content" in last or THOUGHT_END in last["content"]:
+        options["thinking"] = options["thinking"] or model.tokenizer.template.can_think
+    if "reasoning_content" not in last and "tool_calls" not in last:
+        return before, last["content"]
+    opening, whole = (model.prompt(part, **options).text for part in (before, given))
+    if not whole.startswith(opening):
+        return before, last["content"]
+    return before, whole[len(opening) :].rstrip().removesuffix(
+        model.tokenizer.decode([model.tokenizer.turn_end])
+    )
+
+
+def asked_of(model: Model, given: Given, reply: str | None, settings: SourceSettings) -> Asked:
+    options, tokenizer = settings.template_options, model.tokenizer
+    if isinstance(given, Conversation) and given.is_answered:
+        given, own_reply = _without_last_turn(model, given, options)
+        reply = own_reply if reply is None else reply
+    prompt = model.prompt(given, **options)
+    thinks = options["thinking"] or prompt.in_thought
+    longest = settings.max_new_tokens or (_NEW_TOKENS_WITH_THOUGHT if thinks else _NEW_TOKENS)
+    turns = turn_texts(tokenizer, prompt, given, settings.system)
+    passages = prompt_passages(prompt.text, turns, settings.sources, settings.cite_question)
+    asked = Asked(prompt, turns, passages, None, longest, settings.span)
+    if reply is None:
+        return asked
+    if not reply.strip():
+        raise EmptyReplyError(
+            "The reply is empty. Give its text, or leave it out for the model to write one."
+        )
+    model.check_text(reply, "The reply")
+    if prompt.in_thought:  # the template has opened it already
+        reply = reply.removeprefix(THOUGHT_START).lstrip()
+    ids = tokenizer.continuation(prompt.text, spaced(prompt.text, reply))
+    model.check_length(len(prompt.ids) + len(ids) - 1, "The prompt with its reply")
+    _ = Exchange.of(tokenizer, asked, ids).steps  # a wrong span is refused before any work
+    return replace(asked, reply=ids)
+
+
+@dataclass(frozen=True)
+class Exchange:
+    asked: Asked
+    reply_ids: list[int]
+    reply_pieces: list[str]
+
+    @classmethod
+    def of(cls, tokenizer: Tokenizer, asked: Asked, reply_ids: list[int]) -> "Exchange":
+        before = tokenizer.encode("a")
+        pieces = tokenizer.pieces([*before, *reply_ids])[len(before) :]
+        if not "".join(pieces).strip():
+            raise EmptyReplyError(
+                "The model ends its reply at once, so there is nothing to cite. Give a reply, or end the prompt "
+                "with a question."
+            )
+        return cls(asked, reply_ids, pieces)
+
+    @property
+    def prompt(self) -> Prompt:
+        return self.asked.prompt
+
+    @property
+    def reply_start(self) -> int:
+        """The position of the reply's first token."""
+        return len(self.prompt.ids)
+
+    @cached_property
+    def reply(self) -> str:
+        return "".join(self.reply_pieces)
+
+    @cached_property
+    def text(self) -> str:
+        return self.prompt.text + self.reply
+
+    @cached_property
+    def offsets(self) -> np.ndarray:
+        """[position, 2]: each token's characters in `text`."""
+        return np.concatenate([self.prompt.offsets, piece_offsets(self.reply_pieces) + len(self.prompt.text)])
+
+    def row(self, steps: int | None = None) -> Row:
+        """The tokens from which the first `steps` of the reply are predicted."""
+        return Row([*self.prompt.ids, *self.reply_ids[:steps][:-1]], prompt_length=self.reply_start)
+
+    @cached_property
+    def is_all_thought(self) -> bool:
+        """Whether the reply opens with a thought, and ends before it answers."""
+        return self._opens_with_thought and not self.reply.partition(THOUGHT_END)[2].strip()
+
+    @property
+    def _opens_with_thought(self) -> bool:
+        return self.prompt.in_thought or self.reply.lstrip().startswith(THOUGHT_START)
+
+    def _reply_parts(self) -> Iterator[Passage]:
+        start, turn = len(self.prompt.text), 1 + max((turn.turn for turn in self.asked.turns), default=0)
+        if self._opens_with_thought:
+            thought, end, _ = self.reply.partition(THOUGHT_END)
+            tag = len(thought) - len(thought.lstrip().removeprefix(THOUGHT_START))
+            yield Passage(start + tag, start + len(thought), ANSWER if self.is_all_thought else THOUGHT, turn)
+            start += len(thought + end)
+        yield Passage(start, len(self.text), ANSWER, turn)
+
+    @cached_property
+    def passages(self) -> list[Passage]:
+        """The prompt's, and then the reply's sentences."""
+        return [
+            *self.asked.passages,
+            *(s for part in self._reply_parts() for s in sentences_of(self.text, part)),
+        ]
+
+    def tokens_of(self, passage: Passage) -> range:
+        return overlapping(self.offsets, passage.start, passage.stop)
+
+    @cached_property
+    def columns(self) -> np.ndarray:
+        """For each token, the number of its passage. Two more numbers stand for other text and for the template.
+
+        A token that straddles two passages belongs to the first.
+        """
+        other_text = len(self.passages)
+        found = np.full(len(self.offsets), other_text + 1)
+        for part in (*self.asked.turns, *self._reply_parts()):
+            found[self.tokens_of(part)] = other_text
+        for number, passage in reversed(list(enumerate(self.passages))):
+            found[self.tokens_of(passage)] = number
+        return found
+
+    @cached_property
+    def steps(self) -> range:
+        """The tokens of the reply that are explained."""
+        shift = len(self.prompt.text)
+        if self.asked.span:
+            start, stop = (
+                at + shift for at in find_passage(self.reply, self.asked.span, "The span", "the reply")
+            )
+        elif not self._opens_with_thought:
+            return range(len(self.reply_ids))
+        elif answer := [passage for passage in self.passages if passage.kind == ANSWER]:
+            start, stop = answer[0].start, len(self.text)
+        else:
+            raise EmptyReplyError(
+                "The reply holds only an empty thought. Give a reply, or raise max_new_tokens."
+            )
+        return overlapping(self.offsets[self.reply_start :], start, stop)
+
+    @cached_property
+    def sources(self) -> list[int]:
+        """The passages that can be sources of `steps`: all that end before them, except the question."""
+        first = self.reply_start + self.steps.start
+        return [
+            number
+            for number, passage in enumerate(self.passages)
+            if passage.kind != QUESTION and self.tokens_of(passage).stop <= first
+        ]
+
+    def notes(self) -> list[str]:
+        notes = []
+        if self.asked.reply is None and len(self.reply_ids) >= self.asked.max_new_tokens:
+            notes.append(
+                f"The reply was cut at {len(self.reply_ids):,} tokens. Raise max_new_tokens for more."
+            )
+        if self.is_all_thought:
+            notes.append("The reply ends before it answers, so the thought itself is cited.")
+        return notes
+
+    def text_of(self, passage: Passage) -> str:
+        return self.text[passage.start : passage.stop]
