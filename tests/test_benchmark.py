@@ -20,6 +20,7 @@ CHECKS = {
     "sweep": [r"(\d\d+) of \1 outputs"],
     "scan": ["effects to .+"],
     "attribution": ["logits to .+", "φ to .+", "φ to .+"],
+    "cite": ["log-probabilities to .+"] * 2,
     "massive": ["top magnitudes to .+"],
     "forgetting": ["distances to .+"],
     "bootstrap": ["votes within .+"],

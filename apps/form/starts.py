@@ -128,7 +128,7 @@ def _of_a_citation(source: store.Run, kind: str) -> dict[str, Any]:
         return {}
     prompt = one_prompt(source.record.settings["prompt"])
     values: dict[str, Any] = {}
-    if isinstance(prompt, Conversation) and prompt.is_answered:
+    if isinstance(prompt, Conversation) and prompt.is_answered and source.record.settings["reply"] is None:
         values["prompt"] = prompt.unanswered().recorded()
     if kind == "oracle-ask" and (read := re.fullmatch(r"(\d+)-(\d{1,7})", st.query_params.get("read", ""))):
         values["positions"] = list(range(int(read[1]), int(read[2]))) or None

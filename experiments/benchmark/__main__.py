@@ -16,6 +16,8 @@ ROWS = {
     "sweep": "retrieval:sweep",
     "scan": "retrieval:scan",
     "attribution": "passes:attribution",
+    "cite": "sources:cite",
+    "cite-long": "sources:cite_long",
     "patching": "circuits:patching",
     "circuit": "circuits:circuit",
     "bootstrap": "oracle:bootstrap",

@@ -122,6 +122,10 @@ def plan(model: Model, settings: CaptureSettings) -> Plan:
         units.append(Unit(partial(_capture, sites), part, sum(sizes), max(sizes)))
     first_text = Unit(partial(detail, queries, explore), texts[:1], length, length)
     details = [first_text] if queries or explore else []
+    if explore and any(edit.attention_bias for edit in model.edits):
+        notes.append(
+            "Under an edit of attention, only the last tokens' patterns are kept. Raise detail for more."
+        )
     facts = {"sites": list(map(str, sites))}
     stages = [Stage("capture", units), Stage("detail", details)]
     if settings.gradient:

@@ -60,14 +60,16 @@ def _every_token(model: Model, batch: Batch, reading: Reading) -> Output:
         lens.append(_likeliest(model, reading.sites.pop(Site(layer, "resid_post"))))
     tops, probabilities = (download(column, dim=1).numpy() for column in zip(*lens, strict=True))
     ids, codes = np.unique(tops, return_inverse=True)
-    queries = (reading.sites[Site(layer, "rot_q")].transpose(0, 1).float() for layer in layers)
     arrays = {
         "lens_word": codes.reshape(tops.shape).astype(np.int32),
         "lens_probability": probabilities.astype(np.float32),
-        "queries": download(queries).numpy(),
-        "keys": download(batch.keys(layer, 0, length) for layer in layers).numpy(),
     }
     words = pd.DataFrame({"id": ids, "token": map(model.tokenizer.label, ids.tolist())})
+    if any(edit.attention_bias for edit in model.edits):  # queries and keys alone would not give the patterns
+        return Output({"lens_words": words}, arrays)
+    queries = (reading.sites[Site(layer, "rot_q")].transpose(0, 1).float() for layer in layers)
+    arrays["queries"] = download(queries).numpy()
+    arrays["keys"] = download(batch.keys(layer, 0, length) for layer in layers).numpy()
     forms = pd.DataFrame(
         {"scaling": form.scaling, "window": form.window or 0, "softcap": form.softcap or 0.0}
         for form in map(batch.form, layers)

@@ -27,7 +27,8 @@ def _mean_activation(model: Model, site: Site, text: str, bos: bool | None) -> n
     ids = model.prompt(text, chat=False, bos=bos).ids
     if len(ids) == 1:
         ids = [*model.tokenizer.encode("\n")[-1:], *ids]
-    batch = Batch(model, [Row(ids)], cache=False)
+    with model.on_other_texts():
+        batch = Batch(model, [Row(ids)], cache=False)
     x = batch.run({0: range(1, len(ids))}, keep=[site], last_block=site.layer).sites[site]
     require_finite(x, f"activations at {site}")
     return x.float().mean(0).cpu().numpy()

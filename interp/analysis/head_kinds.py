@@ -18,7 +18,8 @@ def _scores(model: Model, sequences: Sequence[list[list[int]]]) -> Output:
     (rows,), info = sequences, model.info
     length = len(rows[0])
     n, positions = length // 2, range(length)
-    batch = Batch(model, [Row(ids) for ids in rows])
+    with model.on_other_texts():
+        batch = Batch(model, [Row(ids) for ids in rows])
     reading = batch.run(dict.fromkeys(range(len(rows)), positions), keep=every("rot_q", info))
     repeated, later = torch.arange(n + 1, length), torch.arange(2, length)
     looks = {

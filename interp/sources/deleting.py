@@ -9,18 +9,7 @@ import torch
 from interp.model import Batch, Edit, Model, Row, batches, reply_texts, token_logprobs
 from interp.runs.progress import pulse
 from interp.sources.text.exchange import Exchange
-from interp.sources.text.passage import Passage
-
-
-def _kept(text: str, passages: Iterable[Passage]) -> np.ndarray:
-    """Whether each character stays."""
-    kept = np.ones(len(text), bool)
-    # From the end, so that each passage finds its gaps as the later ones have left them.
-    for passage in sorted(passages, key=lambda passage: -passage.start):
-        start, stop = passage.cut(text)
-        kept[np.flatnonzero(kept)[start:stop]] = False
-        text = text[:start] + text[stop:]
-    return kept
+from interp.sources.text.passage import Passage, kept_without
 
 
 def _only(text: str, kept: np.ndarray) -> str:
@@ -29,7 +18,7 @@ def _only(text: str, kept: np.ndarray) -> str:
 
 def prompt_without(exchange: Exchange, passages: Iterable[Passage]) -> str:
     text = exchange.prompt.text
-    return _only(text, _kept(text, (passage for passage in passages if passage.start < len(text))))
+    return _only(text, kept_without(text, (passage for passage in passages if passage.start < len(text))))
 
 
 @dataclass(frozen=True)
@@ -70,7 +59,7 @@ def without(model: Model, exchange: Exchange, whole: Variant, passages: Sequence
     """The text is tokenised again. A knockout or an eviction in force follows its tokens."""
     tokenizer, prompt, variant = model.tokenizer, exchange.prompt, whole
     if in_prompt := [passage for passage in passages if passage.start < len(prompt.text)]:
-        kept = _kept(prompt.text, in_prompt)
+        kept = kept_without(prompt.text, in_prompt)
         ids, offsets = tokenizer.offsets(_only(prompt.text, kept))
         added = prompt.ids[:1] if prompt.offsets[0] == (0, 0) else []  # a start token that the text lacks
         ids, offsets = added + ids, [(0, 0)] * len(added) + offsets
@@ -79,11 +68,9 @@ def without(model: Model, exchange: Exchange, whole: Variant, passages: Sequence
             offsets = [(0, 0)] * len(ids)
         places = _new_places(exchange, kept, offsets) if whole.edits else {}
         variant = Variant(ids, whole.earlier, tuple(filter(None, (e.moved(places) for e in whole.edits))))
-    shift = len(prompt.text)
-    in_reply = [replace(p, start=p.start - shift, stop=p.stop - shift) for p in passages if p.start >= shift]
-    if in_reply:
+    if in_reply := [passage for passage in passages if passage.start >= len(prompt.text)]:
         earlier = "".join(exchange.reply_pieces[: exchange.steps.start])
-        left = _only(earlier, _kept(earlier, in_reply))
+        left = _only(earlier, kept_without(prompt.text + earlier, in_reply)[len(prompt.text) :])
         variant = replace(variant, earlier=tokenizer.continuation(prompt.text, left) if left else [])
     return variant
 
@@ -117,7 +104,7 @@ def logprobs_of(model: Model, exchange: Exchange, variants: Sequence[Variant]) -
 @torch.no_grad()
 def replies_of(model: Model, exchange: Exchange, variants: Sequence[Variant]) -> list[str]:
     """The greedy reply to each, with the tokens that a variant has of it already."""
-    longest, texts = max(exchange.asked.max_new_tokens, len(exchange.reply_ids)), list[str]()
+    longest, texts = exchange.asked.max_new_tokens, list[str]()
     for part in batches(variants, lambda one: len(one.prompt) + longest, model.token_budget()):
         with model.using(()):
             batch = Batch(model, [variant.row() for variant in part], max_new_tokens=longest)

@@ -30,7 +30,7 @@ _ENTRIES = 2**22
 """The steps that are taken together have about this many (head, step, key) entries."""
 _CARRIED = 3_000_000
 """How many (step, head, passage) terms are kept, to name the heads behind any span. Each takes 8 bytes."""
-_LOGIT_ROWS = 128
+_LOGIT_ROWS = 64
 
 
 @dataclass(frozen=True)
@@ -106,11 +106,11 @@ def reply_logits(traced: Traced) -> dict[str, np.ndarray]:
 
 
 @torch.no_grad()
-def direct_scores(traced: Traced) -> dict[str, np.ndarray]:
+def direct_scores(model: Model, traced: Traced) -> dict[str, np.ndarray]:
     """`by_token` [step, column] and `mlps` [step] for the whole reply; `heads` [layer, head, column] for the
     explained steps; and each step's largest terms in each layer, as `carried` and `carried_at` [step, layer, k].
     """
-    model, exchange, reading = traced.batch.model, traced.exchange, traced.reading
+    exchange, reading = traced.exchange, traced.reading
     info, n_steps, n_passages = model.info, len(exchange.reply_ids), len(exchange.passages)
     u = unembedding_rows(model, exchange.reply_ids)
     u = u - model.anatomy.mean_unembedding().to(u)

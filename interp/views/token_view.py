@@ -130,13 +130,13 @@ class TokenView:
     picked: Sequence[int] = ()
     attention: Attention | None = None
     bars: Sequence[Bars] = ()
-    citing: Citing | None = None
     hint: str = ""
     """What stands under the text while no token is pointed at."""
     hovers: bool = True
     """Whether pointing at a token names it. Stretches of text that are no tokens have no position."""
     height: int = 20
     """In em. A longer text scrolls."""
+    citing: Citing | None = None
 
     def data(self) -> dict[str, Any]:
         """What `mountView` takes. Tracks of one text share its tokens."""

@@ -10,6 +10,7 @@ from tests.runs import study
 
 PIECES = ["<think>", "<!--", "<script>", "$x$ and $y$", "**bold**", "🦙 你好", "the the the"]
 AWKWARD = " ".join(PIECES)
+CITED = "It is wet. The <b> road shines."
 PAIRS = """prompt,other_prompt,target,versus
 It is a <b> $x$,It is a <q> $x$," the"," a"
 So **b** 你好,So **c** 你好," of"," in"
@@ -23,6 +24,9 @@ def typed(home):
     oracle = {"oracle": f"{home}/runs/oracle-train", "max_new_tokens": "2", "samples": "3"}
     small = {"layers": "2", "width": "8", "length": "8", "batch": "2"}
     return {
+        "cite": {"prompt": f"{AWKWARD}. It rains. Why?", "reply": CITED, "max_new_tokens": "3"},
+        "cite-remove": {"prompt": f"{AWKWARD}. It rains.", "source": "It rains.", "max_new_tokens": "3"},
+        "cite-bench": {"n_trials": "2", "max_new_tokens": "2"},
         "card": {"prompt": AWKWARD},
         "attribute": {"prompt": AWKWARD, "target": " <think>"},
         "heads": trials,

@@ -1,6 +1,6 @@
 """The slow, obvious references: plain transformers with eager attention, and plain torch hooks."""
 
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from functools import cache
 
 import numpy as np
@@ -30,7 +30,7 @@ def noise(*shape, seed=0):
 
 def close(a, b, tolerance=2e-4):
     torch.testing.assert_close(
-        torch.as_tensor(a).cpu(), torch.as_tensor(b).cpu(), atol=tolerance, rtol=tolerance
+        torch.as_tensor(a).cpu(), torch.as_tensor(b).cpu(), atol=tolerance, rtol=tolerance, check_dtype=False
     )
 
 
@@ -103,6 +103,33 @@ def logits(network, tokens, changes=()):
         for change in changes:
             _attach(stack, network, *change)
         return network(torch.tensor([tokens]), use_cache=False).logits[0]
+
+
+@contextmanager
+def biased(network, bias):
+    """Adds `bias(layer, length)`, which is [head, query, key], to transformers' own 4-D mask in each block."""
+
+    def adder(layer):
+        def add(module, args, kwargs):
+            mask = kwargs["attention_mask"]
+            return args, kwargs | {"attention_mask": mask + bias(layer, mask.shape[-1])}
+
+        return add
+
+    with ExitStack() as stack:
+        for layer, block in enumerate(blocks(network)):
+            module = next(m for n, m in block.named_children() if n in ("attn", "attention", "self_attn"))
+            stack.enter_context(module.register_forward_pre_hook(adder(layer), with_kwargs=True))
+        yield
+
+
+def masked(network, is_hidden, heads=None):
+    def bias(layer, length):
+        hidden = torch.tensor([[is_hidden(query, key) for key in range(length)] for query in range(length)])
+        chosen = torch.tensor([heads is None or (layer, head) in heads for head in range(4)])
+        return torch.where(hidden & chosen[:, None, None], -torch.inf, 0.0)
+
+    return biased(network, bias)
 
 
 def activation(network, tokens, layer, kind):

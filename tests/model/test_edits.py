@@ -106,24 +106,8 @@ def test_attention_bias(family, growing):
     for query in range(6, 13):
         dense[query, 2:5] = np.log((query + 1) / 6) if growing else 1
 
-    def biased(layer):
-        def add(module, args, kwargs):
-            return args, kwargs | {
-                "attention_mask": kwargs["attention_mask"] + strength[layer, :, None, None] * dense
-            }
-
-        return add
-
-    modules = [
-        next(m for n, m in b.named_children() if n in ("attn", "attention", "self_attn"))
-        for b in plain.blocks(network)
-    ]
-    handles = [m.register_forward_pre_hook(biased(i), with_kwargs=True) for i, m in enumerate(modules)]
-    try:
+    with plain.biased(network, lambda layer, _: strength[layer, :, None, None] * dense):
         expected = plain.logits(network, TOKENS)
-    finally:
-        for handle in handles:
-            handle.remove()
     close(edited(model, bias_attention(strength, keys=(2, 5), start=6, growing=growing)), expected)
 
 

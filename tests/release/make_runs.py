@@ -20,6 +20,7 @@ HERE = Path(__file__).resolve().parent
 PROMPT = {"prompt": "The tide is in", "chat": False}
 PAIRS = tiny.pairs(4)
 OVER_PROMPTS = {"attribute": {}, "patch": {"site": "z"}, "ablate": {"heads": "1.0", "mode": "output-other"}}
+OVER_PROMPTS["cite"] = {"prompts": [{"prompt": "It rains. Why?", "reply": "It is wet."}], "max_new_tokens": 2}
 
 
 def folder_name(kind, version):
@@ -34,8 +35,12 @@ class StopAfterOneUnit(Monitor):
 def studies(model):
     trials = tiny.answerable_trials(model, 3)
     short = {"chat": False, "max_new_tokens": 6}
+    cited = {"prompt": "The tide is in. Boats are out. Why?", "reply": "It is late.", "max_new_tokens": 2}
     asked = {"oracle": "oracle-train", "samples": 3, "max_new_tokens": 2}
     return {
+        "cite": cited | {"check": 1},
+        "cite-remove": cited | {"source": "The tide is in.", "bands": 2},
+        "cite-bench": {"n_trials": 2, "max_new_tokens": 2},
         "attribute": PROMPT,
         "heads": short | {"trials": trials, "examples": 1},
         "ablate": short | {"trials": trials[:2], "heads": "heads", "k": 1, "mode": "output-zero"},
@@ -81,7 +86,7 @@ def make(scratch):
             result.export("heads.json")
     for kind, further in OVER_PROMPTS.items():
         tool = INSTRUMENTS[kind]
-        tool.run(model, tool.settings.build(further | {"prompts": PAIRS}), out=f"{kind}-over-prompts")
+        tool.run(model, tool.settings.build({"prompts": PAIRS} | further), out=f"{kind}-over-prompts")
     with monitored(StopAfterOneUnit()), suppress(CancelledError):
         interp.measure_forgetting(model, out="unfinished", **options["forget"])
     for name in (*INSTRUMENTS, *(f"{kind}-over-prompts" for kind in OVER_PROMPTS), "unfinished"):

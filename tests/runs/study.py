@@ -1,6 +1,7 @@
 """A tiny model's folder with trials and a recipe, and a way to compare results."""
 
 import json
+import re
 from functools import cache
 
 import numpy as np
@@ -42,6 +43,8 @@ def assert_same(a, b):
     assert set(a.tables) == set(b.tables)
     assert set(a.arrays) == set(b.arrays)
     for name in a.tables:
-        pd.testing.assert_frame_equal(a.tables[name], b.tables[name], check_dtype=False, atol=1e-5)
+        timed = [column for column in a.tables[name] if re.search("seconds|^passes", str(column))]
+        ours, theirs = (result.tables[name].drop(columns=timed) for result in (a, b))
+        pd.testing.assert_frame_equal(ours, theirs, check_dtype=False, atol=1e-5)
     for name in a.arrays:
         np.testing.assert_allclose(a.arrays[name], b.arrays[name], atol=1e-5)

@@ -10,11 +10,12 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from interp.analysis import contributions
 from interp.analysis.contributions import BY_SOURCE, Contributions
 from interp.analysis.study import Plan
 from interp.analysis.trials.trial import Trial
 from interp.errors import InterpError
-from interp.heads import circuits, contributions
+from interp.heads import circuits
 from interp.heads.find import detectors, scans
 from interp.heads.find.gates import RECALL_GATE
 from interp.heads.find.result import SAME_PASS, score_tables

@@ -37,7 +37,8 @@ def sink_shares(model: Model, windows: Sequence[list[int]]) -> Output:
     whole = [ids for ids in stretches if len(ids) == length][:32]
     shares = []
     for part in batches(whole, len, model.token_budget() // 2):
-        batch = Batch(model, [Row(ids) for ids in part])
+        with model.on_other_texts():
+            batch = Batch(model, [Row(ids) for ids in part])
         read = dict.fromkeys(range(len(part)), range(length))
         reading = batch.run(read, keep=every("rot_q", model.info))
         for row, where in reading.rows.items():
@@ -59,7 +60,8 @@ def reference_means(rule: Rule, model: Model, windows: Sequence[list[int]]) -> O
     """Totals [massive entries or all, first token or later ones, sum or count, channel]."""
     totals = torch.zeros(2, 2, 2, model.info.d_model, dtype=torch.float64)
     for ids in windows:
-        h = _states(Batch(model, [Row(ids)], cache=False), rule, last_block=rule.block)
+        with model.on_other_texts():
+            h = _states(Batch(model, [Row(ids)], cache=False), rule, last_block=rule.block)
         for which, mask in enumerate((rule(h), torch.ones_like(h, dtype=torch.bool))):
             for token_class, where in enumerate((slice(0, 1), slice(1, None))):
                 totals[which, token_class] += torch.stack([(h * mask)[where].sum(0), mask[where].sum(0)])

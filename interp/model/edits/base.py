@@ -101,6 +101,11 @@ class Edit:
         return False
 
     @property
+    def names_a_passage(self) -> bool:
+        """Whether it means something only in a prompt that has that passage."""
+        return False
+
+    @property
     def unchecked(self) -> str:
         """Why a stored run cannot be known to have had this very edit; empty if it can."""
         return ""

@@ -81,6 +81,10 @@ class _OfKeys(Mask):
         return replace(self, keys=counted_from_start(self.kind, self.keys, len(prompt), final_length))
 
     @property
+    def names_a_passage(self) -> bool:
+        return isinstance(self.keys, str)
+
+    @property
     def verb(self) -> str:
         return self.kind
 

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import Any
 
@@ -47,6 +47,10 @@ class Runner:
             yield
         finally:
             self._edits.reset(token)
+
+    def on_other_texts(self) -> AbstractContextManager[None]:
+        """For texts of an instrument's own, such as random tokens. An edit of a prompt's passage is left out."""
+        return self.using(edit for edit in self.edits if not edit.names_a_passage)
 
     def prepare(self, edit: Edit) -> Edit:
         """An edit as a pass can use it."""

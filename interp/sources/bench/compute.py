@@ -96,7 +96,7 @@ class _Question:
         return self.logprob - logprobs_of(model, exchange, variants).sum(1)
 
     def _direct(self) -> np.ndarray:
-        return direct_scores(self.traced)["heads"].sum((0, 1))
+        return direct_scores(self.model, self.traced)["heads"].sum((0, 1))
 
     def _of_the_pass(self, score: Callable[[], np.ndarray]) -> Ranking:
         scores, seconds = _timed(score)

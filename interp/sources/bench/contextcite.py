@@ -5,7 +5,9 @@ so that every method sees the same tokens.
 """
 
 import copy
+import io
 import warnings
+from contextlib import redirect_stderr
 from importlib.util import find_spec
 from types import SimpleNamespace
 from typing import Any
@@ -47,7 +49,7 @@ class SharedPasses:
         if not attention_mask[:, -1].all():
             raise InterpError("This version of context-cite pads on the right. Use the method context-cite.")
         rows = [tuple(ids[real.bool()].tolist()) for ids, real in zip(input_ids, attention_mask, strict=True)]
-        found = {}
+        found: dict[tuple[int, ...], Tensor] = {}
         for part in batches(sorted(set(rows)), len, self.model.token_budget()):
             read = {i: range(len(ids) - self.steps - 1, len(ids)) for i, ids in enumerate(part)}
             resid = Batch(self.model, list(map(Row, part))).run(read).resid
@@ -60,7 +62,7 @@ def _partitioner(exchange: Exchange, opening: str) -> Any:
 
     sources = [exchange.passages[number] for number in exchange.sources]
 
-    class Sources(BaseContextPartitioner):  # type: ignore[misc]
+    class Sources(BaseContextPartitioner):
         num_sources = len(sources)
 
         def split_context(self) -> None:
@@ -104,6 +106,6 @@ def prepared_citer(model: Model, exchange: Exchange, *, shared: bool) -> Any:
 
 def attributions(citer: Any) -> np.ndarray:
     """[source]"""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # it asks for CUDA's autocast on any device
+    # It asks for CUDA's autocast on any device, and draws a bar of its own.
+    with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()):
         return np.asarray(citer.get_attributions(verbose=False))

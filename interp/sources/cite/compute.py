@@ -41,7 +41,7 @@ def _checks(
 
 def cite_one(model: Model, asked: Asked, check: int, method: str) -> Output:
     traced = trace(model, asked)
-    exchange, arrays, logits = traced.exchange, direct_scores(traced), reply_logits(traced)
+    exchange, arrays, logits = traced.exchange, direct_scores(model, traced), reply_logits(traced)
     del traced  # frees its cache for the checks
     passages, steps = _passage_table(exchange), slice(exchange.steps.start, exchange.steps.stop)
     ranking = arrays["by_token"][steps].sum(0)[: len(passages)]

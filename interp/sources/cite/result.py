@@ -180,8 +180,9 @@ class Citation(HeadScores):
         return panels
 
     def figures(self) -> dict[str, Callable[..., go.Figure]]:
-        of_sources = {"sources": self._sources, "heads": self._heads} if len(self.table) else {}
-        return of_sources | {"shares": self._shares}
+        if self.table.empty:
+            return {"shares": self._shares}
+        return {"sources": self._sources, "shares": self._shares, "heads": self._heads}
 
     def _sources(self, span: str | range | None = None) -> go.Figure:
         return figures.sources(self.span(span), self.caption, _SHOWN)

@@ -95,7 +95,7 @@ class CitedSpan:
             return heads[..., numbers].sum(-1)
         steps = slice(self.steps.start, self.steps.stop)
         head, passage = np.divmod(self._arrays["carried_at"][steps], len(self._tables["passages"]))
-        layer, is_wanted = np.indices(head.shape, sparse=True)[1], np.isin(passage, numbers)
+        layer, is_wanted = np.arange(len(heads))[:, None], np.isin(passage, numbers)
         flat = (layer * heads.shape[1] + head)[is_wanted]
         sums = np.bincount(flat, self._arrays["carried"][steps][is_wanted], heads[..., 0].size)
         return sums.reshape(heads.shape[:2])

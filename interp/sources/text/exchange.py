@@ -71,9 +71,8 @@ def _without_last_turn(
 
 def asked_of(model: Model, given: Given, reply: str | None, settings: SourceSettings) -> Asked:
     options, tokenizer = settings.template_options, model.tokenizer
-    if isinstance(given, Conversation) and given.is_answered:
-        given, own_reply = _without_last_turn(model, given, options)
-        reply = own_reply if reply is None else reply
+    if reply is None and isinstance(given, Conversation) and given.is_answered:
+        given, reply = _without_last_turn(model, given, options)
     prompt = model.prompt(given, **options)
     thinks = options["thinking"] or prompt.in_thought
     longest = settings.max_new_tokens or (_NEW_TOKENS_WITH_THOUGHT if thinks else _NEW_TOKENS)
@@ -92,7 +91,7 @@ def asked_of(model: Model, given: Given, reply: str | None, settings: SourceSett
     ids = tokenizer.continuation(prompt.text, spaced(prompt.text, reply))
     model.check_length(len(prompt.ids) + len(ids) - 1, "The prompt with its reply")
     _ = Exchange.of(tokenizer, asked, ids).steps  # a wrong span is refused before any work
-    return replace(asked, reply=ids)
+    return replace(asked, reply=ids, max_new_tokens=settings.max_new_tokens or max(longest, len(ids)))
 
 
 @dataclass(frozen=True)
@@ -152,9 +151,11 @@ class Exchange:
         if self._opens_with_thought:
             thought, end, _ = self.reply.partition(THOUGHT_END)
             tag = len(thought) - len(thought.lstrip().removeprefix(THOUGHT_START))
-            yield Passage(start + tag, start + len(thought), ANSWER if self.is_all_thought else THOUGHT, turn)
+            yield Passage.whole(
+                start + tag, start + len(thought), ANSWER if self.is_all_thought else THOUGHT, turn
+            )
             start += len(thought + end)
-        yield Passage(start, len(self.text), ANSWER, turn)
+        yield Passage.whole(start, len(self.text), ANSWER, turn)
 
     @cached_property
     def passages(self) -> list[Passage]:

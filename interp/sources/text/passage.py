@@ -1,6 +1,10 @@
-"""A stretch of a prompt or of its reply."""
+"""A stretch of a prompt or of its reply, and what deleting it leaves."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import groupby
+
+import numpy as np
 
 QUESTION, THOUGHT, ANSWER = "question", "thought", "answer"
 
@@ -14,17 +18,40 @@ class Passage:
     kind: str
     """The role of its turn; or `question`; or in the reply, `thought` or `answer`."""
     turn: int = 0
-    takes_space: bool = True
-    """Whether deleting it also deletes the space that set it apart. A user's own passage goes exactly as given."""
+    within: tuple[int, int] | None = None
+    """The characters of its turn, if deleting it is also to delete the gap that set it apart there. A user's own
+    passage goes exactly as given.
+    """
 
-    def cut(self, text: str) -> tuple[int, int]:
-        """The characters that deleting it removes. Of the gaps beside it, the one with more line breaks stays."""
-        if not self.takes_space:
-            return self.start, self.stop
-        before = self.start - len(text[: self.start].rstrip())
-        after = len(text) - self.stop - len(text[self.stop :].lstrip())
-        breaks_before = text.count("\n", self.start - before, self.start)
-        if after and (not before or text.count("\n", self.stop, self.stop + after) <= breaks_before):
-            return self.start, self.stop + after
-        is_on_one_line = after or not breaks_before  # else that break may be the template's
-        return self.start - before * bool(is_on_one_line), self.stop
+    @classmethod
+    def whole(cls, start: int, stop: int, kind: str, turn: int = 0) -> "Passage":
+        """All that a turn says."""
+        return cls(start, stop, kind, turn, (start, stop))
+
+
+def _with_gap(text: str, start: int, stop: int) -> slice:
+    """Of the gaps on its two sides, the one with more line breaks stays."""
+    before, after = (
+        text[len(text[:start].rstrip()) : start],
+        text[stop : len(text) - len(text[stop:].lstrip())],
+    )
+    if after and (not before or after.count("\n") <= before.count("\n")):
+        return slice(start, stop + len(after))
+    return slice(start - len(before), stop)
+
+
+def kept_without(text: str, passages: Iterable[Passage]) -> np.ndarray:
+    """Whether each character stays once the passages are deleted."""
+    kept = np.ones(len(text), bool)
+    last_first = sorted(
+        passages, key=lambda passage: -passage.start
+    )  # so that no deletion moves the next one
+    for within, alike in groupby(last_first, lambda passage: passage.within):
+        first, last = within or (0, len(text))
+        left, places = text[first:last], np.arange(len(text))[first:last]
+        for passage in alike:
+            start, stop = passage.start - first, passage.stop - first
+            cut = _with_gap(left, start, stop) if within else slice(start, stop)
+            kept[places[cut]] = False
+            left, places = left[: cut.start] + left[cut.stop :], np.delete(places, cut)
+    return kept

@@ -46,7 +46,7 @@ def _of_turns(prompt: Prompt, conversation: Conversation) -> Iterator[Passage]:
             if (start := _last_place(prompt.text, part, left, stop)) >= 0:
                 found.append((start, start + len(part)))
                 stop = start
-        yield from (Passage(*span, turn.role, turn.turn) for span in reversed(found))
+        yield from (Passage.whole(*span, turn.role, turn.turn) for span in reversed(found))
 
 
 def _last_place(text: str, part: str, start: int, stop: int) -> int:
@@ -66,7 +66,7 @@ def _between_markers(tokenizer: Tokenizer, prompt: Prompt) -> Iterator[Passage]:
         if named := _ROLE_LINE.match(prompt.text + "\n", start, stop + 1):
             role, start = named[1].replace("model", "assistant"), min(stop, named.end())
         if prompt.text[start:stop].strip():
-            yield Passage(*trimmed(prompt.text, start, stop), role, turn)
+            yield Passage.whole(*trimmed(prompt.text, start, stop), role, turn)
             turn += 1
 
 
@@ -79,8 +79,12 @@ def turn_texts(tokenizer: Tokenizer, prompt: Prompt, given: Given, system: str |
     found, said = [], given.strip()
     start = prompt.text.rfind(said) if prompt.origin is None else prompt.text.find(said, prompt.origin)
     if system and (opening := prompt.text.rfind(system.strip(), 0, start)) >= 0:
-        found.append(Passage(opening, opening + len(system.strip()), "system"))
-    return [*found, Passage(start, start + len(said), "user", len(found))] if said and start >= 0 else found
+        found.append(Passage.whole(opening, opening + len(system.strip()), "system"))
+    return (
+        [*found, Passage.whole(start, start + len(said), "user", len(found))]
+        if said and start >= 0
+        else found
+    )
 
 
 def _within(whole: Passage, spans: Sequence[Span]) -> list[Passage]:
@@ -135,9 +139,7 @@ def own_passages(text: str, turns: Sequence[Passage], given: str) -> list[Passag
     found = []
     for start, stop in spans:
         turn = next((turn for turn in turns if turn.stop > start and turn.start < stop), None)
-        found.append(
-            Passage(start, stop, turn.kind if turn else "template", turn.turn if turn else -1, False)
-        )
+        found.append(Passage(start, stop, turn.kind if turn else "template", turn.turn if turn else -1))
     return found
 
 

@@ -1,0 +1,62 @@
+"""`cite` beside one bare pass, and its memory and storage at Qwen3-8B's 36 × 32 heads."""
+
+import tempfile
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import interp
+from interp.experiments.benchmark.harness import Bench, agree
+from interp.experiments.benchmark.limits import narrow_model
+from interp.model import GIB
+
+
+@torch.inference_mode()
+def _bare_logprobs(network: Any, prompt: Sequence[int], reply: Sequence[int]) -> Tensor:
+    """Logits only where they predict the reply."""
+    ids = torch.tensor([[*prompt, *reply[:-1]]], device=network.device)
+    logits = network(ids, logits_to_keep=len(reply), use_cache=False).logits[0]
+    return logits.log_softmax(-1)[range(len(reply)), reply]
+
+
+def _texts(bench: Bench, prompt_tokens: int, reply_tokens: int) -> tuple[str, str]:
+    ids, decode = bench.ids(prompt_tokens + reply_tokens), bench.ours.tokenizer.decode
+    return decode(ids[:prompt_tokens]).rstrip() + "\n", decode(ids[prompt_tokens:]).strip()
+
+
+def cite(bench: Bench) -> None:
+    model = bench.ours
+    for sizes in ((bench.size(256), 24), (bench.size(2048), bench.size(128))):
+        prompt, reply = _texts(bench, *sizes)
+        ids = model.encode(prompt, chat=False), model.tokenizer.continuation(prompt, reply)
+        ours, theirs = bench.race(
+            {
+                "ours": partial(interp.cite, model, prompt, reply, check=0, chat=False, progress=False),
+                "bare": partial(_bare_logprobs, bench.plain, *ids),
+            }
+        ).values()
+        agreement = agree(
+            "log-probabilities", ours.value.tables["reply_tokens"].logprob.tolist(), theirs.value
+        )
+        bench.report(f"cite, {sizes[0]:,} + {sizes[1]} tokens", "one bare pass", ours, theirs, agreement)
+
+
+def cite_long(bench: Bench) -> None:
+    """The model is narrow, so what grows with the width is left out: the cache, and two vectors a block a step."""
+    model, sizes = narrow_model(bench), (bench.size(16_000), bench.size(500))
+    info, (prompt, reply) = model.info, _texts(bench, *sizes)
+    with tempfile.TemporaryDirectory() as folder:
+        work = partial(interp.cite, model, prompt, reply, check=0, chat=False, out=folder, overwrite=True)
+        timing = bench.race({"cite": work})["cite"]
+        stored = sum(path.stat().st_size for path in Path(folder).rglob("*") if path.is_file())
+    cache = 2 * info.n_layers * info.n_kv_heads * info.d_head * sum(sizes) * 4 / GIB
+    bench.note(
+        work=f"cite, {sizes[0]:,} + {sizes[1]} tokens, {len(timing.value.table)} sources, 36 × 32 heads",
+        seconds=timing.seconds,
+        added_gib=timing.added - cache,
+        stored_gib=stored / GIB,
+    )

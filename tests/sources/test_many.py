@@ -1,0 +1,135 @@
+"""`cite` over a file of conversations, and the benchmark."""
+
+import json
+from contextlib import suppress
+
+import numpy as np
+import pytest
+import torch
+
+import interp
+from interp import probes
+from interp.runs.progress import CancelledError, monitored
+from interp.sources.bench import contextcite
+from interp.sources.bench.cases import shuffled_trials
+from interp.sources.settings import BenchSettings
+from tests.model import plain
+from tests.model.plain import close, pair
+from tests.release.make_runs import StopAfterOneUnit
+from tests.runs.study import assert_same
+from tests.sources.plain import PROMPT, QUESTION, REPLY, SENTENCES, logprobs
+
+ROWS = [
+    {"id": "a", "messages": [{"role": "user", "content": PROMPT}, {"role": "assistant", "content": REPLY}]},
+    {"id": "b", "prompt": PROMPT, "reply": "The sea.", "sources": ["The sea is calm", "tide"]},
+    {"id": "c", "conversations": [{"from": "human", "value": PROMPT}], "system": "Be brief."},
+    {"id": "d", "prompt": QUESTION, "reply": "Nobody."},
+    {"id": "e", "messages": [{"role": "user", "content": PROMPT}, {"role": "assistant", "content": " "}]},
+]
+SHORT = {"max_new_tokens": 4, "check": 1}
+
+
+def test_a_file_gives_each_rows_own_citation_least_leaning_first_and_resumes(tmp_path):
+    model, file = pair()[1], tmp_path / "chats.jsonl"
+    file.write_text("\n".join(map(json.dumps, ROWS)))
+    with monitored(StopAfterOneUnit()), suppress(CancelledError):
+        interp.cite(model, prompts=file, out=tmp_path / "run", progress=None, **SHORT)
+    assert interp.open_run(tmp_path / "run").table.id.tolist() == ["a"]
+    found = interp.cite(model, prompts=file, out=tmp_path / "run", **SHORT)
+    assert_same(found, interp.cite(model, prompts=ROWS, **SHORT))
+    assert found.table.lean.is_monotonic_increasing
+    assert sorted(found.table.id) == list("abcd")
+    assert "Left out 1 empty reply: e." in found.notes
+    for row in found.table[found.table.id != "d"].itertuples():
+        alone = interp.cite(model, **found.settings_of(row.row))
+        assert row.lean == pytest.approx(alone.context_drop / len(alone.whole.steps), abs=1e-4)
+        assert found.tables["sources"].query("row == @row.row").source.tolist() == alone.table.source.tolist()
+    assert "Be brief." in found.tables["sources"].query("id == 'c'").source.tolist()
+    file.write_text("\n".join(map(json.dumps, ROWS[:2])))
+    with pytest.raises(interp.InterpError, match="'prompts' has changed"):
+        interp.cite(model, prompts=file, out=tmp_path / "run", **SHORT)
+
+
+def test_a_bad_row_is_named_before_any_work():
+    with pytest.raises(interp.InterpError, match=r"row 2: The source, 'moon', is not in the prompt"):
+        interp.cite(pair()[1], prompts=[ROWS[0], {"prompt": PROMPT, "sources": ["moon"]}])
+
+
+def squad(count):
+    contexts = [" ".join(np.roll([*SENTENCES, f"It is day {i}."], i)) for i in range(count)]
+    asked = [{"question": QUESTION, "answers": [{"text": "Nobody"}]}]
+    return [{"paragraphs": [{"context": context, "qas": asked} for context in contexts]}]
+
+
+def test_the_benchmarks_drops_are_those_of_plain_deletions():
+    network, model = pair()
+    found = interp.bench_cite(model, squad(3), max_new_tokens=5)
+    picks, top1 = found.tables["picks"].set_index(["trial", "method"]), {}
+    for question in found.tables["questions"].itertuples():
+        ids = model.encode(question.prompt)
+        reply = network.generate(torch.tensor([ids]), max_new_tokens=5, do_sample=False)[
+            0, len(ids) :
+        ].tolist()
+        table = found.tables["sentences"].query("trial == @question.trial")
+
+        def drop(gone, table=table, ids=ids, reply=reply):
+            text = " ".join(table.source[~table.source.isin(gone)]) + f"\n\nQuestion: {QUESTION}"
+            return float((logprobs(network, ids, reply) - logprobs(network, model.encode(text), reply)).sum())
+
+        drops = np.array([drop([source]) for source in table.source])
+        close(table["leave-one-out"].to_numpy(float), drops, 2e-3)
+        close(
+            table.direct.to_numpy(float),
+            interp.cite(model, ids, check=0, max_new_tokens=5).table.score.to_numpy(),
+        )
+        top3 = drop(table.nlargest(3, "direct").source)
+        assert picks.top3_drop[question.trial, "direct"] == pytest.approx(top3, abs=2e-3)
+        with torch.no_grad():
+            patterns = torch.stack(
+                network(torch.tensor([ids + reply[:-1]]), output_attentions=True).attentions
+            )
+        first = interp.cite(model, ids, check=0, max_new_tokens=1).table.iloc[-1]
+        attention = patterns[..., len(ids) - 1 :, first.start : first.stop].sum(-1).mean()
+        assert table.attention.iloc[-1] == pytest.approx(float(attention), abs=1e-5)
+        top1[question.trial] = drops[table.direct.argmax()], drops.max()
+    ours, best = np.sum(list(top1.values()), axis=0)
+    summary = found.table.set_index("method")
+    assert summary.top1["direct"] == pytest.approx(ours / best, abs=2e-3)
+    assert summary.top1["checked"] >= summary.top1["direct"]
+    assert summary.top1_low["direct"] <= summary.top1["direct"] <= summary.top1_high["direct"]
+
+
+def test_tuning_and_testing_share_no_passage_and_distractors_keep_the_needle():
+    tune, test = (
+        shuffled_trials(BenchSettings(trials=squad(12), part=part), [])[0] for part in ("tune", "test")
+    )
+    assert len(tune) + len(test) == 12
+    assert not {trial.group for trial in tune} & {trial.group for trial in test}
+    for trial in shuffled_trials(BenchSettings(trials=squad(4), distractors=2), [])[0]:
+        assert trial.prompt.count("It is day") == 3
+        assert trial.prompt.startswith(trial.needle, trial.needle_start)
+        assert trial.prompt.endswith(f".\n\nQuestion: {QUESTION}")
+
+
+def test_the_bundled_cases_are_cut_into_their_own_sentences():
+    rows = {row["id"]: row for row in probes.rows("sources")}
+    found = interp.bench_cite(
+        pair()[1], kinds="two-hops,known", n_trials=4, methods="words", max_new_tokens=2
+    )
+    for trial, table in found.tables["sentences"].groupby("trial"):
+        assert table.source.tolist() == rows[trial]["sentences"]
+        assert table.number[table.needle].tolist() == [rows[trial]["needle"]] * trial.startswith("two")
+
+
+def test_the_stand_in_for_context_cites_model_gives_plain_logits():
+    network, model = pair()
+    rows = [plain.ids(9), plain.ids(9)[:4] + plain.ids(3, 1), plain.ids(9)]
+    ids = torch.tensor([[0] * (9 - len(row)) + row for row in rows])
+    logits = contextcite.SharedPasses(model, 2)(input_ids=ids, attention_mask=(ids > 0).int()).logits
+    close(logits, torch.stack([plain.logits(network, row)[-3:] for row in rows]))
+
+
+def test_a_missing_package_is_named(monkeypatch):
+    monkeypatch.setattr(contextcite, "find_spec", lambda name: None)
+    with pytest.raises(interp.InterpError, match="pip install context-cite"):
+        interp.bench_cite(pair()[1], methods="context-cite")

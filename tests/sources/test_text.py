@@ -1,0 +1,143 @@
+"""Which passages a prompt and its reply are cut into, and what deleting them leaves."""
+
+from functools import cache
+
+import pytest
+from hypothesis import given, settings, strategies as st
+
+import interp
+from interp.model import one_prompt
+from interp.sources.deleting import prompt_without
+from interp.sources.settings import SourceSettings
+from interp.sources.text.exchange import Exchange, asked_of
+from tests import qwen_vocabulary, tiny
+from tests.model.plain import pair
+
+
+@cache
+def qwen():
+    tokenizer = qwen_vocabulary.tokenizer()
+    return interp.load(tiny.network(vocab_size=len(tokenizer), hidden_size=8), tokenizer)
+
+
+def exchange(prompt, reply="Yes.", model=None, **options):
+    model = model or pair()[1]
+    asked = asked_of(model, one_prompt(prompt), reply, SourceSettings(**options))
+    return Exchange.of(model.tokenizer, asked, asked.reply)
+
+
+def sources(*arguments, **options):
+    found = exchange(*arguments, **options)
+    return [found.text_of(found.passages[number]) for number in found.sources]
+
+
+WRAPPED = "This line of prose is long enough to have been wrapped by an\neditor."
+
+
+@pytest.mark.parametrize(
+    ("prompt", "expected"),
+    [
+        ("Dr. Lee left. It cost 3.50 euros.\nWho left?", ["Dr. Lee left.", "It cost 3.50 euros."]),
+        ("船在黎明出发。没有人看见。\n谁看见了？", ["船在黎明出发。", "没有人看见。"]),
+        ("नाव चली गई। किसी ने नहीं देखा।\n\nQuestion: किसने देखा", ["नाव चली गई।", "किसी ने नहीं देखा।"]),
+        ("Лодка ушла. Никто не видел. Кто видел? Ответь кратко.", ["Лодка ушла.", "Никто не видел."]),
+        ("Who left? Lee left. Kim stayed.", ["Lee left.", "Kim stayed."]),
+        ("Summarise this. Lee left.", ["Summarise this.", "Lee left."]),
+        ("He asked why? Nobody knew. Lee left.\n\nWho left?", ["He asked why?", "Nobody knew.", "Lee left."]),
+        (f"Stock\r\n- 3 pears\r\n- 4 figs\r\n\r\n{WRAPPED}", ["Stock", "- 3 pears", "- 4 figs", WRAPPED]),
+    ],
+)
+@pytest.mark.parametrize("chat", [True, False])
+def test_sentences_in_any_script_without_the_question(prompt, expected, chat):
+    assert sources(prompt, chat=chat) == expected
+
+
+def test_the_question_can_be_a_source():
+    assert sources("Lee left. Who left?", cite_question=True) == ["Lee left.", "Who left?"]
+
+
+@pytest.mark.parametrize(
+    "documents",
+    [
+        ["One. Two.", "Three."],
+        ["<doc id=1>One.\n\nTwo.</doc>", "<doc id=2>Three.</doc>"],
+        ["[1] One.\n\nTwo.", "[2] Three."],
+        ["Document 1: One.\n\nTwo.", "Document 2: Three."],
+    ],
+)
+def test_documents(documents):
+    assert sources("\n\n".join([*documents, "Which?"]), sources="documents") == documents
+
+
+CHAT = [
+    {"role": "system", "content": "Be brief. Use tools."},
+    {"role": "user", "content": "user"},
+    {"role": "assistant", "content": "end"},
+    {"role": "user", "content": "It is cold. Is it?"},
+]
+
+
+def test_turns_and_their_roles_whatever_form_the_prompt_has():
+    model, said = pair()[1], ["Be brief. Use tools.", "user", "end", "It is cold."]
+    for prompt in (CHAT, model.prompt(CHAT).text, model.encode(CHAT)):
+        found = exchange(prompt, sources="turns")
+        assert sources(prompt, sources="turns") == said
+        assert [p.kind for p in found.passages] == [
+            "system",
+            "user",
+            "assistant",
+            "user",
+            "question",
+            "answer",
+        ]
+        assert all(found.text[passage.start - 1] == "\n" for passage in found.passages[:4])
+    assert sources("It is cold. Is it?", system="Be brief.") == ["Be brief.", "It is cold."]
+
+
+def test_an_agents_transcript_is_traced_into_its_tools_and_its_thought():
+    call = {"function": {"name": "weather", "arguments": {"city": "Oslo"}}}
+    chat = [
+        {"role": "user", "content": "How cold is Oslo?"},
+        {"role": "assistant", "content": "", "tool_calls": [call]},
+        {"role": "tool", "content": "It is 3 degrees. Rain is due."},
+        {
+            "role": "assistant",
+            "reasoning_content": "The tool says 3. That is cold.",
+            "content": "Three degrees.",
+        },
+    ]
+    found = interp.cite(qwen(), chat, check=9, max_new_tokens=2)
+    assert found.whole.text == "Three degrees."
+    assert found.table.kind.tolist() == ["assistant", "tool", "tool", "thought", "thought"]
+    assert "Oslo" in found.table.source[0]
+    assert found.table.source.tolist()[1:] == [
+        "It is 3 degrees.",
+        "Rain is due.",
+        "The tool says 3.",
+        "That is cold.",
+    ]
+    assert (found.table["drop"].abs() > 0).all()
+    assert found.sentence(0).table.kind.tolist() == ["assistant", "tool", "tool"]
+
+
+def test_a_reply_that_ends_in_its_thought_is_cited_itself():
+    found = exchange("Lee left. Who left?", "<think>\nLee did. So", qwen(), thinking=True)
+    assert "".join(found.reply_pieces[found.steps.start :]) == "Lee did. So"
+    assert "ends before it answers" in found.notes()[0]
+
+
+def test_a_passage_is_found_although_copying_changed_its_spaces_and_accents():
+    assert sources("Un café\r\nnoir. Rien.", sources=["cafe\u0301 noir"]) == ["café\r\nnoir"]
+
+
+@settings(max_examples=40, deadline=None, derandomize=True)
+@given(st.lists(st.tuples(st.sampled_from([" ", "\n", "\n\n"]), st.booleans()), min_size=1, max_size=6))
+def test_deleting_sentences_leaves_the_others_and_the_template_and_no_doubled_gap(layout):
+    texts = [f"Line {'abcdef'[i]}x is here." for i in range(len(layout))]
+    found = exchange("".join(text + gap for text, (gap, _) in zip(texts, layout, strict=True)) + "Why?")
+    left = prompt_without(found, [p for p, (_, goes) in zip(found.passages, layout, strict=False) if goes])
+    kept = [text for text, (_, goes) in zip(texts, layout, strict=True) if not goes]
+    said = left.removeprefix("<|im_start|>user\n").removesuffix("<|im_end|>\n<|im_start|>assistant\n")
+    assert said.split() == " ".join([*kept, "Why?"]).split()
+    assert said == said.strip()
+    assert not any(gap in said for gap in ("  ", " \n", "\n ", "\n\n\n"))
