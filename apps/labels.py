@@ -113,7 +113,7 @@ _LABELS = {
     "window": "Window (tokens)",
     "words": "Secret words",
     "ablate/tasks": "Further tasks",
-    "ablate/window": "Streaming: recent tokens",
+    "ablate/recent_tokens": "Streaming: recent tokens",
     "calibrate/file": "Predictions",
     "calibrate/split": "Hold out",
     "capture/target": "Answer for the gradient",

@@ -30,6 +30,7 @@ SIZES = {
         "WORDS": ["ship", "snow"],
         "CONTEXTS": 1,
     },
+    "sources": {"NEW_TOKENS": 4},
 }
 FIGURES_AND_TABLES = {
     "activations": (3, 2),
@@ -39,6 +40,7 @@ FIGURES_AND_TABLES = {
     "heads": (5, 4),
     "massive": (3, 3),
     "oracle": (4, 3),
+    "sources": (3, 4),
 }
 PLOTLY = "application/vnd.plotly.v1+json"
 each_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)

@@ -158,7 +158,7 @@ class AblationSettings(TrialSettings):
     """In place of k: shares of the key-value heads that keep their whole cache, while all others stream."""
     first_tokens: Annotated[int, Field(ge=0, le=10**9)] | None = None
     """How many first tokens a streaming head sees. Default: 128."""
-    window: Count | None = None
+    recent_tokens: Count | None = None
     """How many recent tokens a streaming head sees. Default: 256."""
     detectors: Several[str] = []
     """Whose rankings to ablate, or `all`. Default: locos."""

@@ -14,6 +14,6 @@ EXAMPLE: dict[str, Any] = {
         "The ferry to Holm leaves from the east pier. In winter it sails only twice a day. Tickets are sold at the "
         "bakery, since the booth burned down. Dogs travel free, but bicycles cost three crowns.\n\n"
         "The island has one inn, the Grey Seal. It is run by Marit Olsen, who also keeps the lighthouse. Guests "
-        "must book a week ahead.\n\nWhere are tickets sold? Answer in one sentence."
+        "must book a week ahead.\n\nQuestion: Where are tickets sold?"
     )
 }

@@ -80,7 +80,7 @@ function mountCiting(parent, data, onPick) {
     const limit = Math.max(0, ranked[0]?.score ?? 0, -(ranked.at(-1)?.score ?? 0));
     [selected, top] = [[start, stop], ranked[0]];
     reply.state.picked = new Set(stretch(start, stop));
-    prompt.colour("Prompt: for and against the selection, in centred logits", values.subarray(0, cited.replyStart), limit);
+    prompt.colour("Prompt, by logits written", values.subarray(0, cited.replyStart), limit);
     reply.colour("Reply", values.subarray(cited.replyStart), limit);
     reply.title.textContent = "Reply";  // the prompt's title has the scale of both
     const isShown = (source, i) =>

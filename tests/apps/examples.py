@@ -24,7 +24,7 @@ def typed(home):
     oracle = {"oracle": f"{home}/runs/oracle-train", "max_new_tokens": "2", "samples": "3"}
     small = {"layers": "2", "width": "8", "length": "8", "batch": "2"}
     return {
-        "cite": {"prompt": f"{AWKWARD}. It rains. Why?", "reply": CITED, "max_new_tokens": "3"},
+        "cite": {"prompt": f"{AWKWARD}. It rains. Why?", "reply": CITED, "check": "9", "max_new_tokens": "3"},
         "cite-remove": {"prompt": f"{AWKWARD}. It rains.", "source": "It rains.", "max_new_tokens": "3"},
         "cite-bench": {"n_trials": "2", "max_new_tokens": "2"},
         "card": {"prompt": AWKWARD},

@@ -1,5 +1,6 @@
 """The token view's script, on the HTML that notebooks and reports hold, and in the app."""
 
+import json
 import re
 
 import numpy as np
@@ -15,6 +16,7 @@ from tests import tiny
 from tests.activations.plain import close, forward
 from tests.apps.examples import PIECES
 from tests.apps.tab import Tab
+from tests.sources import plain as sources
 
 pytestmark = pytest.mark.browser
 PROMPT = "It is one of the tides, and the moon pulls on the sea"
@@ -95,3 +97,71 @@ def test_in_the_app_a_clicked_token_is_in_the_address_and_in_the_figures(new_tab
     tab.until(lambda: tab.query("position") == "3")
     assert tab.reload().picked() == [3]
     expect(tab.chart(re.compile(r"position 3\b"))).to_be_visible()
+
+
+def listed_sources(tab):
+    rows = (row.locator("span").all_text_contents() for row in tab.page.locator("button.source").all())
+    return {text: float(score) for score, text, _ in rows}
+
+
+def test_selecting_words_of_a_reply_lists_and_lights_the_sources_of_python(shown):
+    found = interp.cite(tiny.model(), sources.PROMPT, "Nobody saw 你好. It left at dawn.", check=1)
+    tab, pieces = shown(found.view().html()), found.tables["reply_tokens"].token.tolist()
+    last = found.sentence(1)
+
+    def assert_shows(span):
+        picked = tab.page.locator(".text").last.locator(".picked")
+        expect(picked).to_have_text(pieces[span.steps.start : span.steps.stop])
+        scores, listed = span.table.set_index("source").score, listed_sources(tab)
+        assert listed == pytest.approx(scores[list(listed)].to_dict(), abs=0.051)
+        assert next(iter(listed)) == scores.idxmax()
+        in_prompt = span.table[span.table.kind == "user"]
+        strongest = in_prompt.loc[in_prompt.score.abs().idxmax()]
+        hue = "213, 94, 0" if strongest.score > 0 else "0, 114, 178"
+        expect(tab.token(strongest.start)).to_have_css("background-color", re.compile(hue))
+        tab.page.locator(".view").get_by_text(
+            f"MLPs {span.shares.set_index('part').logits['the MLPs']:.1f}"
+        ).wait_for()
+
+    assert_shows(found.whole)
+    expect(tab.page.locator(".sources")).to_contain_text(f"drop {found.table['drop'].max():.1f}")
+    tab.token(1, track=1).click()
+    assert_shows(found.span("Nobody"))
+    tab.token(pieces.index("你"), track=1).click()
+    assert_shows(found.span("你好"))
+    tab.token(last.steps.stop - 2, track=1).dblclick()
+    assert_shows(last)
+    tab.token(0, track=1).drag_to(tab.token(found.span("saw").steps[-1], track=1))
+    assert_shows(found.span("Nobody saw"))
+    tab.page.get_by_text("Whole reply").click()
+    assert_shows(found.whole)
+
+
+def test_in_the_app_selected_words_lead_to_a_struck_source_and_to_the_oracle(new_tab, server):
+    tab, found = new_tab("cite?run=cite"), interp.open_run(server.runs / "cite")
+    wet = found.span("wet")
+    tab.token(wet.steps[-1], track=1).click()
+    tab.until(lambda: tab.query("words") == f"{wet.steps.start}-{wet.steps.stop}")
+    tab.reload().pick("Source", "It rains.")
+    source = wet.table.set_index("source").loc["It rains."]
+    tab.sees(f"Head {wet.top(source.number)[0]}")
+    tab.button("Strike it and regenerate").click()
+    tab.sees(f"drops by {found.table.set_index('source')['drop']['It rains.']:.1f} nats if it is deleted")
+    tab.follow("Ask the oracle about its tokens")
+    expect(tab.form.locator(".picked")).to_have_count(int(source.stop - source.start))
+    assert tab.picked() == list(range(source.start, source.stop))
+
+
+def test_in_the_app_a_file_of_conversations_leads_to_one_reply_with_its_own_passages(new_tab, tmp_path):
+    (tmp_path / "chats.jsonl").write_text(json.dumps({"prompt": sources.PROMPT, "reply": "Nobody."}))
+    tab = new_tab("cite?from=example")
+    tab.upload("Or a file of conversations", tmp_path / "chats.jsonl")
+    tab.pick("Sources", "my own passages")
+    tab.type("Passages, one a line", "The sea is calm\ntide was")
+    tab.fill("cite", {"check": "0"})
+    tab.result(tab.press())
+    assert tab.result(tab.press("Open this reply word by word")).table.source.tolist() == [
+        "tide was",
+        "The sea is calm",
+    ]
+    expect(tab.box("Passages, one a line")).to_have_value("The sea is calm\ntide was")

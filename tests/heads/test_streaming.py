@@ -19,7 +19,7 @@ TRIALS = [
     }
     for word in ("rope", "sail")
 ]
-SHORT = {"trials": TRIALS, "chat": False, "max_new_tokens": 2, "first_tokens": 2, "window": 4}
+SHORT = {"trials": TRIALS, "chat": False, "max_new_tokens": 2, "first_tokens": 2, "recent_tokens": 4}
 
 
 @pytest.fixture

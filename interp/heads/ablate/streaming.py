@@ -20,7 +20,7 @@ Group = tuple[int, int]
 
 def _sizes(settings: AblationSettings) -> dict[str, int]:
     first = _FIRST_TOKENS if settings.first_tokens is None else settings.first_tokens
-    return {"first": first, "window": settings.window or _WINDOW}
+    return {"first": first, "window": settings.recent_tokens or _WINDOW}
 
 
 def streaming_edit(heads: Sequence[Head], settings: AblationSettings) -> Edit:
@@ -47,7 +47,7 @@ def window_notes(longest: int, settings: AblationSettings) -> list[str]:
         return []
     return [
         f"A streaming head sees {seen:,} tokens, and the longest prompt has {longest:,}, so none of it is hidden. "
-        "Lower first_tokens and window, or use longer prompts."
+        "Lower first_tokens and recent_tokens, or use longer prompts."
     ]
 
 

@@ -15,7 +15,7 @@ MASSIVE = Instrument(
     reads=("text", "corpus"),
     reads_by_default="bundled prose",
     page=Page(
-        "Massive activations",
+        "Massive",
         "Through depth",
         "Where are the outsized entries, what writes them, and what happens without them?",
         takes="half a minute",

@@ -12,7 +12,7 @@ LIFECYCLE = Instrument(
     arguments=("model",),
     reads=("model", "checkpoints"),
     page=Page(
-        "Massive activations",
+        "Massive",
         "Across checkpoints",
         "When in training did they appear, and did their channels stay the same?",
         takes="a minute, after downloading eight checkpoints",
@@ -37,7 +37,7 @@ LIFECYCLE_TRAIN = Instrument(
     reads=("text",),
     reads_by_default="bundled prose",
     page=Page(
-        "Massive activations",
+        "Massive",
         "Train and watch",
         "How does weight decay shape their rise, peak and decline in a small model?",
         takes="a minute and a half",

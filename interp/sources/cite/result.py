@@ -169,7 +169,7 @@ class Citation(HeadScores):
             Track("Prompt", tokens.token[: -len(own)].tolist(), signed=True),
             Track("Reply", own.token.tolist(), signed=True),
         ]
-        return TokenView(tracks, pick="many", picked=self.span(words).steps, citing=citing, height=17)
+        return TokenView(tracks, pick="many", picked=self.span(words).steps, citing=citing, height=20)
 
     def panels(self) -> dict[str, str | TokenView]:
         panels: dict[str, str | TokenView] = {"Where the reply came from": self.view()}
