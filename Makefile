@@ -4,13 +4,15 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo app test lint wheel
+.PHONY: demo app install test lint wheel
 
 demo: $(VENV)/.installed
 	$(BIN)/interp run demo --out runs/demo
 
 app: $(VENV)/.installed
 	$(BIN)/interp app
+
+install: $(VENV)/.installed-dev
 
 test: $(VENV)/.installed-dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder

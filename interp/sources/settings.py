@@ -62,7 +62,7 @@ class CiteSettings(SourceSettings, PromptOrSetSettings):
     method: Literal["direct", "gradient"] = "direct"
     """What ranks the sources: what they write (direct), or a gradient, which also sees what only guides attention."""
     prompts: Source = None
-    """Or a file of conversations, with messages or prompt, and optionally reply, sources and id."""
+    """Or a file of conversations, with messages or prompt, and optionally context, reply, sources and id."""
 
     @model_validator(mode="after")
     def _rows_have_their_own(self) -> Self:

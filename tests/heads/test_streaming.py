@@ -93,3 +93,11 @@ def test_a_spreadsheets_copy_reads_alike_and_wrong_files_are_named(duo):
         duo.write_text(text)
         with pytest.raises(interp.InterpError, match=message):
             interp.sweep_ablation(pair()[1], duo, keep=0.5, **SHORT)
+
+
+def test_key_value_heads_are_not_written_as_query_heads_and_a_list_is_not_read_as_scores(duo, tmp_path):
+    with pytest.raises(interp.InterpError, match=r"Write a \.tsv file"):
+        interp.import_heads(duo).export(tmp_path / "heads.json")
+    duo.write_text("0\t1\n2\t3\n1\t0\n")
+    with pytest.raises(interp.InterpError, match="column 'head'"):
+        interp.sweep_ablation(pair()[1], duo, **SHORT)

@@ -28,10 +28,12 @@ def noise(*shape, seed=0):
     return torch.randn(shape, generator=torch.Generator().manual_seed(seed))
 
 
+def _on_cpu(values):
+    return torch.as_tensor(values.copy() if isinstance(values, np.ndarray) else values).cpu()
+
+
 def close(a, b, tolerance=2e-4):
-    torch.testing.assert_close(
-        torch.as_tensor(a).cpu(), torch.as_tensor(b).cpu(), atol=tolerance, rtol=tolerance, check_dtype=False
-    )
+    torch.testing.assert_close(_on_cpu(a), _on_cpu(b), atol=tolerance, rtol=tolerance, check_dtype=False)
 
 
 def kinds(family):

@@ -23,6 +23,7 @@ _INTERNAL |= {
     "choose_block",
     "describe",
     "describe_row",
+    "is_by_group",
     "direction_content",
     "head_measures",
     "label_number",

@@ -69,7 +69,7 @@ def test_a_generated_reply_is_the_greedy_one_and_is_scored_like_a_given_one():
     assert found.reply == model.generate(PROMPT, max_new_tokens=9)
     ids = model.encode(PROMPT)
     greedy = network.generate(torch.tensor([ids]), max_new_tokens=9, do_sample=False)[0, len(ids) :].tolist()
-    close(found.tables["reply_tokens"].logprob.to_numpy(), logprobs(network, ids, greedy))
+    close(found.tables["reply_tokens"].logprob.tolist(), logprobs(network, ids, greedy))
     assert "cut at 9 tokens" in found.notes[0]
 
 
@@ -138,6 +138,8 @@ def test_a_model_that_cannot_see_its_context_did_not_need_it():
         block.attention.dense.weight.data.zero_()
     found = interp.cite(interp.load(network, tiny.tokenizer()), PROMPT, REPLY)
     assert found.headline.startswith("The model did not need the context")
+    some = interp.cite(interp.load(network, tiny.tokenizer()), PROMPT, REPLY, SENTENCES[:1], max_new_tokens=1)
+    assert some.headline.startswith("The model did not need the given passages")
     assert "nothing but its question" in interp.cite(pair()[1], QUESTION, REPLY).headline
 
 

@@ -37,7 +37,8 @@ def test_a_file_gives_each_rows_own_citation_least_leaning_first_and_resumes(tmp
     assert interp.open_run(tmp_path / "run").table.id.tolist() == ["a"]
     found = interp.cite(model, prompts=file, out=tmp_path / "run", **SHORT)
     assert_same(found, interp.cite(model, prompts=ROWS, **SHORT))
-    assert found.table.lean.is_monotonic_increasing
+    assert found.table.lean[:3].is_monotonic_increasing
+    assert "nothing but a question, and so no lean: d." in " ".join(found.notes)
     assert sorted(found.table.id) == list("abcd")
     assert "Left out 1 empty reply: e." in found.notes
     for row in found.table[found.table.id != "d"].itertuples():
@@ -133,3 +134,12 @@ def test_a_missing_package_is_named(monkeypatch):
     monkeypatch.setattr(contextcite, "find_spec", lambda name: None)
     with pytest.raises(interp.InterpError, match="pip install context-cite"):
         interp.bench_cite(pair()[1], methods="context-cite")
+
+
+def test_a_retrieval_pipelines_columns_make_the_prompt():
+    model = pair()[1]
+    found = interp.cite(
+        model, prompts=[{"question": QUESTION, "contexts": SENTENCES, "output": REPLY}], check=0
+    )
+    assert found.settings_of(1)["prompt"] == "\n\n".join([*SENTENCES, QUESTION])
+    assert (found.table.reply[0], found.tables["sources"].source.tolist()) == (REPLY, SENTENCES)

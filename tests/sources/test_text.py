@@ -40,7 +40,15 @@ WRAPPED = "This line of prose is long enough to have been wrapped by an\neditor.
         ("Dr. Lee left. It cost 3.50 euros.\nWho left?", ["Dr. Lee left.", "It cost 3.50 euros."]),
         ("船在黎明出发。没有人看见。\n谁看见了？", ["船在黎明出发。", "没有人看见。"]),
         ("नाव चली गई। किसी ने नहीं देखा।\n\nQuestion: किसने देखा", ["नाव चली गई।", "किसी ने नहीं देखा।"]),
-        ("Лодка ушла. Никто не видел. Кто видел? Ответь кратко.", ["Лодка ушла.", "Никто не видел."]),
+        (
+            "Лодка ушла. Никто не видел. Кто видел? Ответь кратко.",
+            ["Лодка ушла.", "Никто не видел.", "Ответь кратко."],
+        ),
+        ("เรือออกจากท่า ไม่มีใครเห็น\nใครเห็น?", ["เรือออกจากท่า", "ไม่มีใครเห็น"]),
+        ("Question: Who left?\nContext: Lee left. Kim stayed.", ["Context: Lee left.", "Kim stayed."]),
+        ("Lee left. Why? He was sick. Sum it up.", ["Lee left.", "He was sick.", "Sum it up."]),
+        ("Is it lost? It is here.\n\nWhere is it? Answer briefly.", ["Is it lost?", "It is here."]),
+        ("Lee left. Question: Kim sat. Who left?\nAnswer: It was", ["Lee left."]),
         ("Who left? Lee left. Kim stayed.", ["Lee left.", "Kim stayed."]),
         ("Summarise this. Lee left.", ["Summarise this.", "Lee left."]),
         ("He asked why? Nobody knew. Lee left.\n\nWho left?", ["He asked why?", "Nobody knew.", "Lee left."]),
@@ -61,6 +69,8 @@ def test_the_question_can_be_a_source():
     [
         ["One. Two.", "Three."],
         ["<doc id=1>One.\n\nTwo.</doc>", "<doc id=2>Three.</doc>"],
+        ["<doc>One.</doc>", "<doc>Why?\nSo.</doc>", "Use them."],
+        ["One:\n# comment\ncode", "Two."],
         ["[1] One.\n\nTwo.", "[2] Three."],
         ["Document 1: One.\n\nTwo.", "Document 2: Three."],
     ],
@@ -98,7 +108,7 @@ def test_an_agents_transcript_is_traced_into_its_tools_and_its_thought():
     call = {"function": {"name": "weather", "arguments": {"city": "Oslo"}}}
     chat = [
         {"role": "user", "content": "How cold is Oslo?"},
-        {"role": "assistant", "content": "", "tool_calls": [call]},
+        {"role": "assistant", "content": "", "tool_calls": [call, call | {"id": "2"}]},
         {"role": "tool", "content": "It is 3 degrees. Rain is due."},
         {
             "role": "assistant",
@@ -108,16 +118,19 @@ def test_an_agents_transcript_is_traced_into_its_tools_and_its_thought():
     ]
     found = interp.cite(qwen(), chat, check=9, max_new_tokens=2)
     assert found.whole.text == "Three degrees."
-    assert found.table.kind.tolist() == ["assistant", "tool", "tool", "thought", "thought"]
-    assert "Oslo" in found.table.source[0]
-    assert found.table.source.tolist()[1:] == [
+    assert found.table.kind.tolist() == ["tool call", "tool call", "tool", "tool", "thought", "thought"]
+    assert (
+        found.table.source[0]
+        == '<tool_call>\n{"name": "weather", "arguments": {"city": "Oslo"}}\n</tool_call>'
+    )
+    assert found.table.source.tolist()[2:] == [
         "It is 3 degrees.",
         "Rain is due.",
         "The tool says 3.",
         "That is cold.",
     ]
     assert (found.table["drop"].abs() > 0).all()
-    assert found.sentence(0).table.kind.tolist() == ["assistant", "tool", "tool"]
+    assert found.sentence(0).table.kind.tolist() == ["tool call", "tool call", "tool", "tool"]
 
 
 def test_a_reply_that_ends_in_its_thought_is_cited_itself():
@@ -141,3 +154,17 @@ def test_deleting_sentences_leaves_the_others_and_the_template_and_no_doubled_ga
     assert said.split() == " ".join([*kept, "Why?"]).split()
     assert said == said.strip()
     assert not any(gap in said for gap in ("  ", " \n", "\n ", "\n\n\n"))
+
+
+def test_a_given_reply_is_read_once_and_with_one_thought():
+    assert exchange("Lee left. Who?", "<think>\nHm.\n</think>\n\nLee.", qwen()).text.count("<think>") == 1
+    chat = [{"role": "user", "content": "It rains. Why?"}, {"role": "assistant", "content": "Clouds."}]
+    assert exchange(chat, "Clouds.").text.count("Clouds") == 1
+
+
+def test_a_passage_is_looked_for_in_the_turns_before_the_template():
+    assert sources("The user left. Who?", sources=["user"]) == ["user"]
+
+
+def test_a_question_amid_the_context_is_named():
+    assert "“Why?” is taken for the question" in exchange("Lee left. Why? He was sick.").notes()[0]

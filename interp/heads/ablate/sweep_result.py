@@ -130,8 +130,8 @@ def _cache_finding(table: pd.DataFrame) -> str:
     by = {"keep-top": "by {}", "keep-bottom": "against {}", "keep-random": "at random"}
     found = [f"{row.accuracy:.0%} {by[row.selection].format(row.detector)}" for row in alike.itertuples()]
     return (
-        f"Accuracy is {intact.accuracy.iloc[0]:.0%} with the whole cache. With {alike.cache.iloc[0]:.0%} of it, it "
-        f"depends on how the heads that keep everything are chosen: {listed(found)}."
+        f"Accuracy is {intact.accuracy.iloc[0]:.0%} with the whole cache. With {alike.cache.iloc[0]:.0%} of it, and "
+        f"the heads that keep everything chosen in these ways, it is: {listed(found)}."
     )
 
 
@@ -310,7 +310,8 @@ class AblationSweep(Result):
             control = f", against {random[metric].iloc[0]:{style}} for random heads" if len(random) else ""
             return f"from {intact[metric].iloc[0]:{style}} to {last[metric]:{style}}{control}"
 
-        opening, accuracy = f"Ablating {self._which(last)} takes", effect("accuracy", ".0%")
+        verb = "Streaming" if last["mode"] == "streaming" else "Ablating"
+        opening, accuracy = f"{verb} {self._which(last)} takes", effect("accuracy", ".0%")
         if self.metrics[0] == "accuracy":
             return f"{opening} accuracy {accuracy}."
         logprob = effect("gold_logprob", ".2f")

@@ -13,18 +13,24 @@ from interp.runs.output import write_atomically
 
 DETECTOR = "duo"
 SUFFIX = ".tsv"
+_NUMBER = re.compile(r"[-+]?\d*\.?\d+(?:[eE][-+]?\d+)?")
+_BEYOND_A_SCORE = 2
+
+
+def _lines(path: Path) -> list[str]:
+    return read_text(path).replace(",", ".").replace('"', "").splitlines()  # as a spreadsheet may save them
 
 
 def is_duo_file(path: Path) -> bool:
-    """Our own tables of heads start with a header."""
-    is_tsv = path.suffix.lower() in (SUFFIX, ".txt")
-    return is_tsv and bool(re.match(r'\s*"?[-+]?[.,]?\d', read_text(path)))
+    """A table of heads starts with a header. One that lacks it has numbers well beyond 1, unlike these scores."""
+    cells = " ".join(_lines(path)).split() if path.suffix.lower() in (SUFFIX, ".txt") else []
+    scores = [float(cell) for cell in cells if _NUMBER.fullmatch(cell)]
+    return bool(cells and _NUMBER.fullmatch(cells[0])) and max(scores) < _BEYOND_A_SCORE
 
 
 def read_duo_file(path: Path) -> HeadsFile:
-    lines = read_text(path).replace(",", ".").replace('"', "").splitlines()  # as a spreadsheet may save it
     try:
-        scores = np.loadtxt(lines, np.float32, ndmin=2)
+        scores = np.loadtxt(_lines(path), np.float32, ndmin=2)
     except ValueError as error:
         raise InterpError(
             f"{path.name} is not DuoAttention's head file ({str(error).partition(';')[0]}). Give a row for each "

@@ -12,7 +12,7 @@ import pandas as pd
 from interp.analysis.study import Plan
 from interp.errors import InterpError
 from interp.heads.find import IMPORT_HEADS
-from interp.heads.find.duo import is_duo_file, read_duo_file
+from interp.heads.find.duo import SUFFIX, is_duo_file, read_duo_file
 from interp.heads.find.interchange import HeadsFile, read_heads_json
 from interp.heads.find.result import RetrievalHeads, label, score_arrays, score_tables
 from interp.heads.settings import ImportSettings
@@ -57,6 +57,15 @@ class ImportedHeads(RetrievalHeads):
 
     def _highest(self, scores: np.ndarray, k: int) -> HeadSet:
         return replace(super()._highest(scores, k), by_group=self.is_by_group)
+
+    def export(
+        self, path: str | Path, *, detector: str | None = None, flat: bool = False, overwrite: bool = False
+    ) -> Path:
+        if self.is_by_group and Path(path).suffix.lower() != SUFFIX:
+            raise InterpError(
+                f"A heads JSON lists query heads, and these are key-value heads. Write a {SUFFIX} file."
+            )
+        return super().export(path, detector=detector, flat=flat, overwrite=overwrite)
 
     def _by_group(self, detector: str) -> np.ndarray:
         if not self.is_by_group:

@@ -6,13 +6,14 @@ from typing import Any
 from interp.analysis.prompts import MESSAGES, prompt_in
 from interp.errors import InterpError
 from interp.inputs import Column, Row, read_rows
-from interp.model import Given
+from interp.model import Given, one_prompt
 from interp.sources.settings import passages_text
 
 _COLUMNS = [
-    Column("prompt", "text or data", required=False),
+    Column("prompt", "text or data", required=False, aliases=("question", "query")),
+    Column("context", "any", required=False, aliases=("contexts", "documents")),
     MESSAGES,
-    Column("reply", required=False, aliases=("response", "completion")),
+    Column("reply", required=False, aliases=("response", "completion", "output")),
     Column("sources", "any", required=False),
     Column("id", required=False),
     Column("system", required=False),
@@ -32,15 +33,29 @@ class Item:
     where: str = field(default="", compare=False)
 
 
+def _prompt(row: Row) -> Given:
+    """With what the row has beside it: a context before the question, a system message, tools."""
+    given, context = prompt_in(row, "prompt", MESSAGES.name), row["context"]
+    if context is not None:
+        documents = context if isinstance(context, list) else [context]
+        if not isinstance(given, str) or any(isinstance(document, dict | list) for document in documents):
+            raise InterpError(
+                "'context' is a text or a list of texts, and goes with a text as 'prompt'. Mend one."
+            )
+        given = "\n\n".join([*map(str, documents), given])
+    if not (row["system"] or row["tools"]):
+        return given
+    if isinstance(given, list):
+        raise InterpError("no system message or tools can go with token ids. Give the prompt as text.")
+    turns = [{"role": "user", "content": given}] if isinstance(given, str) else given.messages
+    return one_prompt({"messages": turns, "system": row["system"], "tools": row["tools"]})
+
+
 def _item(number: int, row: Row) -> Item:
-    turns, where = row[MESSAGES.name], row.where
-    if row["prompt"] is not None and row["system"]:
-        turns, row = [{"role": "user", "content": row["prompt"]}], Row(row | {"prompt": None})
-    if isinstance(turns, list) and (row["system"] or row["tools"]):
-        turns = {"messages": turns, "system": row["system"], "tools": row["tools"]}
-    given = prompt_in(row | {MESSAGES.name: turns}, "prompt", MESSAGES.name)
     sources = passages_text(row["sources"] or None)
-    return Item(number, row["id"] or str(number), given, row["reply"], sources and str(sources), where)
+    return Item(
+        number, row["id"] or str(number), _prompt(row), row["reply"], sources and str(sources), row.where
+    )
 
 
 def read_conversations(source: Any) -> list[Item]:

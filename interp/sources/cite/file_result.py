@@ -12,7 +12,6 @@ from interp.errors import InterpError
 from interp.runs.output import Output
 from interp.runs.record import Record
 from interp.runs.result import Result
-from interp.sources import MATTERS
 from interp.sources.cite import CITE
 from interp.wording import counted, excerpt, listed
 
@@ -43,8 +42,9 @@ class Citations(Result):
         replies = tables.pop("replies")
         for note, rows in replies[replies.note != ""].groupby("note"):
             record.notes.append(f"{note} This concerns {listed(rows.id.tolist())}.")
-        # A prompt without sources has nothing to delete, and so a drop of zero.
-        total = replies.context_drop.fillna(0) if record.settings["check"] else replies.context_score
+        if bare := replies.id[replies.context_score.isna()].tolist():
+            record.notes.append(f"These prompts have nothing but a question, and so no lean: {listed(bare)}.")
+        total = replies.context_drop if record.settings["check"] else replies.context_score
         replies.insert(2, "lean", total / replies.tokens)
         summary = replies.drop(columns="note").sort_values(["lean", "row"], ignore_index=True)
         return Output({"summary": summary} | tables)
@@ -71,10 +71,10 @@ class Citations(Result):
     def _lean(self) -> go.Figure:
         table = self.table
         hover = [literal(f"{row.id}: {excerpt(row.reply, 80)}") for row in table.itertuples()]
-        hues = [BLUE if drop < MATTERS else ORANGE for drop in table.context_drop]
+        hues = [BLUE if unneeded else ORANGE for unneeded in table.unneeded]
         bars = go.Bar(x=table.index + 1, y=table.lean, marker_color=hues, hovertext=hover, hoverinfo="text+y")
         caption = f"{self.caption} · {self.record.facts['source']}"
-        caption += " · blue: did not need the context" if BLUE in hues else ""
+        caption += " · blue: did not need its sources" if BLUE in hues else ""
         figure = go.Figure(bars).update_xaxes(dtick=1 + len(table) // 20)
         return finish(
             figure, "How far each reply leans on its context", caption, "replies, by lean", self._unit, 380
@@ -88,12 +88,16 @@ class Citations(Result):
 
     @property
     def _finding(self) -> str:
-        table, replies = self.table, counted(len(self.table), "reply", "replies")
-        least = f"{excerpt(table.id[0], 40)} leans least on it: “{excerpt(table.reply[0], 80)}”"
+        table = self.table.dropna(subset="lean")
+        if table.empty:
+            return (
+                "No prompt has anything but its question. Give the documents in the prompt, or as 'context'."
+            )
+        replies, reply = counted(len(table), "reply", "replies"), excerpt(table.reply[0], 80)
+        least = f"Row {excerpt(table.id[0], 40)} leans least on its sources: “{reply}”"
         if not self.record.settings["check"]:
-            return f"By the context's score, which is not checked, of {replies} row {least}"
-        unneeded = int((table.context_drop.fillna(0) < MATTERS).sum())
-        return f"The model did not need the context for {unneeded} of {replies}. Row {least}"
+            return f"Of {replies}, none is checked. {least}"
+        return f"The model did not need its sources for {table.unneeded.sum()} of {replies}. {least}"
 
     def data(self) -> dict[str, Any]:
         return {

@@ -16,9 +16,10 @@ from interp.hashing import fingerprint
 from interp.model import Framing, Model
 from interp.runs.job import Stage, Unit
 from interp.runs.output import Output
+from interp.runs.progress import CancelledError
 from interp.sources.cite.compute import cite_one, passes
 from interp.sources.cite.conversations import Item, read_conversations
-from interp.sources.cite.result import by_rank, explained
+from interp.sources.cite.result import by_rank, explained, is_unneeded
 from interp.sources.deleting import edit_notes
 from interp.sources.settings import CiteSettings
 from interp.sources.text.exchange import Asked, EmptyReplyError, asked_of
@@ -35,13 +36,18 @@ def _cite_row(settings: CiteSettings, model: Model, item: Item) -> Output:
         found = cite_one(model, _asked(model, item, settings), settings.check, settings.method)
     except EmptyReplyError:
         return Output({"empty": pd.DataFrame([about])})
+    except CancelledError:
+        raise
+    except InterpError as error:
+        raise InterpError(f"{item.where}: {error}") from None
     span, outcome = explained(found), found.tables["outcome"].iloc[0]
     top = by_rank(span.table).head(1)
     reply = about | {
         "reply": outcome.reply,
         "tokens": len(span.steps),
-        "context_score": span.table.score.sum(),
+        "context_score": span.table.score.sum(min_count=1),
         "context_drop": outcome.context_drop,
+        "unneeded": is_unneeded(span.table, outcome.context_drop),
         "source": "".join(top.source),
         "score": top.score.sum(min_count=1),
         "drop": top["drop"].sum(min_count=1),
@@ -62,7 +68,7 @@ def _cite_rows(settings: CiteSettings, model: Model, items: Sequence[Item]) -> O
 
 
 def plan(model: Model, settings: CiteSettings) -> Plan:
-    work, units, framings = partial(_cite_rows, settings.without_sources()), [], []
+    work, units, framings, unanswered = partial(_cite_rows, settings.without_sources()), [], [], 0
     for item in read_conversations(settings.prompts):
         try:
             asked = _asked(model, item, settings)
@@ -72,6 +78,7 @@ def plan(model: Model, settings: CiteSettings) -> Plan:
         except InterpError as error:
             raise InterpError(f"{item.where}: {error}") from None
         units.append(Unit(work, [item], asked.length * passes(settings), asked.length))
+        unanswered += asked.reply is None
         framings.append(replace(asked.prompt.framing, turns=()))
     if not framings:
         raise InterpError(
@@ -82,4 +89,8 @@ def plan(model: Model, settings: CiteSettings) -> Plan:
         Path(settings.prompts).name if isinstance(settings.prompts, str | os.PathLike) else "the given rows"
     )
     notes = edit_notes(model) if settings.check else []
+    if unanswered:
+        notes.append(
+            f"The model writes {unanswered} of the {len(units)} replies, since the column 'reply' has none."
+        )
     return Plan([Stage("cite", units)], inputs, {"source": name}, notes, Framing.of_all(framings))

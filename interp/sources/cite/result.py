@@ -17,6 +17,7 @@ from interp.runs.record import Record
 from interp.sources import MATTERS
 from interp.sources.cite import CITE, figures
 from interp.sources.cite.spans import CitedSpan, Source
+from interp.sources.settings import UNITS
 from interp.sources.text.passage import ANSWER, QUESTION, THOUGHT
 from interp.views.texts import side_by_side
 from interp.views.token_view import Citing, TokenView, Track
@@ -33,6 +34,11 @@ def explained(output: Output) -> CitedSpan:
 def by_rank(table: pd.DataFrame) -> pd.DataFrame:
     """Sources from first to last, by the run's method."""
     return table.sort_values("gradient" if "gradient" in table else "score", ascending=False, kind="stable")
+
+
+def is_unneeded(table: pd.DataFrame, context_drop: float) -> bool:
+    """Whether the sources were checked, and matter neither all together nor any alone."""
+    return bool(context_drop < MATTERS and table["drop"].max() < MATTERS)
 
 
 def _sentence_steps(tables: Mapping[str, pd.DataFrame]) -> list[range]:
@@ -57,7 +63,7 @@ def _sentence_table(output: Output) -> pd.DataFrame:
 
 def _check_notes(table: pd.DataFrame, context_drop: float) -> list[str]:
     checked = by_rank(table).dropna(subset="drop")
-    if checked.empty or context_drop < MATTERS:
+    if checked.empty or is_unneeded(table, context_drop):
         return []
     if checked["drop"].max() < MATTERS:
         return [
@@ -212,11 +218,14 @@ class Citation(HeadScores):
         said = f"“{excerpt(self.whole.text, 100)}”"
         if self.table.empty:
             return f"The prompt has nothing but its question, so {said} has no source to cite."
-        if self.context_drop < MATTERS:
+        if is_unneeded(self.table, self.context_drop):
             change = (
                 f"costs only {self.context_drop:.1f} nats" if self.context_drop > 0 else "makes it likelier"
             )
-            return f"The model did not need the context for {said}: deleting every source {change}."
+            tested = (
+                "the context" if self.record.settings["sources"] in (None, *UNITS) else "the given passages"
+            )
+            return f"The model did not need {tested} for {said}: deleting every source {change}."
         top = by_rank(self.table).iloc[0]
         if top.score <= 0 and not top["drop"] >= MATTERS:
             return f"No source writes towards {said}."

@@ -110,6 +110,8 @@ class CitedSpan:
 
     def top(self, source: Source = None, k: int = 10) -> HeadSet:
         """The `k` heads that carried most from a source."""
+        if k < 1:
+            raise InterpError(f"k is {k}. Ask for one head or more.")
         return ranked(self.head_scores(source))[:k]
 
     def heads(self, source: Source = None, k: int = 10) -> pd.DataFrame:

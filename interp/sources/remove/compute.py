@@ -103,7 +103,7 @@ def _remove(asked: Asked, settings: RemoveSettings, model: Model, _: Sequence[An
             {"way": list(arms), "drop": drops.sum(1), "logprob": logprobs.sum(1), "reply": replies}
         ),
         "reply_tokens": pd.DataFrame(
-            {"token": explained} | dict(zip(list(arms)[1:], drops[1:], strict=True))
+            {"step": exchange.steps, "token": explained} | dict(zip(list(arms)[1:], drops[1:], strict=True))
         ),
         "passages": pd.DataFrame([{"part": part, "text": text} for part in texts for text in texts[part]]),
         "notes": pd.DataFrame({"note": exchange.notes()}, dtype=str),

@@ -42,8 +42,14 @@ class Removal(Result):
     def reduce(cls, record: Record, outputs: Mapping[str, Output]) -> Output:
         tables = dict(outputs["remove"].tables)
         record.notes += tables.pop("notes").note.tolist()
-        drops = tables["summary"].set_index("way")["drop"]
-        if drops[KNOCKOUT] >= MATTERS > drops[EVICT]:
+        drops, by_token = tables["summary"].set_index("way")["drop"], tables["reply_tokens"]
+        out_of_reach = by_token[KNOCKOUT][by_token.step == 0].sum()
+        if out_of_reach >= MATTERS > drops[EVICT]:
+            record.notes.append(
+                "The knockout changes the reply's first token, which no eviction can: the prompt's last token "
+                "predicts it, and still sees the source."
+            )
+        if drops[KNOCKOUT] - out_of_reach >= MATTERS > drops[EVICT]:
             record.notes.append(
                 "The reply survives eviction but not knockout, so what it needs was copied into later tokens while "
                 "the prompt was read. That an eviction does no harm does not show that a source was unnecessary."

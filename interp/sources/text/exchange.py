@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,9 @@ from interp.model import (
 )
 from interp.sources.settings import SourceSettings
 from interp.sources.text.passage import ANSWER, QUESTION, THOUGHT, Passage
-from interp.sources.text.splitting import prompt_passages, sentences_of, turn_texts
+from interp.sources.text.splitting import prompt_passages, sentences_of
+from interp.sources.text.turns import turn_texts
+from interp.wording import excerpt
 
 _NEW_TOKENS, _NEW_TOKENS_WITH_THOUGHT = 100, 2048
 
@@ -52,6 +55,11 @@ class Asked:
         return len(self.prompt.ids) + (self.max_new_tokens if self.reply is None else len(self.reply))
 
 
+def _ends_with(given: Conversation, reply: str | None) -> bool:
+    """Whether the last turn is the reply. Any other reply goes on within that turn."""
+    return given.is_answered and (reply is None or reply.strip() == given.messages[-1]["content"].strip())
+
+
 def _without_last_turn(
     model: Model, given: Conversation, options: dict[str, Any]
 ) -> tuple[Conversation, str]:
@@ -71,11 +79,16 @@ def _without_last_turn(
 
 def asked_of(model: Model, given: Given, reply: str | None, settings: SourceSettings) -> Asked:
     options, tokenizer = settings.template_options, model.tokenizer
-    if reply is None and isinstance(given, Conversation) and given.is_answered:
+    if isinstance(given, Conversation) and _ends_with(given, reply):
         given, reply = _without_last_turn(model, given, options)
+    if reply and reply.lstrip().startswith(THOUGHT_START) and settings.chat is not False:
+        options["thinking"] |= (
+            tokenizer.template.can_think
+        )  # or the template would write an empty thought first
     prompt = model.prompt(given, **options)
     thinks = options["thinking"] or prompt.in_thought
     longest = settings.max_new_tokens or (_NEW_TOKENS_WITH_THOUGHT if thinks else _NEW_TOKENS)
+    longest = min(longest, model.info.context + 1 - len(prompt.ids))
     turns = turn_texts(tokenizer, prompt, given, settings.system)
     passages = prompt_passages(prompt.text, turns, settings.sources, settings.cite_question)
     asked = Asked(prompt, turns, passages, None, longest, settings.span)
@@ -91,7 +104,9 @@ def asked_of(model: Model, given: Given, reply: str | None, settings: SourceSett
     ids = tokenizer.continuation(prompt.text, spaced(prompt.text, reply))
     model.check_length(len(prompt.ids) + len(ids) - 1, "The prompt with its reply")
     _ = Exchange.of(tokenizer, asked, ids).steps  # a wrong span is refused before any work
-    return replace(asked, reply=ids, max_new_tokens=settings.max_new_tokens or max(longest, len(ids)))
+    return replace(
+        asked, reply=ids, max_new_tokens=longest if settings.max_new_tokens else max(longest, len(ids))
+    )
 
 
 @dataclass(frozen=True)
@@ -214,8 +229,14 @@ class Exchange:
         notes = []
         if self.asked.reply is None and len(self.reply_ids) >= self.asked.max_new_tokens:
             notes.append(
-                f"The reply was cut at {len(self.reply_ids):,} tokens. Raise max_new_tokens for more."
+                f"The reply was cut at {len(self.reply_ids):,} tokens. Raise max_new_tokens, if the context has room."
             )
+        for passage, following in pairwise(self.asked.passages):
+            if passage.kind == QUESTION and following.turn == passage.turn:
+                question = excerpt(self.text_of(passage), 80)
+                notes.append(
+                    f"“{question}” is taken for the question. To make it a source, turn cite_question on."
+                )
         if self.is_all_thought:
             notes.append("The reply ends before it answers, so the thought itself is cited.")
         return notes

@@ -6,7 +6,7 @@ from itertools import groupby
 
 import numpy as np
 
-QUESTION, THOUGHT, ANSWER = "question", "thought", "answer"
+QUESTION, TOOL_CALL, THOUGHT, ANSWER = "question", "tool call", "thought", "answer"
 
 
 @dataclass(frozen=True)
@@ -16,7 +16,7 @@ class Passage:
     start: int
     stop: int
     kind: str
-    """The role of its turn; or `question`; or in the reply, `thought` or `answer`."""
+    """The role of its turn; or `question` or `tool call`; or in the reply, `thought` or `answer`."""
     turn: int = 0
     within: tuple[int, int] | None = None
     """The characters of its turn, if deleting it is also to delete the gap that set it apart there. A user's own

@@ -1,90 +1,30 @@
 """From a prompt to its passages: sentences, documents, turns or the user's own."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
 
 from interp.analysis.sentences import Span, sentences, trimmed
 from interp.errors import InterpError, did_you_mean
-from interp.model import ROLES, THOUGHT_END, Conversation, Given, Prompt, Tokenizer, find_passage
+from interp.model import find_passage
 from interp.sources.settings import UNITS, listed_passages
-from interp.sources.text.passage import QUESTION, Passage
+from interp.sources.text.passage import QUESTION, TOOL_CALL, Passage
 from interp.wording import excerpt
 
 _ASKS = re.compile(r"[?？؟\u037e]\W*$")
-_QUESTION_LABEL = re.compile(r"(?:question|query|q)\s*[:：]", re.IGNORECASE)
+_QUESTION_LABEL = re.compile(
+    r"(?:question|query|q|frage|pregunta|вопрос|问题|問題|質問|प्रश्न)\s*[:：]", re.IGNORECASE
+)
+_ANSWER_CUE = re.compile(r"answer\b|a:", re.IGNORECASE)
 _NEAR_THE_END = 3
 """A question may be followed by two more sentences, such as how to answer it."""
-_DOCUMENT_STARTS = (
-    r"<(?:doc|document|source|passage)\b[^<>]*>",
-    r"^(?:#+ |\[\d+\]|(?:document|doc|source|passage) ?\[?\d+)",
-    r"^(?:-{3,}|={3,})[ \t\r]*$",
-    r"(?<=\n)[ \t\r]*\n",
+_TAGGED_DOCUMENT = re.compile(r"<(doc|document|source|passage)\b[^<>]*>.*?</\1>", re.IGNORECASE | re.DOTALL)
+_HEADING = re.compile(
+    r"^(?:#+ |\[\d+\]|(?:document|doc|source|passage) ?\[?\d+)", re.IGNORECASE | re.MULTILINE
 )
-"""The first of these that a turn has divides it: tags, numbered or marked headings, rules, blank lines."""
-_ROLE_LINE = re.compile(rf"\s*({'|'.join(ROLES)}|model)\s*\n")
-
-
-def _of_turns(prompt: Prompt, conversation: Conversation) -> Iterator[Passage]:
-    for turn in prompt.framing.turns:
-        if not 0 <= turn.turn < len(conversation.messages) or turn.start == turn.stop:
-            continue
-        message = conversation.messages[turn.turn]
-        left, right = prompt.offsets[turn.start][0], prompt.offsets[turn.stop - 1][1]
-        found = []
-        thought, _, said = message["content"].rpartition(THOUGHT_END)
-        parts = [message.get("reasoning_content", ""), thought.removeprefix("<think>"), said]
-        stop = right
-        if calls := message.get("tool_calls"):  # the template writes them, after the turn's text
-            first = prompt.text.rfind(calls[0]["function"]["name"], left, right)
-            last = max(prompt.text.rfind(bracket, left, right) for bracket in "})")
-            if 0 <= first < last:
-                found.append((first, last + 1))
-                stop = first
-        for part in filter(None, map(str.strip, reversed(parts))):
-            if (start := _last_place(prompt.text, part, left, stop)) >= 0:
-                found.append((start, start + len(part)))
-                stop = start
-        yield from (Passage.whole(*span, turn.role, turn.turn) for span in reversed(found))
-
-
-def _last_place(text: str, part: str, start: int, stop: int) -> int:
-    """Where a turn's text stands. A very short one can also be spelt by the marker that closes the turn."""
-    closing = re.compile(r"(?:<[^<>\s]+>|\[[^\[\]\s]+\])\s*$").search(text, max(start, stop - 64), stop)
-    inside = text.rfind(part, start, closing.start()) if closing else -1
-    return inside if inside >= 0 else text.rfind(part, start, stop)
-
-
-def _between_markers(tokenizer: Tokenizer, prompt: Prompt) -> Iterator[Passage]:
-    """For a prompt that came with its template: what lies between the special tokens."""
-    special = set(tokenizer.hf.added_tokens_decoder)
-    markers = [span for token, span in zip(prompt.ids, prompt.offsets, strict=True) if token in special]
-    markers = [span for span in markers if prompt.text[slice(*span)].strip()]
-    role, turn = "user", 0
-    for (_, start), (stop, _) in pairwise([(0, 0), *markers, (len(prompt.text), 0)]):
-        if named := _ROLE_LINE.match(prompt.text + "\n", start, stop + 1):
-            role, start = named[1].replace("model", "assistant"), min(stop, named.end())
-        if prompt.text[start:stop].strip():
-            yield Passage.whole(*trimmed(prompt.text, start, stop), role, turn)
-            turn += 1
-
-
-def turn_texts(tokenizer: Tokenizer, prompt: Prompt, given: Given, system: str | None) -> list[Passage]:
-    """What the turns say, without the template around it."""
-    if isinstance(given, Conversation):
-        return list(_of_turns(prompt, given.with_system(system) if system else given))
-    if isinstance(given, list) or tokenizer.template.is_in(given):
-        return list(_between_markers(tokenizer, prompt))
-    found, said = [], given.strip()
-    start = prompt.text.rfind(said) if prompt.origin is None else prompt.text.find(said, prompt.origin)
-    if system and (opening := prompt.text.rfind(system.strip(), 0, start)) >= 0:
-        found.append(Passage.whole(opening, opening + len(system.strip()), "system"))
-    return (
-        [*found, Passage.whole(start, start + len(said), "user", len(found))]
-        if said and start >= 0
-        else found
-    )
+_RULE = re.compile(r"^(?:-{3,}|={3,})[ \t\r]*$", re.MULTILINE)
+_BLANK_LINE = re.compile(r"\n[ \t\r]*\n")
 
 
 def _within(whole: Passage, spans: Sequence[Span]) -> list[Passage]:
@@ -95,23 +35,45 @@ def sentences_of(text: str, whole: Passage) -> list[Passage]:
     return _within(whole, sentences(text[whole.start : whole.stop]))
 
 
+def _document_cuts(said: str) -> list[int]:
+    """By the first of these that a turn has: tags, two headings or more, rules, blank lines."""
+    headings = [match.start() for match in _HEADING.finditer(said)]
+    tags, rules, blank_lines = (
+        [cut for match in mark.finditer(said) for cut in match.span()]
+        for mark in (_TAGGED_DOCUMENT, _RULE, _BLANK_LINE)
+    )
+    return tags or (headings if headings[1:] else rules or blank_lines)
+
+
 def _documents_of(text: str, whole: Passage) -> list[Passage]:
     said = text[whole.start : whole.stop]
-    starts = ([m.start() for m in re.finditer(mark, said, re.I | re.M)] for mark in _DOCUMENT_STARTS)
-    spans = pairwise([0, *next(filter(None, starts), []), len(said)])
+    spans = pairwise([0, *_document_cuts(said), len(said)])
     return _within(whole, [trimmed(said, *span) for span in spans if said[slice(*span)].strip(" \t\r\n-=")])
 
 
 def _question_in(text: str, turn: Passage) -> Passage | None:
-    """From a sentence near the turn's end that asks, on to that end; or else its first sentence, if that asks."""
+    """The last sentence near the turn's end that asks or is labelled as a question, or else such a first one.
+
+    Nothing that may be context goes with it: only the rest of a labelled question, and a cue such as "Answer:".
+    """
     parts = sentences_of(text, turn)
-    labelled = [part for part in parts[-_NEAR_THE_END:] if _QUESTION_LABEL.match(text, part.start)]
-    asking = [part for part in parts if _ASKS.search(text, part.start, part.stop)]
-    if late := labelled or [part for part in parts[-_NEAR_THE_END:] if part in asking]:
-        if late[0] == parts[0] and len(parts) > len(late) and not labelled:
-            return replace(parts[0], kind=QUESTION)
-        return replace(turn, start=late[0].start, kind=QUESTION)
-    return replace(parts[0], kind=QUESTION) if asking and asking[0] == parts[0] else None
+    labelled = [i for i, part in enumerate(parts) if _QUESTION_LABEL.match(text, part.start)]
+    asking = [i for i, part in enumerate(parts) if _ASKS.search(text, part.start, part.stop)]
+    eligible = [i for i in (*labelled, *asking) if i == 0 or i >= len(parts) - _NEAR_THE_END]
+    if not eligible:
+        return None
+
+    def on_its_line(numbers: Sequence[int], of: int) -> list[int]:
+        return [i for i in numbers if "\n" not in text[parts[min(i, of)].stop : parts[max(i, of)].start]]
+
+    first = last = max(eligible)
+    if labels := [i for i in on_its_line(labelled, last) if i <= last]:
+        first = labels[-1]
+        rest = [i for i in on_its_line(range(len(parts)), first) if i >= last]
+        last = next((i for i in rest if i in asking), rest[-1])
+    if parts[last + 1 :] and _ANSWER_CUE.match(text, parts[last + 1].start):
+        last += 1
+    return replace(turn, start=parts[first].start, stop=parts[last].stop, kind=QUESTION)
 
 
 def _set_question_apart(text: str, turns: list[Passage]) -> list[Passage]:
@@ -129,7 +91,14 @@ def own_passages(text: str, turns: Sequence[Passage], given: str) -> list[Passag
         raise InterpError(
             f"{given!r} is neither in the prompt nor a kind of source. {did_you_mean(given, UNITS)}"
         )
-    spans = sorted(find_passage(text, passage, "The source") for passage in listed_passages(given))
+    said = "".join(  # the turns alone, each at its own place
+        "\0" * (turn.start - done) + text[turn.start : turn.stop]
+        for turn, done in zip(turns, [0, *(turn.stop for turn in turns)], strict=False)
+    )
+    spans = sorted(
+        find_passage(said if passage in said else text, passage, "The source")
+        for passage in listed_passages(given)
+    )
     for first, second in pairwise(spans):
         if second[0] < first[1]:
             one, other = (excerpt(text[slice(*span)], 50) for span in (first, second))
@@ -151,4 +120,8 @@ def prompt_passages(
         return own_passages(text, turns, sources)
     parts = turns if cite_question else _set_question_apart(text, turns)
     split = {"documents": _documents_of, "turns": lambda _, whole: [whole]}.get(sources or "", sentences_of)
-    return [piece for part in parts for piece in ([part] if part.kind == QUESTION else split(text, part))]
+    return [
+        piece
+        for part in parts
+        for piece in ([part] if part.kind in (QUESTION, TOOL_CALL) else split(text, part))
+    ]
