@@ -18,6 +18,11 @@ pytest.importorskip("distributed")
 def test_two_workers_give_the_result_of_one_process(tmp_path, monkeypatch):
     """One cluster serves --workers and --scheduler, because each worker takes seconds to import torch."""
     recipe = study.prepare(tmp_path) / "recipe.toml"
+    with recipe.open("a") as file:
+        file.write('[[steps]]\ninstrument = "cite"\nprompts = "chats.csv"\ncheck = 1\n')
+    (tmp_path / "chats.csv").write_text(
+        "prompt\nIt rains. It is late. Why?\nThe tide is in. Boats are out.\n"
+    )
     grouped = find.groups_sharing_prefixes
 
     def one_trial_a_unit(model, trials, chat, rows):

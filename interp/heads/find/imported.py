@@ -98,7 +98,7 @@ def _values(found: HeadsFile, _: None, items: Sequence[Any]) -> Output:
 
 def plan(_: None, settings: ImportSettings) -> Plan:
     path = Path(settings.file).expanduser()
-    name, by_group = path.name, is_duo_file(path)
+    name, by_group = path.name, path.suffix.lower() == SUFFIX or is_duo_file(path)
     found = read_duo_file(path) if by_group else read_heads_json(settings.file)
     facts = {"detector": found.detector, "meta": found.meta, "file": name, "complete": found.complete}
     facts |= {"by_group": True} if by_group else {}

@@ -30,7 +30,6 @@ DETECTORS = {
     "locos_exact": ("LOCOS with norms", "logits, needle minus elsewhere"),
     "attention_spatial": ("Attention-spatial", "attention, needle minus elsewhere"),
     "dla": ("Direct logit attribution", "raw φ, all positions"),
-    "duo": ("DuoAttention", "need of the whole cache"),
     "wu": ("Wu's token match", "share of the needle copied"),
     "contrastive": ("Contrastive attention", "answer steps minus other steps"),
     "headkv": ("HeadKV", "attention on the needle"),
