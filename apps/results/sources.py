@@ -7,12 +7,21 @@ import streamlit as st
 
 from interp.apps import address, jobs, store
 from interp.apps.results.cards import chosen_head, clickable_map, head_bar, show_card
-from interp.apps.widgets import chart, choose, figure_picker, panels, paragraph, remark, token_view
+from interp.apps.widgets import (
+    chart,
+    choose,
+    errors_shown,
+    figure_picker,
+    panels,
+    paragraph,
+    remark,
+    token_view,
+)
 from interp.sources.cite.file_result import Citations
 from interp.sources.cite.result import Citation, by_rank
 from interp.sources.cite.spans import CitedSpan
 from interp.sources.remove.result import Removal
-from interp.sources.settings import RemoveSettings
+from interp.sources.settings import CiteSettings, RemoveSettings
 from interp.views.texts import side_by_side
 from interp.wording import excerpt
 from interp.workbench.reproduce import changed_settings
@@ -43,9 +52,7 @@ def _removal_settings(result: Citation, numbers: list[int]) -> dict[str, Any]:
 def _strike(result: Citation, number: int) -> None:
     """The job runs here, and its run has a page of its own."""
     if number not in result.table.number.tolist():
-        remark(
-            "This source is part of the cited reply. To take it away, cite a later span, under More settings."
-        )
+        remark("This source is part of the cited reply. To take it away, first check these words.")
         return
     request = jobs.following(result.record, "cite-remove", _removal_settings(result, [number]))
     if not store.find(request.name) and st.button("Strike it and regenerate", type="primary"):
@@ -82,12 +89,17 @@ def _one_reply(result: Citation) -> None:
     token_view(result.view(span.steps), f"cite:{result.path}", _select)
     if span.is_checked and result.reply_without is not None:
         st.html(side_by_side({"The reply without the top source": result.reply_without}))
+    if not span.is_checked and span.text.strip() and st.button("Check these words' sources by deleting them"):
+        settings = changed_settings(result.record) | {"span": span.text.strip()}
+        settings["check"] = result.record.settings["check"] or CiteSettings.model_fields["check"].default
+        jobs.start(jobs.following(result.record, "cite", settings))
     if len(span.table):
         sources = by_rank(span.table).head(_LISTED).set_index("number")
         number = choose(
             "Source", sources.index.tolist(), "source", describe=lambda n: excerpt(sources.source[n], 110)
         )
-        _strike(result, number)
+        with errors_shown(result.kind):  # the app cannot repeat every edit that Python can make
+            _strike(result, number)
         _ask_the_oracle(result, sources.loc[number])
         _heads(result, span, number)
     figure_picker(result, skip=("heads",), span=span.steps)

@@ -109,6 +109,13 @@ def forgetting(model):
         interp.measure_forgetting(model, "The red door", "The old door", **options)
 
 
+def citing(model):
+    with model.edited(interp.knockout([1, 2], one_head_a_block(model)), interp.evict(3)):
+        interp.cite(
+            model, f"{PROMPT}. It rains.", "Far off.", method="gradient", max_new_tokens=1, progress=False
+        )
+
+
 def tree(model):
     branches = Tree(model)
     node = branches.path(ids(5), interp.steer("blocks.1.hook_resid_post", np.ones(32), positions=2))
@@ -116,7 +123,7 @@ def tree(model):
     branches.resid([branches.child(node, token) for token in (3, 4)])
 
 
-@pytest.mark.parametrize("work", [decoding, attribution, detection, sweep, massive, forgetting, tree])
+@pytest.mark.parametrize("work", [decoding, attribution, detection, sweep, massive, forgetting, citing, tree])
 def test_waits_do_not_grow_with_depth(work):
     counts = []
     for model in (deep(3), deep(6)):

@@ -215,7 +215,7 @@ class Citation(HeadScores):
 
     @property
     def _finding(self) -> str:
-        said = f"“{excerpt(self.whole.text, 100)}”"
+        said = f"“{excerpt(self.whole.text, 70)}”"
         if self.table.empty:
             return f"The prompt has nothing but its question, so {said} has no source to cite."
         if is_unneeded(self.table, self.context_drop):
@@ -229,8 +229,11 @@ class Citation(HeadScores):
         top = by_rank(self.table).iloc[0]
         if top.score <= 0 and not top["drop"] >= MATTERS:
             return f"No source writes towards {said}."
-        test = "That is not checked" if np.isnan(top["drop"]) else f"Deleting it costs {top['drop']:.1f} nats"
-        return f"For {said} the model used “{excerpt(top.source, 120)}” most. {test}."
+        used = f"For {said} the model used “{excerpt(top.source, 120)}” most."
+        if self.reply_without is None:
+            return f"{used} That is not checked."
+        instead = "the same" if self.reply_without == self.reply else f"“{excerpt(self.reply_without, 80)}”"
+        return f"{used} Deleting it costs {top['drop']:.1f} nats, and the model then replies {instead}."
 
     def data(self) -> dict[str, Any]:
         return {
