@@ -26,8 +26,9 @@ from interp.model import Batch, Model, Reading, Row, Site, decode, every, requir
 from interp.runs.progress import pulse
 from interp.sources.text.exchange import Asked, Exchange
 
-_ENTRIES = 2**22
-"""The steps that are taken together have about this many (head, step, key) entries."""
+_ENTRIES, _CPU_ENTRIES = 2**23, 2**20
+"""The steps that are taken together have about this many (head, step, key) entries. A CPU's cache holds fewer."""
+_FEWEST_STEPS = 8
 _CARRIED = 3_000_000
 """How many (step, head, passage) terms are kept, to name the heads behind any span. Each takes 8 bytes."""
 _LOGIT_ROWS = 64
@@ -76,7 +77,8 @@ def attention_in_parts(
 ) -> Iterator[tuple[slice, Float[Tensor, "head step key"], Float[Tensor, "kv_head key d_head"]]]:
     """A block's α and v, a few steps at a time."""
     batch, sites, positions = traced.batch, traced.reading.sites, traced.positions
-    size = max(1, _ENTRIES // (batch.model.info.n_heads * positions.stop))
+    entries = _CPU_ENTRIES if traced.reading.resid.is_cpu else _ENTRIES
+    size = max(_FEWEST_STEPS, entries // (batch.model.info.n_heads * positions.stop))
     values, is_edited = batch.values(layer, 0, positions.stop), layer in edited_layers(batch, ["z"])
     for start in range(0, len(positions), size):
         steps = slice(start, start + size)
@@ -126,7 +128,7 @@ def direct_scores(model: Model, traced: Traced) -> dict[str, np.ndarray]:
     for layer in range(info.n_layers):
         g = exact_direction(model, layer, reading, u)
         for steps, alpha, v in attention_in_parts(traced, layer):
-            phi = by_passage(alpha * value_logits(v, g[steps]), exchange).to(u)  # [head, step, column]
+            phi = by_passage(value_logits(v, g[steps]).mul_(alpha), exchange).to(u)  # [head, step, column]
             by_token[steps] += phi.sum(0)
             heads[layer] += is_explained[steps] @ phi
             terms = phi[..., :n_passages].transpose(0, 1).flatten(1)  # head × n_passages + passage

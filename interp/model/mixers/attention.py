@@ -5,6 +5,7 @@ None builds a tokens × tokens matrix for each head of a long prompt.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from einops import einsum, rearrange
@@ -45,13 +46,13 @@ def pattern(
 ) -> Float[Tensor, "head query key"]:
     """α = softmax(q·k × scaling), in float32, at the positions `queries` (Vaswani et al., arXiv 1706.03762)."""
     keys = torch.arange(first_key, first_key + k.shape[1], device=k.device)
-    grouped = rearrange(q.float(), "(kv group) query d -> kv (group query) d", kv=len(k))
-    logits = (grouped @ k.float().mT).view(len(q), len(queries), len(keys)) * form.scaling
+    grouped = rearrange(q.float() * form.scaling, "(kv group) query d -> kv (group query) d", kv=len(k))
+    logits = (grouped @ k.float().mT).view(len(q), len(queries), len(keys))
     if form.softcap:
         logits = form.softcap * torch.tanh(logits / form.softcap)
     if bias:
         logits = logits + bias(queries, keys)
-    return logits.masked_fill_(~form.visible(queries, keys), -torch.inf).softmax(-1)
+    return logits.add_(torch.where(form.visible(queries, keys), 0.0, -torch.inf)).softmax(-1)
 
 
 def mix(
@@ -71,6 +72,20 @@ def _fused(q: Tensor, k: Tensor, v: Tensor, form: Form, mask: Tensor | None, cau
     return sdpa(q, k, v, attn_mask=mask, is_causal=causal, scale=form.scaling).flatten(0, 1)
 
 
+def _after_prefix(q: Tensor, k: Tensor, v: Tensor, form: Form) -> Tensor:
+    """Causal attention on a CPU for queries that follow a prefix, without the mask that slows its kernel.
+
+    The prefix and the queries' own tokens are attended to apart. Their shares of the one softmax follow from the
+    two log-sum-exps, which only this form of the kernel returns, and without a gradient.
+    """
+    kernel = partial(torch.ops.aten._scaled_dot_product_flash_attention_for_cpu, scale=form.scaling)
+    q, start = q.unflatten(0, (len(k), -1)), k.shape[1] - q.shape[1]
+    k, v = (x[:, None].expand(-1, q.shape[1], -1, -1) for x in (k, v))
+    of_prefix, prefix_sum = kernel(q, k[:, :, :start], v[:, :, :start])
+    of_own, own_sum = kernel(q, k[:, :, start:], v[:, :, start:], is_causal=True)
+    return of_own.lerp_(of_prefix, (prefix_sum - own_sum).sigmoid()[..., None]).flatten(0, 1)
+
+
 def attend(
     q: Float[Tensor, "head query d_head"],
     k: Float[Tensor, "kv_head key d_head"],
@@ -84,6 +99,8 @@ def attend(
     plain = not bias and not form.softcap and n_keys <= (form.window or n_keys)
     if plain and (start == 0 or n_queries == 1):
         return _fused(q, k, v, form, None, causal=n_queries > 1)
+    if plain and q.is_cpu and q.dtype == torch.float32 and not torch.is_grad_enabled():
+        return _after_prefix(q, k, v, form)
 
     chunk = 256 if q.is_cpu or bias or form.softcap else 2048
     parts = []

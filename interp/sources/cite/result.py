@@ -54,9 +54,8 @@ def _sentence_table(output: Output) -> pd.DataFrame:
         span = CitedSpan(steps, output.tables, output.arrays)
         row: dict[str, Any] = {"sentence": number, "text": span.text.strip()}
         for side, sign in (("for", 1), ("against", -1)):
-            strongest = span.table[sign * span.table.score > 0].sort_values("score", key=abs).tail(1)
-            row |= {side: "".join(strongest.source), f"{side}_score": strongest.score.sum(min_count=1)}
-        shares = span.shares.set_index("part").share
+            row[side], row[f"{side}_score"] = span.strongest(sign)
+        shares = dict(zip(span.shares.part, span.shares.share, strict=True))
         rows.append(row | {"from_mlps": shares["the MLPs"], "from_template": shares["the template"]})
     return pd.DataFrame(rows)
 

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from interp.analysis.ranking import ranked, with_head_numbers
 from interp.errors import InterpError
@@ -46,11 +46,24 @@ class CitedSpan:
         return self._arrays["by_token"][self.steps.start : self.steps.stop].sum(0, dtype=float)
 
     @cached_property
+    def _is_source(self) -> Bool[np.ndarray, " passage"]:
+        passages = self._tables["passages"]
+        first = len(self._tables["tokens"]) - len(self._tables["reply_tokens"]) + self.steps.start
+        return (passages.kind.to_numpy() != QUESTION) & (passages.stop.to_numpy() <= first)
+
+    def strongest(self, sign: int) -> tuple[str, float]:
+        """The text and the score of the source most for the span (1) or against it (−1); "" and NaN if none is."""
+        scores = np.where(self._is_source, sign * self._by_column[:-2], 0)
+        number = int(scores.argmax())
+        if scores[number] <= 0:
+            return "", np.nan
+        return self._tables["passages"].source.iloc[number], sign * float(scores[number])
+
+    @cached_property
     def table(self) -> pd.DataFrame:
         """A row a source, in order. `score` is in centred logits: positive for the span, negative against it."""
         passages = self._tables["passages"].assign(score=self._by_column[:-2])
-        first = len(self._tables["tokens"]) - len(self._tables["reply_tokens"]) + self.steps.start
-        sources = passages[(passages.kind != QUESTION) & (passages.stop <= first)].reset_index(drop=True)
+        sources = passages[self._is_source].reset_index(drop=True)
         if not self.is_checked:
             sources = sources.drop(columns="gradient", errors="ignore").assign(drop=np.nan)
         leading = ["source", "score", "drop"]
@@ -59,13 +72,13 @@ class CitedSpan:
     @cached_property
     def shares(self) -> pd.DataFrame:
         """The parts of the span's summed logits, each less the mean logit. The rest is embeddings, biases and edits."""
-        passages, (other_text, template) = self._tables["passages"], self._by_column[-2:]
-        scores = pd.Series(self._by_column[:-2])
-        is_source, in_reply = passages.number.isin(self.table.number), passages.kind.isin([THOUGHT, ANSWER])
+        kinds, scores = self._tables["passages"].kind.to_numpy(), self._by_column[:-2]
+        other_text, template = self._by_column[-2:]
+        is_source, in_reply = self._is_source, (kinds == THOUGHT) | (kinds == ANSWER)
         parts = {
             "the prompt's sources": scores[is_source & ~in_reply].sum(),
             "thoughts and earlier sentences": scores[is_source & in_reply].sum(),
-            "the question": scores[passages.kind == QUESTION].sum(),
+            "the question": scores[kinds == QUESTION].sum(),
             "its own words": scores[~is_source & in_reply].sum(),
             "other text": other_text,
             "the template": template,
@@ -73,8 +86,9 @@ class CitedSpan:
         }
         total = float(self._tokens.logit.sum())
         parts["the rest"] = total - sum(parts.values())
-        table = pd.DataFrame({"part": list(parts), "logits": np.array(list(parts.values()), float)})
-        return table.assign(share=table.logits / total if total > 0 else np.nan)
+        logits = np.array(list(parts.values()), float)
+        shares = logits / total if total > 0 else np.nan
+        return pd.DataFrame({"part": list(parts), "logits": logits, "share": shares})
 
     def numbers(self, source: Source) -> list[int]:
         table = self.table
