@@ -4,7 +4,9 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo app install test lint wheel
+CHOSEN := -m "not exhaustive"
+
+.PHONY: demo app install test test-all lint wheel
 
 demo: $(VENV)/.installed
 	$(BIN)/interp run demo --out runs/demo
@@ -15,7 +17,10 @@ app: $(VENV)/.installed
 install: $(VENV)/.installed-dev
 
 test: $(VENV)/.installed-dev
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(CHOSEN)
+
+test-all: CHOSEN :=
+test-all: test
 
 # mypy and import-linter read the tree as the wheel lays it out, with apps/ and probes/ inside interp/.
 lint: $(VENV)/.installed-dev
@@ -38,5 +43,5 @@ $(VENV)/.installed: pyproject.toml constraints.txt | $(VENV)/pyvenv.cfg
 	touch $@
 
 $(VENV)/.installed-dev: pyproject.toml constraints.txt | $(VENV)/pyvenv.cfg
-	$(INSTALL) '.[dev,cluster]'
+	$(INSTALL) '.[dev,cluster,quantize]'
 	touch $@ $(VENV)/.installed

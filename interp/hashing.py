@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import json
 import os
+import tempfile
 import time
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -12,6 +13,19 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "interp"
+
+
+def keep_in_cache(path: Path, text: str) -> None:
+    """Whole or not at all. Without a writable cache, the work is done again next time."""
+    with suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as file:
+            file.write(text)
+        Path(file.name).replace(path)
 
 
 def file_hash(path: Path) -> str:
@@ -24,8 +38,7 @@ def remembered_hash(path: Path) -> str:
     stat = path.stat()
     # Copying tools restore a file's modification time, but cannot restore its change time.
     stamp = [stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "interp" / "hashes"
-    memory = cache / hashlib.sha256(os.fsencode(path.resolve())).hexdigest()
+    memory = cache_folder() / "hashes" / hashlib.sha256(os.fsencode(path.resolve())).hexdigest()
     with suppress(OSError, ValueError):
         known_stamp, known = json.loads(memory.read_bytes())
         if known_stamp == stamp:
@@ -35,9 +48,7 @@ def remembered_hash(path: Path) -> str:
     settled = time.time() - stat.st_ctime > tick
     found = file_hash(path)
     if settled:
-        with suppress(OSError):  # without a writable cache, the file is hashed again next time
-            cache.mkdir(parents=True, exist_ok=True)
-            memory.write_text(json.dumps([stamp, found]))
+        keep_in_cache(memory, json.dumps([stamp, found]))
     return found
 
 

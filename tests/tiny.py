@@ -48,6 +48,28 @@ CONFIGS = {
     "gpt_neox": _PLAIN | {"rotary_pct": 0.5},
 }
 FAMILIES = list(CONFIGS)
+_EXPERTS = {
+    "num_experts": 4,
+    "num_experts_per_tok": 2,
+    "moe_intermediate_size": 16,
+    "shared_expert_intermediate_size": 12,
+}
+_HYBRID = _GROUPED | {
+    "head_dim": 16,
+    "num_hidden_layers": 4,
+    "layer_types": ["linear_attention", "full_attention", "linear_attention", "full_attention"],
+    "linear_num_key_heads": 3,
+    "linear_num_value_heads": 6,
+    "linear_key_head_dim": 5,
+    "linear_value_head_dim": 7,
+}
+HYBRIDS = ["qwen3_5_text", "qwen3_next"]
+CONFIGS |= {
+    "qwen3_5_text": _HYBRID,
+    "qwen3_next": _HYBRID | _EXPERTS | {"linear_num_key_heads": 1, "linear_num_value_heads": 3},
+    "gpt_oss": _GROUPED | _MIXED | {"num_local_experts": 4, "num_experts_per_tok": 2},
+    "phi3": _PLAIN | {"num_key_value_heads": 2},
+}
 
 
 @cache
@@ -75,20 +97,26 @@ def tokenizer():
     )
 
 
+@torch.no_grad()
+def randomised(hf):
+    for name, p in hf.named_parameters():
+        if name.endswith("A_log"):  # by default a DeltaNet head forgets within a token or two
+            p.uniform_(-4, 0)
+        elif p.ndim > 1:
+            p.normal_(0, 0.2)
+        elif name.endswith("bias"):
+            p.normal_(0, 0.1)
+        else:
+            p.add_(0.3 * torch.randn_like(p))
+    return hf.eval()
+
+
 def network(family="qwen3", seed=0, **changes):
     """A plain transformers model with eager attention, to serve as the reference."""
-    with torch.random.fork_rng(), torch.no_grad():
+    with torch.random.fork_rng():
         torch.manual_seed(seed)
         config = AutoConfig.for_model(family, **(CONFIGS[family] | changes))
-        hf = AutoModelForCausalLM.from_config(config, attn_implementation="eager")
-        for name, p in hf.named_parameters():
-            if p.ndim > 1:
-                p.normal_(0, 0.2)
-            elif name.endswith("bias"):
-                p.normal_(0, 0.1)
-            else:
-                p.add_(0.3 * torch.randn_like(p))
-    return hf.eval()
+        return randomised(AutoModelForCausalLM.from_config(config, attn_implementation="eager"))
 
 
 def model(family="qwen3", seed=0, **changes):

@@ -11,9 +11,9 @@ from safetensors.numpy import save_file
 
 import interp
 from interp.experiments.benchmark import checkpoint
-from interp.experiments.benchmark.harness import Bench, agree, timed
+from interp.experiments.benchmark.harness import Bench, agree
 from interp.experiments.benchmark.passes import bare_logits
-from interp.model import Model, TrainableLora
+from interp.model import Model, TrainableLora, timed
 
 
 def _text(count: int, seed: int = 0) -> str:

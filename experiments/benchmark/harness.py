@@ -1,62 +1,21 @@
 """Timing, peak memory, and what every row shares."""
 
-import ctypes
-import gc
 import platform
 import statistics
 import sys
-import threading
-import time
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-import psutil
 import torch
 
 import interp
 from interp import probes
 from interp.errors import InterpError
 from interp.inputs import read_text
-from interp.model import GIB, Model, choose_device
-
-
-class Timed(NamedTuple):
-    value: Any
-    seconds: float
-    peak: float
-    """GiB: resident memory on a CPU, mapped pages included; allocated memory on CUDA."""
-    added: float
-    """The peak above what was in use before."""
-
-
-def timed(work: Callable[[], Any], device: torch.device) -> Timed:
-    gc.collect()
-    with suppress(OSError, AttributeError):  # glibc keeps freed memory, which would hide the next peak
-        ctypes.CDLL("libc.so.6").malloc_trim(0)
-    process, cuda, ended = psutil.Process(), device.type == "cuda", threading.Event()
-    if cuda:
-        torch.cuda.synchronize(device)
-        torch.cuda.reset_peak_memory_stats(device)
-    sizes = [torch.cuda.memory_allocated(device) if cuda else process.memory_info().rss] * 2
-
-    def watch() -> None:
-        while not cuda and not ended.wait(0.02):
-            sizes[1] = max(sizes[1], process.memory_info().rss)
-
-    threading.Thread(target=watch, daemon=True).start()
-    start = time.perf_counter()
-    try:
-        value = work()
-        if cuda:
-            torch.cuda.synchronize(device)
-            sizes[1] = torch.cuda.max_memory_allocated(device)
-    finally:
-        ended.set()
-    return Timed(value, time.perf_counter() - start, sizes[1] / GIB, (sizes[1] - sizes[0]) / GIB)
+from interp.model import Model, Timed, choose_device, timed
 
 
 def agree(what: str, ours: Any, theirs: Any, tolerance: float = 1e-3) -> str:

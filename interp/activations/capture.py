@@ -114,7 +114,7 @@ def plan(model: Model, settings: CaptureSettings) -> Plan:
     for ids in texts:
         model.check_tokens(ids)
     length, explore = len(texts[0]), _explores(model, settings, sites, texts)
-    bytes_a_query = 2 * info.n_layers * info.n_heads * length
+    bytes_a_query = 2 * info.n_layers * info.most_heads * length
     queries = min(settings.detail, length, max(1, GIB // 4 // bytes_a_query))
     units = []
     for part in batches(list(enumerate(texts)), lambda numbered: len(numbered[1]), 2048):
@@ -125,6 +125,10 @@ def plan(model: Model, settings: CaptureSettings) -> Plan:
     if explore and any(edit.attention_bias for edit in model.edits):
         notes.append(
             "Under an edit of attention, only the last tokens' patterns are kept. Raise detail for more."
+        )
+    if details:
+        notes += info.absent_note(
+            "the explorer's attention; the figure of attention has their last tokens' weights"
         )
     facts = {"sites": list(map(str, sites))}
     stages = [Stage("capture", units), Stage("detail", details)]

@@ -11,7 +11,7 @@ from jaxtyping import Float
 from interp.activations import CAPTURE, explorer
 from interp.analysis.figures import BLUE, ORANGE, finish, literal, token_map
 from interp.errors import InterpError, did_you_mean
-from interp.model import Head, Site, parse_head
+from interp.model import Head, ModelInfo, Site, parse_head
 from interp.runs.output import Output
 from interp.runs.record import Record
 from interp.runs.result import Result
@@ -40,8 +40,8 @@ class Activations(Result):
     """`result[site]` has a row for each row of `tables["tokens"]`, and so has `result.gradient(site)`.
 
     The array `attention` is [block, head, query, key] and the table `lens` holds the logit lens, both for the
-    last tokens of the first text. With the setting `explore`, `queries` and `keys` [block, head, token, d_head]
-    and `lens_word` and `lens_probability` [token, block] cover all of that text.
+    last tokens of the first text. With the setting `explore`, `queries` and `keys` [block with attention, head, token,
+    d_head] and `lens_word` and `lens_probability` [token, block] cover all of that text.
     """
 
     kind = CAPTURE.kind
@@ -63,6 +63,10 @@ class Activations(Result):
             rows.append(row | {"largest": x[token, channel]} | where)
         content.tables = {"summary": pd.DataFrame(rows)} | content.tables
         return content
+
+    @property
+    def _info(self) -> ModelInfo:
+        return ModelInfo(**self.record.model)
 
     @property
     def sites(self) -> list[str]:
@@ -120,7 +124,7 @@ class Activations(Result):
             "position": [len(x) - 1, *range(len(x) - 1)],
             "channel": [loudest, *(c for c in range(width) if c != loudest)],
             "block": list(range(self.record.model["n_layers"])),
-            "head": list(range(self.record.model["n_heads"])),
+            "head": list(range(self._info.most_heads)),
         }
 
     def _of_kind(self, kind: str | None) -> tuple[str, list[Site]]:
@@ -207,25 +211,35 @@ class Activations(Result):
         return figure.update_layout(height=220 + 16 * len(words))
 
     def _head(self, block: int, head: int) -> Head:
-        model = self.record.model
-        return Head(_within("block", block, model["n_layers"]), _within("head", head, model["n_heads"]))
+        block = _within("block", block, self._info.n_layers)
+        return Head(block, _within("head", head, self._info.heads_in(block)))
 
     def _attention(self, block: int = 0, head: int = 0, position: int | None = None) -> go.Figure:
         chosen, tokens = self._head(block, head), self._first_text()
-        if "queries" in self.arrays:
+        if attention := explorer.attention_of(chosen, self.tables, self.arrays):
             queries = self._stretch(position, range(len(tokens)), _QUERY_ROWS)
-            pattern = explorer.pattern(explorer.attention_of(chosen, self.tables, self.arrays), queries)
+            pattern = explorer.pattern(attention, queries)
+        elif "attention" not in self.arrays:
+            raise InterpError(f"This run has no weights of head {chosen}. Run it again with detail above 0.")
         else:
             stored = self.arrays["attention"][chosen]
             first = len(tokens) - len(stored)
             queries = self._stretch(position, range(first, len(tokens)), _QUERY_ROWS)
             pattern = stored[queries.start - first : queries.stop - first, : queries.stop].astype(np.float32)
         title, caption = f"Attention of head {chosen}", self._stretch_caption("queries", queries)
-        figure = token_map(pattern, tokens[: queries.stop], title, caption, "attention", y="query", zmax=1)
+        unit, scale = "attention", dict[str, Any](zmax=1)
+        if chosen.layer in self._info.recurrent:
+            title, unit, scale = f"Weights of Gated DeltaNet head {chosen}", "weight", {"signed": True}
+        figure = token_map(pattern, tokens[: queries.stop], title, caption, unit, y="query", **scale)
         figure.update_traces(y=list(queries))
         labels = [literal(tokens[i]) for i in queries]
         figure.update_yaxes(autorange="reversed", tickmode="array", tickvals=list(queries), ticktext=labels)
         return figure.update_layout(height=max(440, 230 + 13 * len(queries)))
+
+    @property
+    def middle_block(self) -> int:
+        """Of those with attention."""
+        return self._info.attending[len(self._info.attending) // 2]
 
     def explore(self, head: Any = None, *, site: str | None = None, position: int | None = None) -> TokenView:
         """The text, coloured by its norm at `site`. A click on a token shows where `head` attends from it, its
@@ -233,16 +247,17 @@ class Activations(Result):
         """
         site, x = self._channels(site)
         position = len(self._first_text()) - 1 if position is None else _within("position", position, len(x))
-        block, number = parse_head(head) if head else (self.record.model["n_layers"] // 2, 0)
+        block, number = parse_head(head) if head else (self.middle_block, 0)
         chosen, norms = self._head(block, number), _row_norms(x)
         title = f"Norm at {site} (the first token's, {norms[0]:.4g}, is off this scale)"
         track = Track(title, self.tables["tokens"].token.tolist(), norms, scale_from=min(1, len(x) - 1))
         lens = [explorer.lens_bars(self.tables, self.arrays)] if self._has_detail else []
         bars = [*lens, explorer.channel_bars(site, x)]
-        if "queries" in self.arrays:
-            attention, hint = explorer.attention_of(chosen, self.tables, self.arrays), "Click a token."
-        else:
-            attention, hint = None, "Click a token. Attention from each token was not kept in this run."
+        attention, hint = explorer.attention_of(chosen, self.tables, self.arrays), "Click a token."
+        if chosen.layer in self._info.recurrent:
+            hint += f" Block {chosen.layer} is Gated DeltaNet, and has no attention."
+        elif not attention:
+            hint += " Attention from each token was not kept in this run."
         return TokenView([track], position, "one", [position], attention, bars, hint)
 
     def panels(self) -> dict[str, TokenView]:

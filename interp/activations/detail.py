@@ -9,7 +9,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from interp.analysis.lens import logit_lens
-from interp.model import Batch, Model, ModelInfo, Reading, Row, Site, download, every
+from interp.model import Batch, Model, ModelInfo, Reading, Row, Site, by_layer, download, every
 from interp.runs.output import Output
 from interp.runs.progress import pulse
 
@@ -19,17 +19,17 @@ _LENS_TOKENS = 256
 
 def explored_bytes(info: ModelInfo) -> int:
     """A token's queries and keys. They stay in float32, since some models' are too large to round."""
-    return 4 * info.n_layers * (info.n_heads + info.n_kv_heads) * info.d_head
+    return 4 * len(info.attending) * (info.n_heads + info.n_kv_heads) * info.d_head
 
 
 def _last_tokens(model: Model, batch: Batch, reading: Reading, positions: range) -> Output:
     """The array `attention` and the table `lens`, for the last of the positions that were read."""
     count = len(positions)
     final = logit_lens(model, reading.resid[-count:]).argmax(-1, keepdim=True)
-    patterns, tops, probabilities = [], [], []
+    patterns, tops, probabilities = {}, [], []
     for layer in range(model.info.n_layers):
         q, resid = (reading.sites[Site(layer, kind)][-count:] for kind in ("rot_q", "resid_post"))
-        patterns.append(batch.pattern(layer, 0, q, positions).half())
+        patterns[layer] = batch.pattern(layer, 0, q, positions).half()
         logprobs = logit_lens(model, resid)
         best = logprobs.max(-1)
         tops.append(best.indices)
@@ -42,7 +42,7 @@ def _last_tokens(model: Model, batch: Batch, reading: Reading, positions: range)
         "top_probability": of_top,
         "final_token_probability": of_final,
     }
-    return Output({"lens": pd.DataFrame(lens)}, {"attention": download(patterns).numpy()})
+    return Output({"lens": pd.DataFrame(lens)}, {"attention": by_layer(patterns, model.info).numpy()})
 
 
 def _likeliest(model: Model, resid: Float[Tensor, "token d_model"]) -> tuple[Tensor, Tensor]:
@@ -67,14 +67,18 @@ def _every_token(model: Model, batch: Batch, reading: Reading) -> Output:
     words = pd.DataFrame({"id": ids, "token": map(model.tokenizer.label, ids.tolist())})
     if any(edit.attention_bias for edit in model.edits):  # queries and keys alone would not give the patterns
         return Output({"lens_words": words}, arrays)
-    queries = (reading.sites[Site(layer, "rot_q")].transpose(0, 1).float() for layer in layers)
+    attending = model.info.attending
+    queries = (reading.sites[Site(layer, "rot_q")].transpose(0, 1).float() for layer in attending)
     arrays["queries"] = download(queries).numpy()
-    arrays["keys"] = download(batch.keys(layer, 0, length) for layer in layers).numpy()
-    forms = pd.DataFrame(
-        {"scaling": form.scaling, "window": form.window or 0, "softcap": form.softcap or 0.0}
-        for form in map(batch.form, layers)
+    arrays["keys"] = download(batch.keys(layer, 0, length) for layer in attending).numpy()
+    forms = [batch.form(layer) for layer in attending]
+    if sinks := [form.sinks.float() for form in forms if form.sinks is not None]:
+        arrays["sinks"] = download(sinks).numpy()
+    described = pd.DataFrame(
+        {"scaling": form.scaling, "window": form.window or 0, "softcap": form.softcap or 0.0, "block": layer}
+        for layer, form in zip(attending, forms, strict=True)
     )
-    return Output({"lens_words": words, "attention_forms": forms}, arrays)
+    return Output({"lens_words": words, "attention_forms": described}, arrays)
 
 
 def detail(count: int, explore: bool, model: Model, texts: Sequence[list[int]]) -> Output:

@@ -15,12 +15,19 @@ _ROWS_AT_ONCE = 1024
 
 def attention_of(
     head: Head, tables: Mapping[str, pd.DataFrame], arrays: Mapping[str, np.ndarray]
-) -> Attention:
-    queries, keys = arrays["queries"][head.layer], arrays["keys"][head.layer]
-    form = tables["attention_forms"].iloc[head.layer]
-    group = len(queries) // len(keys)
-    q, k = queries[head.head], keys[head.head // group]
-    return Attention(str(head), q, k, float(form.scaling), int(form.window), float(form.softcap))
+) -> Attention | None:
+    """None if the run has no queries of that head."""
+    if "queries" not in arrays:
+        return None
+    forms = tables["attention_forms"]
+    blocks = list(forms.get("block", forms.index))  # an older run has a row for every block
+    if head.layer not in blocks:
+        return None
+    place = blocks.index(head.layer)
+    queries, keys, form = arrays["queries"][place], arrays["keys"][place], forms.iloc[place]
+    q, k = queries[head.head], keys[head.head // (len(queries) // len(keys))]
+    sink = float(arrays["sinks"][place, head.head]) if "sinks" in arrays else None
+    return Attention(str(head), q, k, float(form.scaling), int(form.window), float(form.softcap), sink)
 
 
 def pattern(attention: Attention, queries: range) -> Float[np.ndarray, "query key"]:
@@ -30,8 +37,10 @@ def pattern(attention: Attention, queries: range) -> Float[np.ndarray, "query ke
         logits = attention.softcap * np.tanh(logits / attention.softcap)
     back = np.array(queries)[:, None] - np.arange(queries.stop)
     logits[(back < 0) | (back >= (attention.window or queries.stop))] = -np.inf
-    weights = np.exp(logits - logits.max(-1, keepdims=True))
-    return weights / weights.sum(-1, keepdims=True)
+    sink = -np.inf if attention.sink is None else attention.sink
+    largest = np.maximum(logits.max(-1, keepdims=True), sink)
+    weights = np.exp(logits - largest)
+    return weights / (weights.sum(-1, keepdims=True) + np.exp(sink - largest))
 
 
 def lens_bars(tables: Mapping[str, pd.DataFrame], arrays: Mapping[str, np.ndarray]) -> Bars:

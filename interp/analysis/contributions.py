@@ -6,6 +6,9 @@ In the raw form, which is that of LOCOS (arXiv 2607.01002), u is the token's une
 are ours. In the exact form u is that row pulled back through the final norm, and through the block's
 post-attention norm if it has one, so that the terms are true shares of the logit. The centred form is the exact
 one with u − ū for u, where ū is the mean row: what a head adds to all logits alike changes no probability.
+
+Where a gate or a gated norm multiplies a head's output by f, that is frozen as the norms' scales are, and v_j stands
+for f ⊙ v_j. In a Gated DeltaNet head, α is signed and does not sum to 1.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,7 +19,20 @@ from einops import einsum, rearrange
 from jaxtyping import Float
 from torch import Tensor
 
-from interp.model import Batch, Model, Reading, Site, bias, every, matrix, mix
+from interp.model import (
+    Z_FACTOR,
+    Batch,
+    Model,
+    ModelInfo,
+    Reading,
+    Site,
+    bias,
+    every,
+    matrix,
+    mix,
+    upload,
+    z_factors,
+)
 
 BY_SOURCE = {"sources": "exact", "sources_raw": "raw", "sources_centred": "centred", "attention": "alpha"}
 """The arrays by source position that results store, and the field of `Contributions` that each holds."""
@@ -39,6 +55,12 @@ def value_logits(
     return einsum(g, v, "kv group step d, kv key d -> kv group step key").flatten(0, 1)
 
 
+def blank_heads(info: ModelInfo, like: Tensor, *before: int, after: Sequence[int] = ()) -> Tensor:
+    """Zeros [*before, layer, head, *after] on `like`'s device, with NaN where a layer has no such head."""
+    blank = upload(info.blank().astype("float32"), like.device)
+    return blank.view(*blank.shape, *[1] * len(after)).expand(*before, -1, -1, *after).clone()
+
+
 def edited_layers(batch: Batch, kinds: Sequence[str]) -> set[int]:
     return {site.layer for site in batch.edited_sites if site.kind in kinds}
 
@@ -47,7 +69,7 @@ def needed_sites(batch: Batch) -> list[Site]:
     """What a pass must keep for `layer_contributions`."""
     info = batch.model.info
     z = range(info.n_layers) if batch.model.family.attn_post_norm else edited_layers(batch, ["z"])
-    return every("rot_q", info) + [Site(layer, "z") for layer in z]
+    return every("rot_q", info) + z_factors(info) + [Site(layer, "z") for layer in z]
 
 
 @dataclass(frozen=True)
@@ -83,12 +105,20 @@ def _through_norms(
     return d
 
 
+def z_factor(reading: Reading, layer: int, steps: slice) -> Float[Tensor, "step head d_head"] | int:
+    """The f in z = f ⊙ αv."""
+    found = reading.sites.get(Site(layer, Z_FACTOR))
+    return 1 if found is None else found[steps].detach()
+
+
 def exact_direction(
     model: Model, layer: int, reading: Reading, u: Float[Tensor, "step d_model"]
 ) -> Float[Tensor, "step head d_head"]:
     """W_Oᵀ u for one block, with u pulled back through the norms."""
     w_o, b_o = _output_map(model, layer)
-    return (_through_norms(model, layer, reading, u, w_o, b_o) @ w_o).unflatten(-1, (-1, model.info.d_head))
+    return (_through_norms(model, layer, reading, u, w_o, b_o) @ w_o).unflatten(
+        -1, (model.info.heads_in(layer), -1)
+    )
 
 
 def directions(model: Model, layer: int, reading: Reading, u: Float[Tensor, "2 step d_model"]) -> Directions:
@@ -96,19 +126,22 @@ def directions(model: Model, layer: int, reading: Reading, u: Float[Tensor, "2 s
     w_o, b_o = _output_map(model, layer)
     exact = _through_norms(model, layer, reading, u, w_o, b_o)
     forms = torch.cat([u[:1].to(w_o.device), exact])  # raw, exact, centred
-    g = rearrange(forms @ w_o, "form step (head d) -> form step head d", d=model.info.d_head)
+    g = rearrange(forms @ w_o, "form step (head d) -> form step head d", head=model.info.heads_in(layer))
     return Directions(raw=g[0], exact=g[1], centred=g[2], from_bias=exact @ b_o)
 
 
 def where_unreplaced(
     alpha: Float[Tensor, "head step key"],
     v: Float[Tensor, "kv_head key d_head"],
-    z: Float[Tensor, "step head d_head"],
+    reading: Reading,
+    layer: int,
+    steps: slice,
 ) -> Float[Tensor, "head step key"]:
     """α, or zero where an edit has replaced the head's output, which then comes from no source position."""
-    z = z.transpose(0, 1)
-    tolerance = max(1e-3, 8 * torch.finfo(z.dtype).eps) * z.float().norm(dim=-1, keepdim=True)
-    return alpha * ((mix(alpha, v) - z).norm(dim=-1, keepdim=True) <= tolerance)
+    z = reading.sites[Site(layer, "z")][steps]
+    tolerance = max(1e-3, 8 * torch.finfo(z.dtype).eps) * z.float().norm(dim=-1)
+    error = (z_factor(reading, layer, steps) * mix(alpha, v).transpose(0, 1) - z).norm(dim=-1)
+    return alpha * (error <= tolerance).T[..., None]
 
 
 @dataclass(frozen=True)
@@ -119,6 +152,7 @@ class Contributions:
     raw: Float[Tensor, "head step key"]
     exact: Float[Tensor, "head step key"]
     centred: Float[Tensor, "head step key"]
+    is_attention: bool
 
 
 def layer_contributions(
@@ -129,6 +163,9 @@ def layer_contributions(
     for row, steps in reading.rows.items():
         alpha = batch.pattern(layer, row, reading.sites[Site(layer, "rot_q")][steps], read[row])
         v = batch.values(layer, row, alpha.shape[-1])
-        carried = where_unreplaced(alpha, v, reading.sites[Site(layer, "z")][steps]) if replaced else alpha
-        raw, exact, centred = (carried * value_logits(v, form[steps]) for form in (g.raw, g.exact, g.centred))
-        yield row, Contributions(alpha, raw, exact, centred)
+        carried = where_unreplaced(alpha, v, reading, layer, steps) if replaced else alpha
+        f = z_factor(reading, layer, steps)
+        raw, exact, centred = (
+            carried * value_logits(v, f * form[steps]) for form in (g.raw, g.exact, g.centred)
+        )
+        yield row, Contributions(alpha, raw, exact, centred, layer not in batch.model.info.recurrent)

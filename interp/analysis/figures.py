@@ -79,6 +79,13 @@ def finish(
     return private(figure)
 
 
+def absent(title: str, caption: str) -> go.Figure:
+    """In place of a figure that has no meaning here. The title says why."""
+    return finish(
+        go.Figure().update_xaxes(visible=False).update_yaxes(visible=False), title, caption, height=140
+    )
+
+
 def legend_below(figure: go.Figure) -> go.Figure:
     """Beside a narrow figure, a legend would leave the data little room."""
     return figure.update_layout(legend={"orientation": "h", "yref": "container", "y": 0, "yanchor": "bottom"})
@@ -119,7 +126,7 @@ def head_map(
     figure.add_scatter(
         x=layers.tolist(),
         y=heads.tolist(),
-        text=[f"{value:.4g}" for value in values.ravel()],
+        text=["no value" if np.isnan(value) else f"{value:.4g}" for value in values.ravel()],
         mode="markers",
         marker={"opacity": 0, "size": 14, "symbol": "square", "color": GREY, "maxdisplayed": 1},
         selected={"marker": {"opacity": 0}},

@@ -51,6 +51,9 @@ class HeadScores(Result):
         """None for heads that were read from another project's file."""
         return ModelInfo(**self.record.model) if self.record.model else None
 
+    def is_recurrent(self, head: Head) -> bool:
+        return head.layer in self.record.model.get("recurrent", ())
+
     def head(self, name: Any) -> Head:
         heads, (n_layers, n_heads) = HeadSet.of([name]), self.scores().shape
         if self._model_info:

@@ -102,7 +102,7 @@ def record_of(
         if planned.framing.turns:
             record.facts["turns"] = [turn._asdict() for turn in planned.framing.turns]
     if model and placement:
-        record.model, record.placement = asdict(model.info), asdict(placement)
+        record.model, record.placement = asdict(model.info), placement.recorded()
         record.revision = model.spec.revision if model.spec else None
         record.chosen, record.date = model.chosen, model.tokenizer.template.printed_date
         record.edits = [edit.serialise()[0] for edit in model.edits]
@@ -111,6 +111,8 @@ def record_of(
         if not record.fingerprints["weights"]:
             record.unchecked.append("it was made without out=, so the weights in memory were not hashed")
         record.notes += model.identity.notes()
+        if any(edit.attention_bias for edit in model.edits):
+            record.notes += model.info.absent_note("the edit of attention, and still read the hidden tokens")
     return record
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from interp.inputs import digest, file_digest, iter_texts, read_text
-from interp.inputs.corpora import dataset_digest
+from interp.inputs.datasets import dataset_digest
 
 if TYPE_CHECKING:
     from interp.model import Tokenizer
@@ -58,17 +58,19 @@ class Corpus:
     def __iter__(self) -> Iterator[str]:
         return iter([read_text(self.source)]) if self.whole else iter_texts(self.source)
 
+    @property
+    def is_a_data_set(self) -> bool:
+        return isinstance(self.source, str) and self.source.startswith("hf:")
+
     @cached_property
     def digest(self) -> str:
         """Empty where the content cannot be known without using it up."""
         if isinstance(self.source, str):
-            return (dataset_digest if self.source.startswith("hf:") else file_digest)(self.source)
+            return (dataset_digest if self.is_a_data_set else file_digest)(self.source)
         return digest([digest(text) for text in self]) if isinstance(self.source, Collection) else ""
 
     @property
     def characters(self) -> int | None:
         """The corpus's size, where counting it needs no download and uses nothing up."""
-        streamed = not isinstance(self.source, Collection) or (
-            isinstance(self.source, str) and self.source.startswith("hf:")
-        )
+        streamed = self.is_a_data_set or not isinstance(self.source, Collection)
         return None if streamed else sum(map(len, self))

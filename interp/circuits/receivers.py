@@ -7,7 +7,9 @@ from typing import NamedTuple
 from interp.errors import InterpError
 from interp.model import HeadSet, ModelInfo
 
-_MLP = re.compile(r"mlp\.?(\d+)")
+MIXER = "mixer"
+"""A Gated DeltaNet block is one receiver, since all its heads' inputs pass through one convolution."""
+_WHOLE = re.compile(r"(mlp|mixer)\.?(\d+)")
 _KEY_VALUE_HEAD = re.compile(r"(\d+)\.kv(\d+)")
 
 
@@ -15,14 +17,14 @@ class Receiver(NamedTuple):
     layer: int
     """That of the logits is the number of layers."""
     kind: str
-    """q, k, v, mlp or logits."""
+    """q, k, v, gate, mixer, mlp or logits."""
     head: int = 0
     """For k and v, a key-value head."""
 
     def name(self, info: ModelInfo) -> str:
-        if self.kind in ("mlp", "logits"):
-            return f"mlp.{self.layer}" if self.kind == "mlp" else "logits"
-        is_shared = self.kind != "q" and info.n_kv_heads < info.n_heads
+        if self.kind in ("mlp", MIXER, "logits"):
+            return "logits" if self.kind == "logits" else f"{self.kind}.{self.layer}"
+        is_shared = self.kind in ("k", "v") and info.n_kv_heads < info.n_heads
         return f"{self.layer}.{'kv' if is_shared else ''}{self.head}.{self.kind}"
 
     def follows(self, layer: int, parallel: bool) -> bool:
@@ -33,10 +35,11 @@ class Receiver(NamedTuple):
 def _of_a_head(name: str, kinds: Sequence[str], info: ModelInfo, notes: list[str]) -> list[Receiver]:
     if match := _KEY_VALUE_HEAD.fullmatch(name):
         layer, head = map(int, match.groups())
-        if layer >= info.n_layers or head >= info.n_kv_heads or "q" in kinds:
+        if layer not in info.attending or head >= info.n_kv_heads or set(kinds) - {"k", "v"}:
+            first, last = info.attending[0], info.attending[-1]
             raise InterpError(
-                f"{info.id} has the key-value heads 0.kv0 to {info.n_layers - 1}.kv{info.n_kv_heads - 1}, each with "
-                f"k and v. Write such as 0.kv0.k, not {name}.{kinds[0]}."
+                f"{info.id} has the key-value heads {first}.kv0 to {last}.kv{info.n_kv_heads - 1}, each with "
+                f"k and v. Write such as {first}.kv0.k, not {name}.{kinds[0]}."
             )
         return [Receiver(layer, kind, head) for kind in kinds]
     try:
@@ -48,13 +51,20 @@ def _of_a_head(name: str, kinds: Sequence[str], info: ModelInfo, notes: list[str
         ) from None
     heads.check(info)
     ((layer, head),), group = heads, info.n_heads // info.n_kv_heads
-    if group > 1 and set(kinds) != {"q"}:
+    if layer in info.recurrent:
+        notes.append(
+            f"Block {layer} is Gated DeltaNet, so a path into it ({MIXER}.{layer}) reaches all its heads."
+        )
+        return [Receiver(layer, MIXER)]
+    if "gate" in kinds and not info.output_gate:
+        raise InterpError(f"{info.id}'s heads have no gate. Write q, k or v.")
+    if group > 1 and set(kinds) & {"k", "v"}:
         first = head - head % group
         notes.append(
             f"Heads {layer}.{first} to {layer}.{first + group - 1} share their keys and values, so a path into "
             f"those ({layer}.kv{head // group}) reaches them all."
         )
-    return [Receiver(layer, kind, head if kind == "q" else head // group) for kind in kinds]
+    return [Receiver(layer, kind, head // group if kind in ("k", "v") else head) for kind in kinds]
 
 
 def parse_receivers(
@@ -66,11 +76,15 @@ def parse_receivers(
         head, _, kind = name.rpartition(".")
         if name == "logits":
             found.append(Receiver(info.n_layers, "logits"))
-        elif match := _MLP.fullmatch(name):
-            if int(match[1]) >= info.n_layers:
+        elif match := _WHOLE.fullmatch(name):
+            if match[1] == MIXER and int(match[2]) not in info.recurrent:
+                raise InterpError(
+                    f"Block {match[2]} of {info.id} is not Gated DeltaNet. Name its heads instead."
+                )
+            if int(match[2]) >= info.n_layers:
                 raise InterpError(f"{info.id} has mlp.0 to mlp.{info.n_layers - 1}, not {name}. Choose one.")
-            found.append(Receiver(int(match[1]), "mlp"))
-        elif kind in ("q", "k", "v"):
+            found.append(Receiver(int(match[2]), match[1]))
+        elif kind in ("q", "k", "v", "gate"):
             found += _of_a_head(head, [kind], info, notes)
         else:
             found += _of_a_head(name, into, info, notes)

@@ -12,8 +12,9 @@ from einops import einsum
 from jaxtyping import Float
 from torch import Tensor
 
+from interp.circuits.receivers import MIXER
 from interp.errors import InterpError
-from interp.model import MLP_IN, ON_THE_STREAM, Change, Model, Norm, Seen, Site, Watch, bias
+from interp.model import ATTN_IN, MLP_IN, ON_THE_STREAM, Change, Model, Norm, Seen, Site, Watch, bias
 
 Shift = Callable[[Site], Float[Tensor, "token head d_model"]]
 """For q, k, v or an MLP's input: what to add to the residual stream that each of its chosen heads reads."""
@@ -27,11 +28,6 @@ def require_a_plain_stream(model: Model) -> None:
                     f"Paths and edges need the residual stream to be the sum of what heads and MLPs write, and the "
                     f"{edit.kind} edit at {site} breaks that. Leave it out, or edit hook_z or hook_mlp_out."
                 )
-
-
-def is_parallel(model: Model) -> bool:
-    """Whether a block's MLP reads the same stream as its attention. This loads no weights."""
-    return bool(getattr(model.config.get_text_config(), "use_parallel_residual", False))
 
 
 def through_w_o(
@@ -80,7 +76,7 @@ def swapped_alone(
 
 def input_site(layer: int, kind: str) -> Site:
     """Where a receiver of that kind can be changed."""
-    return Site(layer, MLP_IN if kind == "mlp" else kind)
+    return Site(layer, {"mlp": MLP_IN, MIXER: ATTN_IN}.get(kind, kind))
 
 
 def stream_before(model: Model, site: Site) -> Site:
@@ -95,15 +91,15 @@ def _norm(model: Model, site: Site) -> Norm | None:
 
 
 def _projection(model: Model, site: Site) -> Float[Tensor, "d_model head d_head"]:
-    module = model.anatomy.blocks[site.layer].qkv["qkv".index(site.kind)]
-    return model.family.by_head(model.weight(module).T, site.kind, model.info.d_head)
+    module = model.anatomy.blocks[site.layer].qkv[{"k": 1, "v": 2}.get(site.kind, 0)]  # a gate's is q's
+    return model.family.by_head(model.weight(module).T, site.kind, model.info)
 
 
 def at_the_stream(
     model: Model, site: Site, gradient: Float[Tensor, "token ..."], x: Float[Tensor, "token d_model"]
 ) -> Float[Tensor, "token receiver d_model"]:
     """A gradient at q, k, v or an MLP's input, as the gradient at each receiver's own copy of the stream x."""
-    if site.kind == MLP_IN:
+    if site.kind in (MLP_IN, ATTN_IN):
         normed = gradient.float()[:, None]
     else:
         normed = einsum(gradient.float(), _projection(model, site), "token head d, m head d -> token head m")
@@ -114,7 +110,8 @@ def at_the_stream(
 class Rewiring:
     """The `watch` and `change` of one pass, in which some receivers read a shifted residual stream.
 
-    `heads` has the receivers' sites, each with its chosen heads or with None for all. An MLP counts as one head.
+    `heads` has the receivers' sites, each with its chosen heads or with None for all. An MLP counts as one head,
+    and so does a recurrence.
     """
 
     def __init__(self, model: Model, heads: Mapping[Site, list[int] | None], shift: Shift) -> None:
@@ -136,7 +133,7 @@ class Rewiring:
         x, moved = self._stream.to(value.device).float()[:, None], self._shift(site).to(value.device)
         if norm := _norm(self._model, site):
             moved = norm.apply(x + moved) - norm.apply(x)
-        if site.kind == MLP_IN:
+        if site.kind in (MLP_IN, ATTN_IN):
             return (value + moved[:, 0]).to(value.dtype)
         chosen = self._heads[site] or slice(None)
         weights, value = _projection(self._model, site)[:, chosen], value.clone()

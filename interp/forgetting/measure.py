@@ -61,7 +61,8 @@ def _measure(
             on_first_token, on_the_rest = alpha[..., 0], alpha[..., 1:].sum(-1)
             arrays["shares"] = np.stack([on_the_rest, on_first_token])
     arrays |= sums | {"statistics": np.stack([statistics(h) for h in np.stack(means, 1)], 1)}
-    spans = [run.batch.form(layer).window or 0 for layer in range(model.info.n_layers)]
+    windows = {layer: run.batch.form(layer).window or 0 for layer in model.info.attending}
+    spans = [windows.get(layer, 0) for layer in range(model.info.n_layers)]
     row = {
         "pair": pair.id,
         "kind": pair.kind,
@@ -146,6 +147,7 @@ def plan(model: Model, settings: ForgettingSettings) -> Plan:
     notes: list[str] = []
     pairs, length, read, source = _texts(model, settings, notes)
     controls = _controls(model, settings, length, notes)
+    notes += model.info.absent_note("the prompt's share of attention, and of any bias on it")
     count = len(read[0]) if read else settings.continuations
     if read and "per-head" in controls:
         measured, calibration = np.concatenate(read[:-1]), read[-1][:_CALIBRATION_TEXTS]

@@ -18,8 +18,10 @@ from interp.model import (
     Site,
     Watch,
     bias_attention,
+    by_layer,
     download,
     every,
+    in_attention,
     require_finite,
     token_logprobs,
     upload,
@@ -100,7 +102,7 @@ class Pass:
         """Chunk by chunk, each prompt's states at those of its t − 1 in `read` that lie in the chunk."""
         watch: dict[Site, Watch] = {}
         if attention:
-            watch |= dict.fromkeys(every("rot_q", self.model.info), self._queries)
+            watch |= dict.fromkeys(in_attention("rot_q", self.model.info), self._queries)
         if len(self.prompts) == 2:
             watch |= dict.fromkeys(every("resid_post", self.model.info), self._states)
         for part in self.chunks:
@@ -114,7 +116,8 @@ class Pass:
             yield [(t, reading.resid[reading.rows[row]]) for row, t in enumerate(here)]
 
     def prompt_attention(self) -> Float[np.ndarray, "block head window key"]:
-        return download(self.attention.values()).numpy()
+        """NaN for a block without attention."""
+        return by_layer(self.attention, self.model.info)[:, : self.model.info.n_heads].numpy()
 
 
 @torch.no_grad()
@@ -149,5 +152,5 @@ def fit_gamma(model: Model, prompt: list[int], texts: Sequence[list[int]]) -> Fl
             list(run.run(attention=True))
             logs = np.log(np.maximum(run.prompt_attention()[..., 1:], 1e-30)).swapaxes(-1, -2)
             slopes.append(np.median(slope(np.log(run.windows.centres), logs), -1))
-        gamma = np.clip(gamma - np.mean(slopes, 0), 0, 3)
+        gamma = np.clip(gamma - np.nan_to_num(np.mean(slopes, 0)), 0, 3)
     return gamma

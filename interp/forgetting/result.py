@@ -8,11 +8,12 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
-from interp.analysis.figures import band, colour, finish, head_map
+from interp.analysis.figures import absent, band, colour, finish, head_map
 from interp.errors import InterpError, did_you_mean
 from interp.forgetting import FORGET, by_turn, figures
 from interp.forgetting.estimator import SIGNAL, WINDOW, Windows, exponent, rounding_level
 from interp.forgetting.tables import REASONS, arm_tables, dilution_exponent, perplexities
+from interp.model import ModelInfo
 from interp.runs.output import Output
 from interp.runs.record import Record
 from interp.runs.result import Result
@@ -198,7 +199,8 @@ class Forgetting(Result):
         if "prompt_share" not in self.arrays:
             return {}
         title = f"Attention on the prompt, {self.record.facts['length']:,} tokens later"
-        return {title: self.arrays["prompt_share"][0, ..., -1]}
+        shares, width = self.arrays["prompt_share"][0, ..., -1], ModelInfo(**self.record.model).most_heads
+        return {title: np.pad(shares, ((0, 0), (0, width - shares.shape[1])), constant_values=np.nan)}
 
     def figures(self) -> dict[str, Callable[..., go.Figure]]:
         found: dict[str, Callable[..., go.Figure]] = {"turns": self._turns} if "turns" in self.tables else {}
@@ -270,6 +272,9 @@ class Forgetting(Result):
     def _share(self, block: int = -1, arm: str | None = None) -> go.Figure:
         block, size = figures.pick_block(block, len(self.alpha)), self.record.facts["prompt_tokens"]
         title = f"Attention on the prompt in block {block}: {arm or self.arms[0]}"
+        if block in self.record.model.get("recurrent", ()):
+            title = f"Block {block} is Gated DeltaNet, and has no attention to share out"
+            return absent(title, self.detail)
         lines = self.arrays["prompt_share"][self._arm(arm), block]
         figure = figures.by_depth(self._t, lines, title, self.detail, _SHARE, "head")
         figures.thin(figure, self._t, (size - 1) / (size + self._t), "uniform attention", dash="longdash")

@@ -7,7 +7,7 @@ from einops import rearrange, repeat
 from jaxtyping import Float
 from torch import Tensor
 
-from interp.model import Model, matrix
+from interp.model import Model, by_layer, matrix
 from interp.runs.output import Output
 from interp.runs.progress import pulse
 
@@ -17,7 +17,7 @@ def ov_factors(
 ) -> tuple[Float[Tensor, "head d_model d_head"], Float[Tensor, "head d_head d_model"]]:
     """W_V and W_O of every head, with the gains of the norms before and after attention folded in."""
     info, block = model.info, model.anatomy.blocks[layer]
-    w_v = model.family.by_head(model.weight(block.qkv[2]).T, "v", info.d_head).flatten(1).T
+    w_v = model.family.by_head(model.weight(block.qkv[2]).T, "v", info).flatten(1).T
     w_o = model.weight(block.out)
     if block.attn_norm:
         w_v = block.attn_norm.centre(w_v * block.attn_norm.gain)
@@ -48,21 +48,20 @@ def spectra(model: Model, layers: Sequence[int]) -> Output:
     """W_OV's singular values, and the eigenvalues and copying score Σλ / Σ|λ| of the full circuit W_E W_OV W_U.
 
     That circuit is vocabulary × vocabulary, but its non-zero eigenvalues are those of W_V W_O (W_U W_E).
+    An output gate is left out. A Gated DeltaNet head has no such circuit, since its values are not linear.
     """
     from transformer_lens import FactoredMatrix
 
     round_trip = _round_trip(model)
-    singular, eigen = [], []
+    singular, eigen = {}, {}
     for i, layer in enumerate(layers):
         pulse(i / len(layers))
         w_v, w_o = ov_factors(model, layer)
-        singular.append(FactoredMatrix(w_v, w_o).S.cpu())
-        eigen.append(FactoredMatrix(w_v.cpu(), (w_o @ round_trip.to(w_o)).cpu()).eigenvalues)
-    values = torch.stack(eigen)
-    score = values.sum(-1).real / values.abs().sum(-1).clamp(min=1e-30)
+        singular[layer] = FactoredMatrix(w_v, w_o).S.cpu()
+        eigen[layer] = FactoredMatrix(w_v.cpu(), (w_o @ round_trip.to(w_o)).cpu()).eigenvalues
     arrays = {
-        "singular_values": torch.stack(singular),
-        "eigenvalues": torch.view_as_real(values),
-        "copying": score,
+        "singular_values": singular,
+        "eigenvalues": {layer: torch.view_as_real(values) for layer, values in eigen.items()},
+        "copying": {layer: x.sum(-1).real / x.abs().sum(-1).clamp(min=1e-30) for layer, x in eigen.items()},
     }
-    return Output(arrays={name: array.numpy() for name, array in arrays.items()})
+    return Output(arrays={name: by_layer(found, model.info).numpy() for name, found in arrays.items()})

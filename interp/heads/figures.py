@@ -5,7 +5,7 @@ import pandas as pd
 import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
-from interp.analysis.figures import BLUE, GREY, ORANGE, finish, heatmap
+from interp.analysis.figures import BLUE, GREY, ORANGE, absent, finish, heatmap
 
 
 def guessing_level(trials: pd.DataFrame) -> float:
@@ -47,8 +47,9 @@ def grid_map(trials: pd.DataFrame, column: str, title: str, caption: str) -> go.
 
 def estimate_against_scan(estimate: np.ndarray, measured: np.ndarray, caption: str) -> go.Figure:
     """A point for each head. On the diagonal, one backward pass predicts the ablation."""
-    x, y = measured.ravel(), estimate.ravel()
-    names = [f"{layer}.{head}" for layer, head in np.ndindex(measured.shape)]
+    exists = np.isfinite(measured)
+    x, y = measured[exists], estimate[exists]
+    names = [f"{layer}.{head}" for layer, head in np.argwhere(exists)]
     ends = [min(x.min(), y.min()), max(x.max(), y.max())]
     figure = go.Figure(
         go.Scatter(x=ends, y=ends, mode="lines", line={"color": GREY, "width": 1}, hoverinfo="skip")
@@ -64,6 +65,9 @@ def estimate_against_scan(estimate: np.ndarray, measured: np.ndarray, caption: s
 
 def ov_spectrum(head: object, singular: np.ndarray, eigen: np.ndarray, caption: str) -> go.Figure:
     """A head that copies tokens has eigenvalues to the right of zero."""
+    if np.isnan(singular).all():
+        title = f"Head {head} has no OV spectrum: a Gated DeltaNet head's values are not linear in its input"
+        return absent(title, caption)
     figure = make_subplots(1, 2, horizontal_spacing=0.14)
     figure.add_bar(y=singular, marker_color=BLUE, name="singular value", row=1, col=1)
     real, imaginary = eigen.T

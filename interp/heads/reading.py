@@ -38,6 +38,8 @@ class HeadReading:
     caption: str
     needle: range = range(0)
     unit: str = "logits"
+    is_recurrent: bool = False
+    """Whether `attended` holds the signed weights of a Gated DeltaNet head."""
 
     @property
     def table(self) -> pd.DataFrame:
@@ -63,6 +65,9 @@ class HeadReading:
         wrote = track(f"Wrote towards {self.target} ({self.unit})", values=self.wrote, signed=True)
         title = f"Attended ({self.attended[0]:.0%} is on the first token, off this scale)"
         attended = track(title, values=self.attended, scale_from=1 if len(self.tokens) > 1 else 0)
+        if self.is_recurrent:
+            title = "Weights on the values (Gated DeltaNet: signed, with no fixed sum)"
+            attended = track(title, values=self.attended, signed=True)
         return TokenView([wrote, attended], self.peak if centre is None else centre)
 
     def html(self, centre: int | None = None) -> str:

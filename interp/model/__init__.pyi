@@ -13,14 +13,17 @@ from .loading import (
 )
 from .slot import ModelSlot as ModelSlot
 from .spec import ModelInfo as ModelInfo, ModelSpec as ModelSpec, Placement as Placement
-from .untrained import initialised as initialised, untrained_twin as untrained_twin
-from .weights.altered import unwrapped as unwrapped
-from .weights.hub import (
+from .storage.hub import (
+    CONFIGS as CONFIGS,
     explained as explained,
     hub_commit as hub_commit,
     locate as locate,
     stored_fingerprints as stored_fingerprints,
 )
+from .storage.tuned import adapter_config as adapter_config
+from .untrained import initialised as initialised, untrained_twin as untrained_twin
+from .weights.altered import unwrapped as unwrapped
+from .weights.comparison import Comparison as Comparison, tolerance as tolerance
 from .weights.twin import runner_on as runner_on
 
 # isort: split
@@ -45,18 +48,23 @@ from .text.tokens import Prompt as Prompt, Tokenizer as Tokenizer
 
 # isort: split
 # Heads, sites and the modules behind them
-from .families.anatomy import Anatomy as Anatomy, Norm as Norm, bias as bias, matrix as matrix
-from .families.table import describe as describe, family_of as family_of
+from .families.anatomy import Anatomy as Anatomy, Norm as Norm
+from .families.describing import describe as describe, family_of as family_of
 from .headset import Head as Head, HeadSet as HeadSet, parse_head as parse_head
 from .mixers.attention import mix as mix
 from .sites import (
     ATTN_IN as ATTN_IN,
+    GATE as GATE,
     MLP_IN as MLP_IN,
     NAMES as NAMES,
     ON_THE_STREAM as ON_THE_STREAM,
+    Z_FACTOR as Z_FACTOR,
     Site as Site,
     every as every,
+    in_attention as in_attention,
+    z_factors as z_factors,
 )
+from .storage.parameters import bias as bias, matrix as matrix
 
 # isort: split
 # Edits
@@ -97,4 +105,5 @@ from .memory import (
     free_bytes as free_bytes,
     weight_bytes as weight_bytes,
 )
-from .transfer import download as download, upload as upload
+from .timing import Timed as Timed, timed as timed
+from .transfer import by_layer as by_layer, download as download, padded as padded, upload as upload

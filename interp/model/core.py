@@ -14,6 +14,7 @@ from interp.model import memory
 from interp.model.edits.adapters import load_lora, stamp
 from interp.model.edits.base import Edit, Updates
 from interp.model.families.anatomy import Anatomy
+from interp.model.families.positions import native_context
 from interp.model.families.table import Family
 from interp.model.passes.batch import Batch
 from interp.model.passes.decoding import Sampling, reply_texts
@@ -31,11 +32,11 @@ from interp.model.weights.identity import StoredIdentity
 from interp.model.weights.precision import set_precision, speed_up_decoding
 from interp.model.weights.proof import prove
 from interp.model.weights.twin import driven, twin
-from interp.model.weights.yarn import native_context
 from interp.probes import calibration_texts
 
 Text = str | Sequence[int] | Sequence[Mapping[str, Any]] | Mapping[str, Any] | Conversation
 _PROMPT_OPTIONS = ("chat", "thinking", "system", "bos")
+_KEPT_ADAPTERS = 6
 _CHUNK = 20_000
 _TOKENS_A_CUT = 16
 """More than the tokens that cutting a text in two can add."""
@@ -57,14 +58,15 @@ class Model(Runner):
         family: Family,
         tokenizer: Tokenizer,
         placement: Placement,
-        parameters: int,
+        size: memory.Size,
         weights: Callable[[], Any],
         spec: ModelSpec | None,
         identity: StoredIdentity,
         chosen: Sequence[str] = (),
     ) -> None:
         super().__init__(info, family, placement, None)
-        self.tokenizer, self.config, self.parameters, self.identity = tokenizer, config, parameters, identity
+        self.tokenizer, self.config, self.identity = tokenizer, config, identity
+        self.size, self.parameters = size, size.parameters
         self.spec = spec
         """How another process loads this model; None if it came from memory."""
         self.chosen = list(chosen)
@@ -79,8 +81,8 @@ class Model(Runner):
 
     def __repr__(self) -> str:
         info, place = self.info, self.placement
-        dtypes = place.dtype
-        if place.dtype != place.compute_dtype:
+        dtypes = place.quantize or place.dtype
+        if dtypes != place.compute_dtype:
             dtypes += f", computed in {place.compute_dtype}"
         return f"Model({info.id}: {info.n_layers} layers × {info.n_heads} heads, {place.device}, {dtypes})"
 
@@ -110,6 +112,10 @@ class Model(Runner):
 
     def to_transformer_lens(self) -> Any:
         """A `TransformerBridge` on the same weights, without this model's edits."""
+        if self.placement.quantize:
+            raise InterpError(
+                "TransformerLens cannot read quantised weights. Load the model without quantize."
+            )
         self._lend()
         return bridges.to_transformer_lens(self.twin(widen=False), self.tokenizer, self.info.id)
 
@@ -167,12 +173,12 @@ class Model(Runner):
             return self._means[texts, version]
 
     def adapter(self, source: str, revision: str | None) -> Updates:
-        """The updates of a peft LoRA. The last few are kept."""
+        """The updates of a peft LoRA. The few that were used last are kept, so an oracle outlasts its targets."""
         with self.lock:
             key = (source, revision, stamp(source))
-            if key not in self._adapters:
-                self._adapters = dict(list(self._adapters.items())[-3:])
-                self._adapters[key] = load_lora(source, revision, self.anatomy, self.info.id)
+            updates = self._adapters.pop(key, None)
+            self._adapters = dict(list(self._adapters.items())[1 - _KEPT_ADAPTERS :])
+            self._adapters[key] = updates or load_lora(source, revision, self.anatomy, self.info.id)
             return self._adapters[key]
 
     def check_length(self, length: int, what: str = "The prompt", *, roughly: bool = False) -> None:

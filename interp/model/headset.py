@@ -38,6 +38,13 @@ def parse_head(value: Any) -> Head:
     raise InterpError(f"{value!r} is not a head. Write layer.head, counted from 0, such as 3.1.")
 
 
+def _is_kin(one: ModelInfo, other: ModelInfo) -> bool:
+    """Whether they are one model, or differ only by LoRAs."""
+    return (
+        one.commit == other.commit or (one.base or one.id) == (other.base or other.id) or one.id == other.id
+    )
+
+
 @dataclass(frozen=True)
 class HeadSet:
     """Distinct heads in order. A set that came from a result knows its model."""
@@ -60,7 +67,7 @@ class HeadSet:
 
     def check(self, info: ModelInfo) -> None:
         """Refuse heads that `info`'s model lacks, or that were found in another model."""
-        if self.model and self.model.id != info.id and self.model.commit != info.commit:
+        if self.model and not _is_kin(self.model, info):
             raise InterpError(
                 f"These heads were found in {self.model.id}, not in {info.id}. Load that model, find this "
                 "model's own heads, or list the heads by number to use the same numbers on purpose."
@@ -71,10 +78,11 @@ class HeadSet:
                 "to a sweep, or list query heads by number."
             )
         for head in self.heads:
-            if not (0 <= head.layer < info.n_layers and 0 <= head.head < info.n_heads):
+            if not (0 <= head.layer < info.n_layers and 0 <= head.head < info.heads_in(head.layer)):
+                where = f" in layer {head.layer}" if info.recurrent and head.layer < info.n_layers else ""
                 raise InterpError(
                     f"Head {head} is out of range: {info.id} has layers 0 to {info.n_layers - 1} and heads "
-                    f"0 to {info.n_heads - 1}. Write layer.head, counted from 0."
+                    f"0 to {info.heads_in(head.layer) - 1}{where}. Write layer.head, counted from 0."
                 )
 
     def __iter__(self) -> Iterator[Head]:

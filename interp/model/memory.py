@@ -1,21 +1,25 @@
 """Free memory, and the choice of a device and dtypes under which a model fits."""
 
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
-from typing import Any, TypeVar
+from dataclasses import replace
+from typing import Any, NamedTuple, TypeVar
 
 import psutil
 import torch
-from transformers import AutoModelForCausalLM
 
 from interp.errors import InterpError, advice, did_you_mean
+from interp.machine import memory_limit
 from interp.model.spec import ModelInfo, ModelSpec, Placement
+from interp.model.storage import quantised
+from interp.model.storage.parameters import shape_of
 
 T = TypeVar("T")
 GIB = 2**30
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 _SHORT = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
 _HEADROOM = 1.1
+_SHORT_ROW = 32
+"""A recurrence's memory belongs to a row, and is counted as if rows had this many tokens."""
 
 
 def dtype_name(dtype: Any) -> str:
@@ -48,20 +52,21 @@ def free_bytes(device: torch.device) -> int:
         cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         return torch.cuda.mem_get_info(device)[0] + cached
     free = psutil.virtual_memory().available
-    try:  # a container's or a Slurm job's limit is invisible to psutil
-        group = Path("/proc/self/cgroup").read_text().rsplit("::/", 1)[1].strip()
-        folder = Path("/sys/fs/cgroup", group)
-        limits = [p / "memory.max" for p in (folder, *folder.parents) if (p / "memory.max").exists()]
-        limit = min(int(text) for p in limits if (text := p.read_text().strip()) != "max")
-    except (OSError, IndexError, ValueError):
-        return free
-    return min(free, limit - psutil.Process().memory_info().rss)
+    limit = memory_limit()
+    return free if limit is None else min(free, limit - psutil.Process().memory_info().rss)
 
 
-def count_parameters(config: Any) -> int:
-    """The number of weights, from a skeleton that allocates none."""
-    with torch.device("meta"):
-        return AutoModelForCausalLM.from_config(config).num_parameters()
+class Size(NamedTuple):
+    parameters: int
+    quantisable: int
+    """Those of the linear layers but the unembedding. bitsandbytes leaves embeddings and experts as they are."""
+
+    @classmethod
+    def of(cls, network: Any) -> "Size":
+        """`network` may be a skeleton on the meta device."""
+        maps = (module for module in network.modules() if module is not network.get_output_embeddings())
+        shapes = [shape_of(module) for module in maps if not hasattr(module, "base_layer")]
+        return cls(network.num_parameters(), sum(d_out * d_in for d_out, d_in in filter(None, shapes)))
 
 
 def compute_dtype_for(device: torch.device, storage: str, asked: str) -> str:
@@ -75,47 +80,72 @@ def compute_dtype_for(device: torch.device, storage: str, asked: str) -> str:
     return asked
 
 
-def choose_placement(spec: ModelSpec, config: Any, parameters: int) -> Placement:
+def choose_placement(spec: ModelSpec, config: Any, size: Size) -> Placement:
     """Resolve `auto`. A CPU gets float32 weights if they fit with room to work, else the checkpoint's."""
     device, storage = choose_device(spec.device), dtype_name(spec.dtype)
+    quantize = quantised.chosen_quantisation(spec.quantize, config, spec.source)
     if storage == "auto":
-        storage = dtype_name(getattr(config, "dtype", None) or "float32")
-        if device.type == "cpu" and 4 * parameters * 1.5 < free_bytes(device):
+        own = getattr(config, "dtype", None) or getattr(config.get_text_config(), "dtype", None)
+        storage = dtype_name(own or "float32")
+        if device.type == "cpu" and not quantize and 4 * size.parameters * 1.5 < free_bytes(device):
             storage = "float32"
     compute = compute_dtype_for(device, storage, dtype_name(spec.compute_dtype))
-    return Placement(device=str(device), dtype=storage, compute_dtype=compute)
+    return Placement(device=str(device), dtype=storage, compute_dtype=compute, quantize=quantize)
 
 
-def weight_bytes(parameters: int, placement: Placement) -> int:
-    return parameters * DTYPES[placement.dtype].itemsize
+def weight_bytes(size: Size, placement: Placement) -> int:
+    plain = DTYPES[placement.dtype].itemsize
+    packed = quantised.BYTES[placement.quantize] if placement.quantize else plain
+    return round(size.quantisable * packed + (size.parameters - size.quantisable) * plain)
 
 
-def check_fit(spec: ModelSpec, parameters: int, placement: Placement) -> None:
+def _smaller(size: Size, placement: Placement, can_quantise: bool) -> dict[str, int]:
+    """The options that would take less memory, from the most exact on, each with its weights' size."""
+    halved = replace(placement, dtype="bfloat16") if placement.dtype == "float32" else placement
+    options = {"dtype bfloat16": halved}
+    for kind in quantised.CHOICES if can_quantise else ():
+        name = f"quantize {kind}" + (" with dtype bfloat16" if halved != placement else "")
+        options[name] = replace(halved, quantize=kind)
+    sizes = {name: weight_bytes(size, option) for name, option in options.items()}
+    return {name: needed for name, needed in sizes.items() if needed < weight_bytes(size, placement)}
+
+
+def check_fit(spec: ModelSpec, size: Size, placement: Placement, *, can_quantise: bool) -> None:
     """Refuse a model whose weights would not fit, before they are downloaded or read."""
-    needed, device = weight_bytes(parameters, placement) * _HEADROOM, torch.device(placement.device)
-    free = free_bytes(device)
     if isinstance(spec.device_map, dict) and "disk" in spec.device_map.values():
         return
-    if spec.device_map is not None:
-        gpus = [torch.device("cuda", index) for index in range(torch.cuda.device_count())]
-        free = sum(map(free_bytes, [torch.device("cpu"), *gpus]))
-    if needed > free:
-        fixes = ["dtype bfloat16"] if placement.dtype == "float32" else []
-        fixes += ["device_map auto to spread it"] if device.type == "cuda" and not spec.device_map else []
-        raise InterpError(
-            f"{spec.source} needs about {needed / GIB:.1f} GiB in {placement.dtype}, and {device} has "
-            f"{free / GIB:.1f} GiB free. "
-            + advice(
-                f"Use {', '.join([*fixes, 'a smaller model'])} or a larger machine.",
-                in_app="Choose a smaller model, or use a larger machine.",
-            )
-        )
+    needed, device = weight_bytes(size, placement) * _HEADROOM, torch.device(placement.device)
+    free = free_bytes(device)
+    gpus = [torch.device("cuda", index) for index in range(torch.cuda.device_count())]
+    if needed <= free or (spec.device_map and needed <= sum(map(free_bytes, [torch.device("cpu"), *gpus]))):
+        return
+    smaller = _smaller(size, placement, can_quantise)
+    fixes = [
+        f"{name} ({weights * _HEADROOM / GIB:.1f} GiB)"
+        for name, weights in smaller.items()
+        if weights * _HEADROOM <= free
+    ]
+    if device.type == "cuda" and not (spec.device_map or placement.quantize):
+        room = sum(map(free_bytes, [torch.device("cpu"), *gpus]))
+        fixes += [advice("device_map auto, which spreads it", in_app="")] * (needed <= room)
+    fix = (
+        f"It would fit with {', or '.join(filter(None, fixes))}."
+        if any(fixes)
+        else ("Use a smaller model or a larger machine.")
+    )
+    raise InterpError(
+        f"{spec.source} needs about {needed / GIB:.1f} GiB in {placement.quantize or placement.dtype}, and {device} "
+        f"has {free / GIB:.1f} GiB free. {fix}"
+    )
 
 
 def bytes_per_token(info: ModelInfo, placement: Placement) -> int:
     """One token's keys and values, and its share of the widest activations of a pass."""
-    cache = 2 * info.n_layers * info.n_kv_heads * info.d_head
-    return (cache + 3 * info.d_mlp + 8 * info.d_model) * DTYPES[placement.compute_dtype].itemsize
+    cache = 2 * len(info.attending) * info.n_kv_heads * info.d_head
+    recurrent_heads = len(info.recurrent) * info.recurrent_heads
+    cache += recurrent_heads * (info.recurrent_d_key + info.recurrent_d_value)
+    memories = 4 * recurrent_heads * info.recurrent_d_key * info.recurrent_d_value // _SHORT_ROW
+    return memories + (cache + 3 * info.d_mlp + 8 * info.d_model) * DTYPES[placement.compute_dtype].itemsize
 
 
 def backward_bytes_per_token(info: ModelInfo, placement: Placement) -> int:

@@ -25,6 +25,10 @@ ATTN_IN = "attn_in"
 """The output of the norm before attention. It has no public name."""
 MLP_IN = "mlp_in"
 """What the MLP is given, after any norm. It has no public name."""
+GATE = "gate"
+"""What attention's output gate takes the sigmoid of. It has no public name."""
+Z_FACTOR = "z_factor"
+"""The f in z = f ⊙ αv, for a gate or a gated norm after the mixing. It is read-only, and has no public name."""
 EVERY_BLOCK = -1
 """The layer of a site that is written `blocks.*`, which only edits take."""
 _KINDS = {name: kind for kind, name in NAMES.items()}
@@ -51,7 +55,11 @@ class Site(NamedTuple):
         """The shape of one token's activation here."""
         if not 0 <= self.layer < info.n_layers:
             raise InterpError(f"{self} is out of range: {info.id} has blocks 0 to {info.n_layers - 1}.")
-        if self.kind in ("q", "rot_q", "z"):
+        if self.layer in info.recurrent and self.kind in ("q", "rot_q", "k"):
+            return (info.recurrent_heads, info.recurrent_d_key)
+        if self.layer in info.recurrent and self.kind in ("v", "z", Z_FACTOR):
+            return (info.recurrent_heads, info.recurrent_d_value)
+        if self.kind in ("q", "rot_q", "z", GATE, Z_FACTOR):
             return (info.n_heads, info.d_head)
         if self.kind in ("k", "v"):
             return (info.n_kv_heads, info.d_head)
@@ -64,3 +72,13 @@ class Site(NamedTuple):
 def every(kind: str, info: ModelInfo) -> list[Site]:
     """The site of one kind in each block."""
     return [Site(layer, kind) for layer in range(info.n_layers)]
+
+
+def in_attention(kind: str, info: ModelInfo) -> list[Site]:
+    """The site of one kind in each block with softmax attention."""
+    return [Site(layer, kind) for layer in info.attending]
+
+
+def z_factors(info: ModelInfo) -> list[Site]:
+    """The sites `Z_FACTOR` that the model has."""
+    return [site for site in every(Z_FACTOR, info) if info.output_gate or site.layer in info.recurrent]

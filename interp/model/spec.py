@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+from jaxtyping import Float
+
 
 @dataclass(frozen=True, kw_only=True)
 class ModelSpec:
@@ -12,6 +15,7 @@ class ModelSpec:
     device: str = "auto"
     dtype: str = "auto"
     compute_dtype: str = "auto"
+    quantize: str | None = None
     device_map: str | dict[str, int | str] | None = None
     yarn: float | None = None
     trust_remote_code: bool = False
@@ -21,7 +25,7 @@ class ModelSpec:
     @property
     def chosen(self) -> list[str]:
         """Which of the options that change the numbers are set, and not left to interp."""
-        options = ("revision", "dtype", "compute_dtype")
+        options = ("revision", "dtype", "compute_dtype", "quantize")
         return [name for name in options if getattr(self, name) not in (None, "auto")]
 
 
@@ -42,6 +46,49 @@ class ModelInfo:
     d_vocab: int
     context: int
     yarn: float | None = None
+    base: str | None = None
+    """If a LoRA is part of this model: the model under it."""
+    output_gate: bool = False
+    """Whether attention's output passes a gate."""
+    recurrent: tuple[int, ...] = ()
+    """The layers that have Gated DeltaNet for attention. `n_heads`, `n_kv_heads` and `d_head` are of the others."""
+    recurrent_heads: int = 0
+    recurrent_d_key: int = 0
+    recurrent_d_value: int = 0
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "recurrent", tuple(self.recurrent))  # a run stores it as a list
+
+    @property
+    def attending(self) -> list[int]:
+        """The layers with softmax attention."""
+        return [layer for layer in range(self.n_layers) if layer not in self.recurrent]
+
+    def heads_in(self, layer: int) -> int:
+        return self.recurrent_heads if layer in self.recurrent else self.n_heads
+
+    def kv_heads_in(self, layer: int) -> int:
+        return self.recurrent_heads if layer in self.recurrent else self.n_kv_heads
+
+    @property
+    def most_heads(self) -> int:
+        return max(self.n_heads, self.recurrent_heads)
+
+    def every_head(self) -> list[tuple[int, int]]:
+        return [(layer, head) for layer in range(self.n_layers) for head in range(self.heads_in(layer))]
+
+    def blank(self) -> Float[np.ndarray, "layer head"]:
+        """0 for each head, and NaN where a layer has fewer heads than the others."""
+        counts = np.array([self.heads_in(layer) for layer in range(self.n_layers)])
+        return np.where(np.arange(self.most_heads) < counts[:, None], 0.0, np.nan)
+
+    def absent_note(self, what: str) -> list[str]:
+        """For a hybrid model: that a measure of softmax attention leaves out the other heads."""
+        note = (
+            f"{len(self.recurrent)} of the {self.n_layers} blocks are Gated DeltaNet, whose weights are signed and "
+            f"do not sum to 1. Their heads are left out of {what}."
+        )
+        return [note] if self.recurrent else []
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,3 +98,8 @@ class Placement:
     device: str
     dtype: str
     compute_dtype: str
+    quantize: str | None = None
+    """How the blocks' matrices are quantised. `dtype` is then that of the other weights."""
+
+    def recorded(self) -> dict[str, str]:
+        return {name: value for name, value in vars(self).items() if value}

@@ -5,12 +5,14 @@ until a GPU has finished all its queued work. So small arrays go up without wait
 together at the end.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+
+from interp.model.spec import ModelInfo
 
 
 def upload(values: Any, device: torch.device) -> Tensor:
@@ -23,3 +25,21 @@ def download(blocks: Iterable[Tensor], dim: int = 0) -> Tensor:
     """Tensors from any of the model's devices, stacked along `dim` and brought to the host in one copy."""
     tensors = list(blocks)
     return torch.stack([x.to(tensors[-1].device) for x in tensors], dim).cpu()
+
+
+def padded(x: Tensor, shape: Sequence[int], fill: float = torch.nan) -> Tensor:
+    """`x` with its last axes filled up to `shape`."""
+    missing = [size - own for size, own in zip(shape, x.shape[x.ndim - len(shape) :], strict=True)]
+    ends = [end for count in reversed(missing) for end in (0, count)]
+    return torch.nn.functional.pad(x, ends, value=fill) if any(missing) else x
+
+
+def by_layer(blocks: Mapping[int, Tensor], info: ModelInfo, axis: int = 0) -> Tensor:
+    """Like `download`, for tensors with heads along `axis`. A layer or a head that is absent gets NaN."""
+    some = next(iter(blocks.values()))
+    shape = [max(sizes) for sizes in zip(*(x.shape for x in blocks.values()), strict=True)]
+    shape[axis] = info.most_heads
+    return download(
+        padded(blocks[layer], shape) if layer in blocks else some.new_full(shape, torch.nan)
+        for layer in range(info.n_layers)
+    )

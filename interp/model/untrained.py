@@ -25,20 +25,21 @@ def initialised(config: Any, seed: int, dtype: torch.dtype = torch.float32) -> A
 
 def untrained_twin(model: Model, seed: int) -> Model:
     """The twin, which `model.untrained` holds until it is released."""
-    config, placement, parameters = model.config, model.placement, model.parameters
+    config, placement, size = copy.deepcopy(model.config), replace(model.placement, quantize=None), model.size
+    vars(config).pop("quantization_config", None)
 
     def weights() -> Any:
-        memory.check_fit(ModelSpec(source="The untrained twin"), parameters, placement)
+        memory.check_fit(ModelSpec(source="The untrained twin"), size, placement, can_quantise=False)
         return initialised(config, seed, memory.DTYPES[placement.dtype]).to(placement.device)
 
     def open_twin() -> Model:
         return Model(
-            info=replace(model.info, commit=f"untrained, seed {seed}"),
+            info=replace(model.info, commit=f"untrained, seed {seed}", base=None),
             config=config,
             family=model.family,
             tokenizer=model.tokenizer,
             placement=placement,
-            parameters=parameters,
+            size=size,
             weights=weights,
             spec=None,
             identity=StoredIdentity({}),

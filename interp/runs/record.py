@@ -13,11 +13,11 @@ from interp.wording import counted, excerpt, listed
 
 FORMAT = 2
 _HIDDEN = {"knockout": "knocked out", "evict": "evicted"}
-_PACKAGES = ("interp", "torch", "transformers", "tokenizers", "peft", "numpy")
+_PACKAGES = ("interp", "torch", "transformers", "tokenizers", "peft", "bitsandbytes", "numpy")
 
 
 @cache
-def _versions() -> dict[str, str]:
+def installed_versions() -> dict[str, str]:
     found = {}
     for name in _PACKAGES:
         try:
@@ -59,7 +59,7 @@ class Record(BaseModel):
     fingerprints: dict[str, str] = {}
     unchecked: list[str] = []
     framing: dict[str, bool | Literal["some"]] = {}
-    versions: dict[str, str] = Field(default_factory=_versions)
+    versions: dict[str, str] = Field(default_factory=installed_versions)
     stages: dict[str, int] = {}
     facts: dict[str, Any] = {}
     notes: list[str] = []
@@ -75,6 +75,7 @@ class Record(BaseModel):
             "the instrument": self.kind,
             "the model": [self.model.get(key) for key in ("commit", "yarn")],
             "the dtype": [self.placement.get(key) for key in ("dtype", "compute_dtype")],
+            "the quantisation": self.placement.get("quantize"),
             "the date in the chat template (model.tokenizer.template.date)": self.date,
             "the edits": self.edits,
             **{f"the content of the model's {part}": value for part, value in self.fingerprints.items()},

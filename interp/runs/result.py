@@ -126,6 +126,9 @@ class Result:
         words = {True: "{}", False: "no {}", "some": "{} in some prompts"}
         framing = [words[used].format(what.replace("_", " ")) for what, used in self.record.framing.items()]
         name = Path(name).name if Path(name).is_absolute() else name
+        if name and self.record.model.get("base") == self.record.model["id"]:  # it was put on in memory
+            name += " with a LoRA"
+        name += f" in {quantize}" if (quantize := self.record.placement.get("quantize")) else ""
         return ", ".join(filter(None, [name, self.record.edits_in_words, *framing]))
 
     def plot(self, name: str | None = None, **options: Any) -> "Figure":

@@ -13,8 +13,8 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from interp.analysis.contributions import needed_sites, value_logits
-from interp.model import Batch, Model, Row, Site, every, upload
+from interp.analysis.contributions import needed_sites, value_logits, z_factor
+from interp.model import Batch, Model, Row, Site, in_attention, upload
 from interp.sources.scores import Traced, attention_in_parts, by_passage
 from interp.sources.text.exchange import Exchange
 
@@ -43,16 +43,17 @@ def gradient_scores(model: Model, exchange: Exchange) -> np.ndarray:
         batch.run()
     batch.append(0, tokens[len(read_first) :])
     positions = range(start, len(tokens))
-    reading = batch.run({0: positions}, keep=needed_sites(batch), differentiate=every("z", model.info))
+    reading = batch.run({0: positions}, keep=needed_sites(batch), differentiate=in_attention("z", model.info))
     with torch.enable_grad():
         logprobs = model.anatomy.logits(reading.resid[-len(steps) :]).log_softmax(-1)
         own = upload(exchange.reply_ids[steps.start : steps.stop], logprobs.device)
         slopes = reading.gradients(log_odds(logprobs.gather(1, own[:, None]).sum()))
     traced, sums = Traced(exchange, batch, reading, positions), []
     with torch.no_grad():
-        for layer in range(model.info.n_layers):
+        for layer in model.info.attending:
             for part, alpha, v in attention_in_parts(traced, layer):
-                weighted = alpha * value_logits(v, slopes[Site(layer, "z")][part].float())
+                g = slopes[Site(layer, "z")][part].float() * z_factor(reading, layer, part)
+                weighted = alpha * value_logits(v, g)
                 by_key = (weighted - alpha * weighted.sum(-1, keepdim=True)).sum((0, 1))
                 sums.append(by_passage(by_key, exchange).to(logprobs.device))
     return torch.stack(sums).sum(0).cpu().numpy()

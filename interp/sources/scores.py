@@ -15,14 +15,16 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from interp.analysis.contributions import (
+    blank_heads,
     edited_layers,
     exact_direction,
     needed_sites,
     unembedding_rows,
     value_logits,
     where_unreplaced,
+    z_factor,
 )
-from interp.model import Batch, Model, Reading, Row, Site, decode, every, require_finite, upload
+from interp.model import Batch, Model, Reading, Row, Site, decode, every, padded, require_finite, upload
 from interp.runs.progress import pulse
 from interp.sources.text.exchange import Asked, Exchange
 
@@ -77,14 +79,16 @@ def attention_in_parts(
 ) -> Iterator[tuple[slice, Float[Tensor, "head step key"], Float[Tensor, "kv_head key d_head"]]]:
     """A block's α and v, a few steps at a time."""
     batch, sites, positions = traced.batch, traced.reading.sites, traced.positions
-    entries = _CPU_ENTRIES if traced.reading.resid.is_cpu else _ENTRIES
-    size = max(_FEWEST_STEPS, entries // (batch.model.info.n_heads * positions.stop))
+    info = batch.model.info
+    # A recurrence goes through all keys once for each part, so it takes few large ones on any device.
+    entries = _CPU_ENTRIES if traced.reading.resid.is_cpu and layer not in info.recurrent else _ENTRIES
+    size = max(_FEWEST_STEPS, entries // (info.heads_in(layer) * positions.stop))
     values, is_edited = batch.values(layer, 0, positions.stop), layer in edited_layers(batch, ["z"])
     for start in range(0, len(positions), size):
         steps = slice(start, start + size)
         alpha = batch.pattern(layer, 0, sites[Site(layer, "rot_q")][steps].detach(), positions[steps])
         v = values[:, : alpha.shape[-1]]
-        yield steps, where_unreplaced(alpha, v, sites[Site(layer, "z")][steps]) if is_edited else alpha, v
+        yield steps, where_unreplaced(alpha, v, traced.reading, layer, steps) if is_edited else alpha, v
 
 
 def by_passage(x: Float[Tensor, "... key"], exchange: Exchange) -> Float[Tensor, "... column"]:
@@ -116,22 +120,20 @@ def direct_scores(model: Model, traced: Traced) -> dict[str, np.ndarray]:
     info, n_steps, n_passages = model.info, len(exchange.reply_ids), len(exchange.passages)
     u = unembedding_rows(model, exchange.reply_ids)
     u = u - model.anatomy.mean_unembedding().to(u)
-    k = min(info.n_heads * n_passages, max(1, _CARRIED // (n_steps * info.n_layers)))
-    by_token, heads = (
-        u.new_zeros(n_steps, n_passages + 2),
-        u.new_zeros(info.n_layers, info.n_heads, n_passages + 2),
-    )
+    k = min(info.most_heads * n_passages, max(1, _CARRIED // (n_steps * info.n_layers)))
+    by_token, heads = u.new_zeros(n_steps, n_passages + 2), blank_heads(info, u, after=[n_passages + 2])
     carried = u.new_zeros(n_steps, info.n_layers, k)
     carried_at = torch.zeros_like(carried, dtype=torch.int32)
     is_explained = u.new_zeros(n_steps)
     is_explained[exchange.steps.start : exchange.steps.stop] = 1
     for layer in range(info.n_layers):
-        g = exact_direction(model, layer, reading, u)
+        g = exact_direction(model, layer, reading, u) * z_factor(reading, layer, slice(None))
         for steps, alpha, v in attention_in_parts(traced, layer):
             phi = by_passage(value_logits(v, g[steps]).mul_(alpha), exchange).to(u)  # [head, step, column]
             by_token[steps] += phi.sum(0)
-            heads[layer] += is_explained[steps] @ phi
+            heads[layer, : len(phi)] += is_explained[steps] @ phi
             terms = phi[..., :n_passages].transpose(0, 1).flatten(1)  # head × n_passages + passage
+            terms = padded(terms, [info.most_heads * n_passages], 0)
             largest = terms.abs().topk(k, sorted=False).indices
             carried[steps, layer], carried_at[steps, layer] = terms.gather(1, largest), largest.int()
     d = model.anatomy.final_norm.pull_back(u, reading.resid)

@@ -176,16 +176,17 @@ class Track {
   }
 }
 
-// α = softmax(scaling · q · k) over the keys that the query sees, as in model/attention.py.
-function attentionFrom(position, { q, k, size, scaling, softcap, window }) {
+// α = softmax(scaling · q · k) over the keys that the query sees, as in model/mixers/attention.py.
+function attentionFrom(position, { q, k, size, scaling, softcap, window, sink }) {
   const first = window ? Math.max(0, position - window + 1) : 0, logits = new Float64Array(position + 1 - first);
   for (let key = first; key <= position; key++) {
     let dot = 0;
     for (let d = 0; d < size; d++) dot += q[position * size + d] * k[key * size + d];
     logits[key - first] = softcap ? softcap * Math.tanh((scaling * dot) / softcap) : scaling * dot;
   }
-  const largest = logits.reduce((a, b) => Math.max(a, b));
-  const weights = logits.map((logit) => Math.exp(logit - largest)), total = weights.reduce((a, b) => a + b);
+  const largest = logits.reduce((a, b) => Math.max(a, b), sink ?? -Infinity);
+  const weights = logits.map((logit) => Math.exp(logit - largest));
+  const total = weights.reduce((a, b) => a + b, Math.exp((sink ?? -Infinity) - largest));
   const alpha = new Float32Array(position + 1);
   alpha.set(weights.map((weight) => weight / total), first);
   return alpha;

@@ -66,6 +66,8 @@ class Attention:
     scaling: float
     window: int = 0
     softcap: float = 0
+    sink: float | None = None
+    """A logit that takes part in the softmax, and belongs to no token."""
 
     def data(self) -> dict[str, Any]:
         return vars(self) | {"q": _packed(self.q), "k": _packed(self.k), "size": self.q.shape[1]}

@@ -21,7 +21,9 @@ if TYPE_CHECKING:
 
 class ModelSettings(Options):
     model: Annotated[str, Field(min_length=1)] | None = None
-    """A hub id or a folder. Default: Qwen3-8B if an accelerator has room, else SmolLM2-135M-Instruct."""
+    """A hub id or a folder, of a model or a LoRA. Default: Qwen3-8B if an accelerator has room, else
+    SmolLM2-135M-Instruct.
+    """
     revision: str | None = None
     """A branch, tag or commit on the hub."""
     device: str = "auto"
@@ -30,6 +32,8 @@ class ModelSettings(Options):
     """How weights are stored: auto, float32, bfloat16 or float16."""
     compute_dtype: str = "auto"
     """float32 computes in float32 on half-precision weights, as a CPU always does."""
+    quantize: str | None = None
+    """Store the blocks' matrices in 8 or 4 bits: int8 or nf4. It needs the package bitsandbytes."""
     device_map: str | None = None
     """Spread the model over several devices, such as `auto`."""
     yarn: float | None = None

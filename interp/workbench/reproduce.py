@@ -31,6 +31,7 @@ def _model_options(record: Record) -> dict[str, Any]:
     found = {"revision": record.revision, "dtype": record.placement.get("dtype"), "yarn": model.get("yarn")}
     if record.placement.get("dtype") != record.placement.get("compute_dtype"):
         found["compute_dtype"] = record.placement.get("compute_dtype")
+    found["quantize"] = record.placement.get("quantize")
     return {name: value for name, value in found.items() if value}
 
 
@@ -56,6 +57,8 @@ def _caveat(record: Record) -> list[str]:
             else name in settings.source_names() and was_in_memory(value)
         )
     ]
+    if record.model and record.model.get("base") == record.model["id"]:
+        lines.append("# The model had a LoRA in memory. Save that, and give its folder as the model.")
     if not all(map(is_plain_ablation, record.edits)):
         lines.append("# This run had further edits, which run.json lists.")
     return lines

@@ -76,7 +76,7 @@ class Request:
         if instrument(self.kind).needs_model:
             record.model = {"id": self.model.model, "yarn": self.model.yarn}
             chosen = self.model.model_dump(
-                include={"revision", "dtype", "compute_dtype"}, exclude_defaults=True
+                include={"revision", "dtype", "compute_dtype", "quantize"}, exclude_defaults=True
             )
             record.chosen, record.revision = list(chosen), chosen.pop("revision", None)
             record.placement = chosen

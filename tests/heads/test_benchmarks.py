@@ -92,11 +92,12 @@ def hub(monkeypatch, nolima):
         assert (repo, repo_type) == ("amodaresi/NoLiMa", "dataset")
         return str((nolima / name).resolve(strict=True))
 
-    def load_dataset(name, config, split, streaming):
+    def load_dataset(name, config, split, streaming, revision):
         asked.append((config, split))
         return ROWS[name]
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    monkeypatch.setattr("interp.inputs.datasets._commit", lambda name: "")
     monkeypatch.setattr(datasets, "load_dataset", load_dataset)
     return asked
 
@@ -224,3 +225,22 @@ def test_the_paper_recipe_sets_published_beside_measured(hub, says_yuki, tmp_pat
     assert (table.published[0], table.measured[0]) == (0.401, 1)
     assert table.query("task == 'parametric'").measured.tolist() == [0.5] * 3
     assert "stated in arXiv 2607.01002" in (tmp_path / "run/report.html").read_text(encoding="utf-8")
+
+
+def test_nolimas_reasoning_set_goes_past_a_newline_and_scores_the_last_line(load, nolima, model, monkeypatch):
+    from interp.heads.trials import answering
+    from interp.heads.trials.trial import encode
+
+    trial = load(
+        f"nolima:{write(nolima / 'needlesets/needle_set_w_CoT.json', [ENTRY])}", max_new_tokens=None
+    )[0]
+    assert correct(trial, "Omar lives elsewhere.\nSo it is:\nYuki\n")
+    assert not correct(trial, "Yuki lives by the Louvre.\nOmar")
+    reply = [*model.tokenizer.encode("First this.\nYuki"), *model.tokenizer.eos][:20]
+
+    def scripted(batch, reading, finished):
+        return [next(reply[:count] for count in range(1, len(reply) + 1) if finished(0, reply[:count]))]
+
+    monkeypatch.setattr(answering, "decode", scripted)
+    (given,) = answering.answer(model.tokenizer, None, None, [encode(model, trial, False)], 0)
+    assert given.text == "First this.\nYuki"

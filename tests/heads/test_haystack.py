@@ -7,7 +7,7 @@ from hypothesis import given, settings, strategies as st
 import interp
 from interp.heads.settings import TrialSettings
 from interp.heads.trials import bundled
-from interp.heads.trials.haystack import Needle, Variant, build_grid
+from interp.heads.trials.haystack import Book, Needle, Variant, build_grid
 from interp.heads.trials.trial import encode
 from tests import tiny
 
@@ -91,3 +91,14 @@ def test_bundled_needles_have_their_rival(model):
         assert trial.prompt.startswith(trial.needle, trial.needle_start) and trial.answer in trial.needle
         assert trial.rival in trial.prompt.replace(trial.needle, "") and trial.rival != trial.answer
     assert len({(trial.kind, trial.depth) for trial in trials}) == 9
+
+
+def test_the_papers_needle_follows_a_period_token_and_not_any_period():
+    from tests import qwen_vocabulary
+
+    tokenizer = interp.load(
+        tiny.network(vocab_size=qwen_vocabulary.VOCAB), qwen_vocabulary.tokenizer()
+    ).tokenizer
+    book = Book('It began. She said "Stop." He left.\n\nThen more came', tokenizer, 100)
+    assert book.text[: book.after_last_period(len(book.token_ends))] == "It began."
+    assert book.after_last_period(2) == 0

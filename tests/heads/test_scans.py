@@ -189,13 +189,13 @@ def test_ov_spectrum_equals_dense_matrices(family):
     before = block.ln_1 if family == "gpt2" else getattr(block, "input_layernorm", None)
     after = block.post_attention_layernorm if family in ("gemma2", "olmo2") else None
     w_ov = linear(before) @ w_v @ w_o @ linear(after)
-    np.testing.assert_allclose(found["singular_values"][0, 3], torch.linalg.svdvals(w_ov)[:d], atol=1e-4)
+    np.testing.assert_allclose(found["singular_values"][1, 3], torch.linalg.svdvals(w_ov)[:d], atol=1e-4)
     w_u = hf.get_output_embeddings().weight
     full = hf.get_input_embeddings().weight @ w_ov @ linear(final) @ (w_u - w_u.mean(0)).T
     values = np.linalg.eigvals(full.numpy())
-    ours = np.sort(np.hypot(*found["eigenvalues"][0, 3].T))
+    ours = np.sort(np.hypot(*found["eigenvalues"][1, 3].T))
     np.testing.assert_allclose(ours, np.sort(abs(values))[-d:], atol=2e-3, rtol=1e-3)
-    assert found["copying"][0, 3] == pytest.approx(values.sum().real / abs(values).sum(), abs=1e-3)
+    assert found["copying"][1, 3] == pytest.approx(values.sum().real / abs(values).sum(), abs=1e-3)
 
 
 def test_extra_detectors_reach_the_result(monkeypatch, tmp_path):

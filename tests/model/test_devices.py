@@ -156,3 +156,14 @@ def test_transfers_copy_and_keep_the_dtype():
     zeros = upload(array, cpu).zero_()
     assert download([zeros, upload(array, cpu)], dim=1).tolist() == [[0, 1]] * 3
     assert zeros.dtype == torch.float32
+
+
+def test_no_pass_may_use_cudnns_attention_and_the_choice_is_put_back():
+    model, seen = deep(2), []
+    look = interp.hook(
+        "blocks.0.hook_resid_pre", lambda x: seen.append(torch.backends.cuda.cudnn_sdp_enabled()) or x
+    )
+    with model.edited(look):
+        model.logits(PROMPT)
+    assert seen == [False]
+    assert torch.backends.cuda.cudnn_sdp_enabled()

@@ -15,7 +15,9 @@ from transformers import AutoConfig, AutoModelForCausalLM
 import interp
 from interp import InterpError
 from interp.model import memory
-from interp.model.weights import hub, precision
+from interp.model.families.anatomy import text_trunk
+from interp.model.storage import hub
+from interp.model.weights import precision
 from tests import tiny
 from tests.model import plain
 from tests.model.plain import close, ids, pair
@@ -60,10 +62,10 @@ def test_bfloat16_storage_gives_float32_numbers(family, tmp_path, monkeypatch):
     close(model.logits(TOKENS), expected)
     close(interp.load(folder, device="cpu").logits(TOKENS), expected)
     assert {p.dtype for p in narrow.parameters()} == {torch.bfloat16}
-    for name, p in model.anatomy.trunk.named_parameters(prefix=model.family.trunk):
+    for name, p in model.anatomy.trunk.named_parameters():
         if p.ndim > 1 and not name.endswith("mlp.gate.weight"):
             assert p.dtype == torch.bfloat16
-            assert p.data_ptr() == narrow.get_parameter(name).data_ptr()
+            assert p.data_ptr() == text_trunk(narrow, model.family.trunk).get_parameter(name).data_ptr()
 
     def gradient(network):
         network.set_attn_implementation("eager")

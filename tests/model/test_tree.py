@@ -15,7 +15,7 @@ STEM = list(range(20, 31))  # longer than the sliding windows
 ROWS = [[*STEM, 40, 41, 42], [*STEM, 40, 50], [*STEM[:3], 60, 61], [70]]
 
 
-@pytest.mark.parametrize("family", tiny.FAMILIES)
+@pytest.mark.parametrize("family", [*tiny.FAMILIES, *tiny.HYBRIDS, "gpt_oss"])
 def test_logits_and_gradients_are_those_of_peft(family, tmp_path):
     model = tiny.model(family)
     lora, generator = TrainableLora(model.anatomy, 3, 0), torch.Generator().manual_seed(1)

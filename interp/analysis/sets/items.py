@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-import numpy as np
 import pandas as pd
 
 from interp import probes
@@ -18,7 +17,7 @@ from interp.analysis.study import Plan
 from interp.errors import InterpError
 from interp.inputs import Column, Row, digest, read_rows
 from interp.inputs.labels import case_notes
-from interp.model import Framing, Model, Prompt, batches, prompt_text
+from interp.model import Framing, Model, ModelInfo, Prompt, batches, prompt_text
 from interp.runs.job import Stage
 from interp.runs.output import Output
 from interp.runs.record import Record
@@ -84,7 +83,7 @@ class PromptSet:
 
 
 def _unscored(record: Record) -> Output:
-    scores = np.zeros((record.model["n_layers"], record.model["n_heads"]))
+    scores = ModelInfo(**record.model).blank()
     return Output({"rows": pd.DataFrame({"group": [""]})}, {HEAD_SCORES: scores})
 
 

@@ -32,7 +32,7 @@ class Trial:
     """What ends the prompt where no chat template shows that a reply is due."""
     history: tuple[tuple[str, str], ...] = ()
     """(role, text) turns before the prompt."""
-    scoring: Literal["mention", "contains", "recall", "tagged", "exact"] = "mention"
+    scoring: Literal["mention", "contains", "last_line", "recall", "tagged", "exact"] = "mention"
     matching: Literal["words", "paper"] = "words"
     thinking: bool = False
     bos: bool | None = None

@@ -49,12 +49,15 @@ def _depth(node: str) -> float:
     if node in (EMBEDDING, "logits"):
         return -1 if node == EMBEDDING else np.inf
     first, second = node.split(".")
-    return int(second) + 0.5 if first == "mlp" else int(first)
+    return int(first) if first.isdigit() else int(second) + (0.5 if first == "mlp" else -0.25)
 
 
 def _links(edges: pd.DataFrame, info: ModelInfo) -> list[_Link]:
     """An edge into shared keys or values goes to each of their heads that is drawn, if any is."""
-    ends = [(name[:-2], name[-1]) if name[-1] in "qkv" else (name, "") for name in edges.receiver]
+    ends = [
+        (name[:-2], name[-1]) if name[-1] in "qkv" else (name.removesuffix(".gate"), "")
+        for name in edges.receiver
+    ]
     drawn, group, links = {*edges.sender, *(node for node, _ in ends)}, info.n_heads // info.n_kv_heads, []
     for edge, (node, into) in zip(edges.itertuples(), ends, strict=True):
         nodes = [node]

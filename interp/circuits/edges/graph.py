@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from interp.circuits.receivers import Receiver
+from interp.circuits.receivers import MIXER, Receiver
 from interp.model import ModelInfo
 
 EMBEDDING = "embedding"
@@ -42,8 +42,8 @@ class Graph:
 
     def heads(self, layer: int) -> slice:
         """Their numbers among the senders."""
-        first = 1 + layer * (self.info.n_heads + 1)
-        return slice(first, first + self.info.n_heads)
+        first = 1 + sum(self.info.heads_in(earlier) + 1 for earlier in range(layer))
+        return slice(first, first + self.info.heads_in(layer))
 
     def mlp(self, layer: int) -> int:
         return self.heads(layer).stop
@@ -52,16 +52,17 @@ class Graph:
     def senders(self) -> list[str]:
         names = [EMBEDDING]
         for layer in range(self.info.n_layers):
-            names += [*(f"{layer}.{head}" for head in range(self.info.n_heads)), f"mlp.{layer}"]
+            names += [*(f"{layer}.{head}" for head in range(self.info.heads_in(layer))), f"mlp.{layer}"]
         return names
 
     def _shapes(self) -> Iterator[tuple[int, str, int, int]]:
         info = self.info
         for layer in range(info.n_layers):
             heads = self.heads(layer)
-            yield layer, "q", info.n_heads, heads.start
-            yield layer, "k", info.n_kv_heads, heads.start
-            yield layer, "v", info.n_kv_heads, heads.start
+            counts = {"q": info.n_heads, "k": info.n_kv_heads, "v": info.n_kv_heads}
+            counts |= {"gate": info.n_heads} if info.output_gate else {}
+            for kind, count in ({MIXER: 1} if layer in info.recurrent else counts).items():
+                yield layer, kind, count, heads.start
             yield layer, "mlp", 1, heads.start if self.parallel else heads.stop
         yield info.n_layers, "logits", 1, len(self.senders)
 
@@ -100,7 +101,10 @@ class Graph:
         sums = np.zeros(len(self.senders))
         for inputs in self.inputs:
             sums[: inputs.n_senders] += inputs.of(by_edge).sum(0)
-        return sums[1:].reshape(self.info.n_layers, -1)[:, :-1]
+        by_head = self.info.blank()
+        for layer in range(self.info.n_layers):
+            by_head[layer, : self.info.heads_in(layer)] = sums[self.heads(layer)]
+        return by_head
 
 
 def strongest_first(scores: np.ndarray, rank: str) -> np.ndarray:

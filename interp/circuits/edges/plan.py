@@ -15,7 +15,7 @@ from interp.circuits.edges.faithfulness import Kept, measure
 from interp.circuits.edges.graph import Graph, strongest_first
 from interp.circuits.edges.scores import score_edges
 from interp.circuits.settings import CircuitSettings
-from interp.circuits.wiring import is_parallel, require_a_plain_stream
+from interp.circuits.wiring import require_a_plain_stream
 from interp.errors import InterpError
 from interp.model import Model
 from interp.runs.job import Stage, Unit
@@ -80,7 +80,7 @@ def _edge_sets(scores: np.ndarray, sizes: Sequence[int], settings: CircuitSettin
 
 def plan(model: Model, settings: CircuitSettings) -> Plan:
     require_a_plain_stream(model)
-    graph = Graph(model.info, is_parallel(model))
+    graph = Graph(model.info, model.family.parallel)
     sizes = _sizes(settings, graph.n_edges)
     prompts = read_set(model, settings.prompts, settings.template_options, "equal")
     scored, tested = _split(prompts.items, settings, prompts.notes)

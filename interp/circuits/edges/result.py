@@ -162,9 +162,9 @@ class Circuit(OverPrompts, HeadScores):
         """The rows of `table` that end or start at a head. With grouped queries, its keys and values are shared."""
         head, info = self.head(head), self._graph.info
         shared = f"{head.layer}.kv{head.head // (info.n_heads // info.n_kv_heads)}."
-        return self.table[
-            (self.table.sender == str(head)) | self.table.receiver.str.startswith((f"{head}.", shared))
-        ]
+        receiver = self.table.receiver
+        is_into = receiver.str.startswith((f"{head}.", shared)) | (receiver == f"mixer.{head.layer}")
+        return self.table[(self.table.sender == str(head)) | is_into]
 
     def brief(self) -> pd.DataFrame:
         return self.table.head(10).drop(columns="in_circuit")

@@ -109,8 +109,10 @@ def estimate_units(settings: PatchSettings, items: Sequence[Item]) -> list[Unit]
 
 def _wanted(settings: PatchSettings, info: ModelInfo, estimates: Output) -> Wanted:
     if settings.site != "neurons":
-        width = Site(0, settings.site).shape(info)[0] if PLACES[settings.site] == "head" else 0
-        return dict.fromkeys(range(info.n_layers), range(width))
+        by_head = PLACES[settings.site] == "head"
+        return {
+            site.layer: range(site.shape(info)[0] if by_head else 0) for site in every(settings.site, info)
+        }
     size = np.zeros((info.n_layers, info.d_mlp))
     for sums in estimates.arrays.values():
         size += np.abs(sums.sum(0))

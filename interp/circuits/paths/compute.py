@@ -17,7 +17,7 @@ from interp.analysis.sets.metric import ends_stage, everywhere, metric, prompts_
 from interp.analysis.study import Plan
 from interp.circuits.receivers import Receiver, parse_receivers
 from interp.circuits.settings import PathsSettings
-from interp.circuits.wiring import Rewiring, input_site, is_parallel, require_a_plain_stream, swapped_alone
+from interp.circuits.wiring import Rewiring, input_site, require_a_plain_stream, swapped_alone
 from interp.errors import InterpError
 from interp.inputs import digest
 from interp.model import Batch, Head, HeadSet, Model, Site, batches
@@ -50,7 +50,7 @@ def _patch(
     receivers: Sequence[Receiver], layers: Sequence[int], model: Model, items: Sequence[Item]
 ) -> Output:
     """The table `changes`: how far the path from each head of `layers` moves each row's metric."""
-    sites, n_heads = [Site(layer, "z") for layer in layers], model.info.n_heads
+    sites = [Site(layer, "z") for layer in layers]
     other = prompts_of(model, items, other=True)
     other_z = other.run(everywhere(other), keep=sites, last_block=max(layers)).sites
     base, inner = prompts_of(model, items), [receiver for receiver in receivers if receiver.kind != "logits"]
@@ -61,7 +61,7 @@ def _patch(
         pulse(number / len(sites))
         delta = swapped_alone(model, site.layer, own.sites[site], other_z[site])
         later = [receiver for receiver in inner if receiver.follows(site.layer, model.anatomy.parallel)]
-        tried = list(product(range(len(items)), range(n_heads)))
+        tried = list(product(range(len(items)), range(model.info.heads_in(site.layer))))
         for part in batches(tried, lambda pair: items[pair[0]].longest, model.pass_tokens()):
             rows, deltas = [row for row, _ in part], [delta[own.rows[row], head] for row, head in part]
             resid = _rerun(base, rows, deltas, later, model) if later else ends[rows]
@@ -103,14 +103,14 @@ def plan(model: Model, settings: PathsSettings) -> Plan:
     require_a_plain_stream(model)
     info, notes = model.info, list[str]()
     receivers = parse_receivers(_with_runs_read(settings.receivers, model), settings.into, info, notes)
-    layers = [layer for layer in range(info.n_layers) if receivers[-1].follows(layer, is_parallel(model))]
+    layers = [layer for layer in range(info.n_layers) if receivers[-1].follows(layer, model.family.parallel)]
     if not layers:
         raise InterpError("No head comes before these receivers. Choose receivers in a later layer.")
     prompts = read_set(model, settings.prompts, settings.template_options, "equal")
     prompts.notes.extend(notes)
     rerun = 1 - receivers[0].layer / info.n_layers  # the share of a pass that one path costs, at most
     units = [
-        unit_of(partial(_patch, receivers, blocks), part, 2 + rerun * len(blocks) * info.n_heads)
+        unit_of(partial(_patch, receivers, blocks), part, 2 + rerun * sum(map(info.heads_in, blocks)))
         for part in in_parts(prompts.items, _UNIT_TOKENS)
         for blocks in (layers[i : i + _UNIT_BLOCKS] for i in range(0, len(layers), _UNIT_BLOCKS))
     ]

@@ -12,7 +12,7 @@ from interp.analysis.figures import head_map
 from interp.analysis.ranking import HeadScores, ranked, with_head_numbers
 from interp.analysis.sets.means import OverPrompts, gap_notes, in_words, mean_over_rows, metric_name
 from interp.circuits.paths import PATHS
-from interp.model import HeadSet
+from interp.model import HeadSet, ModelInfo
 from interp.runs.output import Output
 from interp.runs.record import Record
 from interp.stats.intervals import Estimate
@@ -34,7 +34,7 @@ class PathPatching(OverPrompts, HeadScores):
     def reduce(cls, record: Record, outputs: Mapping[str, Output]) -> Output:
         rows, changes = outputs["ends"].tables["rows"], outputs["paths"].tables["changes"]
         rows, senders = rows[rows.row.isin(changes.row)].reset_index(drop=True), record.facts["sender_layers"]
-        own = np.zeros((len(rows), record.model["n_layers"], record.model["n_heads"]))
+        own = np.tile(ModelInfo(**record.model).blank(), (len(rows), 1, 1))
         own[:, :senders] = np.nan  # an unfinished run lacks some
         own[pd.Index(rows.row).get_indexer(changes.row), changes.layer, changes["head"]] = changes.change
         effect = mean_over_rows(own, rows.group)

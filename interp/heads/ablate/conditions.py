@@ -3,7 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -74,7 +74,7 @@ def _check_import(heads: ImportedHeads, info: ModelInfo) -> None:
     """A file has no commit, so go by the hub id that it names and by its shape."""
     named, scores = str(heads.record.facts["meta"].get("model", "")), heads.scores()
     other_name = named.count("/") == info.id.count("/") == 1 and named.lower() != info.id.lower()
-    other_shape = heads.record.facts.get("complete") and scores.shape != (info.n_layers, info.n_heads)
+    other_shape = heads.record.facts.get("complete") and scores.shape != info.blank().shape
     if other_name or other_shape:
         raise InterpError(
             f"These heads are of {named or 'a model'} with {len(scores)} layers of {scores.shape[1]} heads, not of "
@@ -84,12 +84,13 @@ def _check_import(heads: ImportedHeads, info: ModelInfo) -> None:
 
 def _of_query_heads(heads: ImportedHeads, info: ModelInfo) -> Rankings:
     """Of a DuoAttention file. Each query head has its group's score."""
-    if (shape := heads.scores().shape) != (info.n_layers, info.n_kv_heads):
+    if (shape := heads.scores().shape) != (len(info.attending), info.n_kv_heads):
         raise InterpError(
-            f"This file has {shape[0]} layers of {shape[1]} key-value heads, and {info.id} has {info.n_layers} of "
-            f"{info.n_kv_heads}. Load the model that it was made for."
+            f"This file has {shape[0]} layers of {shape[1]} key-value heads, and {info.id} has "
+            f"{len(info.attending)} of {info.n_kv_heads}. Load the model that it was made for."
         )
-    scores, (name,) = heads.scores().repeat(info.n_heads // info.n_kv_heads, axis=1), heads.detectors
+    scores, (name,) = np.full((info.n_layers, info.n_heads), np.nan), heads.detectors
+    scores[info.attending] = heads.scores().repeat(info.n_heads // info.n_kv_heads, axis=1)
     return Rankings({name: ranked(scores)}, {name: ranked(-scores)})
 
 
@@ -104,10 +105,11 @@ def read_rankings(source: Any, detectors: list[str], info: ModelInfo) -> Ranking
         _check_import(source, info)
     if isinstance(source, RetrievalHeads):
         names = source.detectors if detectors == ["all"] else (detectors or source.detectors[:1])
-        count, trials = len(source.table), source.tables.get("trials")
+        counts = {name: int(np.isfinite(source.scores(name)).sum()) for name in names}
+        trials = source.tables.get("trials")
         rankings = Rankings(
-            {name: source.top(count, detector=name) for name in names},
-            {name: source.bottom(count, detector=name) for name in names},
+            {name: source.top(count, detector=name) for name, count in counts.items()},
+            {name: source.bottom(count, detector=name) for name, count in counts.items()},
             frozenset() if trials is None else frozenset(trials.needle) | frozenset(trials.group),
             source.record.edits_in_words,
         )
@@ -132,10 +134,30 @@ def read_rankings(source: Any, detectors: list[str], info: ModelInfo) -> Ranking
     return rankings
 
 
+def of_attention(rankings: Rankings, info: ModelInfo) -> Rankings:
+    """Without the heads of recurrences, which have no cache to stream."""
+
+    def kept(ordered: Mapping[str, HeadSet]) -> dict[str, HeadSet]:
+        return {
+            name: replace(heads, heads=tuple(head for head in heads if head.layer not in info.recurrent))
+            for name, heads in ordered.items()
+        }
+
+    if not all(kept(rankings.top).values()):
+        raise InterpError(
+            "These are all Gated DeltaNet heads, which have no cache to stream. Choose another mode."
+        )
+    return replace(rankings, top=kept(rankings.top), bottom=kept(rankings.bottom))
+
+
 def ranking_notes(rankings: Rankings, settings: AblationSettings) -> list[str]:
     notes = []
     if "bottom" in settings.selections and not rankings.bottom:
         notes.append("A list of heads has no scores, so there are no bottom heads to ablate.")
+    if "random" in settings.selections and settings.preset == "paper":
+        notes.append(
+            "The random heads are drawn as the LOCOS paper describes, but are not the very heads that it drew."
+        )
     if rankings.edits:
         notes.append(f"The heads were ranked with {rankings.edits}.")
     return notes
@@ -148,7 +170,7 @@ def described(listed: Sequence[Condition]) -> list[dict[str, Any]]:
 
 def _layer_matched(top: HeadSet, info: ModelInfo, rng: np.random.Generator) -> tuple[Head, ...]:
     """Our control: as many heads from each layer as `top` has there, avoiding `top` as far as the layer allows."""
-    orders = [rng.permutation(info.n_heads).tolist() for _ in range(info.n_layers)]
+    orders = [rng.permutation(info.heads_in(layer)).tolist() for layer in range(info.n_layers)]
     chosen: list[Head] = []
     for layer, count in Counter(head.layer for head in top).items():
         shuffled = [Head(layer, head) for head in orders[layer]]
@@ -157,7 +179,7 @@ def _layer_matched(top: HeadSet, info: ModelInfo, rng: np.random.Generator) -> t
 
 
 def draw_seed(settings: AblationSettings, draw: int) -> int:
-    """Seed 0 gives the LOCOS paper's seeds, 42 onwards. A draw's smaller sets lie inside its larger ones."""
+    """For NumPy's generator. A draw's smaller sets lie inside its larger ones."""
     return 42 + draw + 1000 * settings.seed
 
 
@@ -170,7 +192,9 @@ def conditions(rankings: Rankings, settings: AblationSettings, info: ModelInfo) 
     ks = sorted(set(settings.k or usual))
     if ks[-1] > available:
         raise InterpError(f"k is {ks[-1]}, with only {counted(available, 'head')} to choose from. Lower k.")
-    everyone = [Head(*pair) for pair in product(range(info.n_layers), range(info.n_heads))]
+    everyone = [Head(*pair) for pair in info.every_head()]
+    if "streaming" in settings.mode:
+        everyone = [head for head in everyone if head.layer not in info.recurrent]
     found = [Condition("none")]
     for mode, selection, k in product(dict.fromkeys(settings.mode), dict.fromkeys(settings.selections), ks):
         if selection in ("top", "bottom"):

@@ -13,7 +13,14 @@ from interp.analysis.own_metric import as_number, code_digest, require_function,
 from interp.analysis.study import Plan
 from interp.analysis.trials.trial import Trial
 from interp.errors import InterpError
-from interp.heads.ablate.conditions import Condition, conditions, described, ranking_notes, read_rankings
+from interp.heads.ablate.conditions import (
+    Condition,
+    conditions,
+    described,
+    of_attention,
+    ranking_notes,
+    read_rankings,
+)
 from interp.heads.ablate.streaming import cache_share, keeping_conditions, streaming_edit, window_notes
 from interp.heads.means import ablation_with, means_stage, stored_means
 from interp.heads.settings import AblationSettings
@@ -174,11 +181,14 @@ def _ablate_stage(
 def plan(model: Model, settings: AblationSettings) -> Plan:
     require_function(settings.metric, "metric(output, trial)")
     rankings = read_rankings(settings.heads, settings.detectors, model.info)
+    if streams := "streaming" in settings.mode:
+        rankings = of_attention(rankings, model.info)
     listed = (conditions if settings.keep is None else keeping_conditions)(rankings, settings, model.info)
     tasks = _tasks(model, settings)
     references = _references(model, tasks, settings)
     notes = list(dict.fromkeys(note for task in tasks for note in task.notes))
     notes += ranking_notes(rankings, settings)
+    notes += model.info.absent_note("a sweep that streams, and of its share of the cache") * streams
     if settings.system is not None:  # no error, since a recipe's top gives it to every step
         notes.append("The setting 'system' is not used: it goes with a table of prompts, not with trials.")
     task_facts = {}

@@ -40,7 +40,7 @@ def _generate(
 def plan(model: Model, settings: WithoutSettings) -> Plan:
     info, heads = model.info, ablation(settings.heads).heads
     heads.check(info)
-    others = [head for head in np.ndindex(info.n_layers, info.n_heads) if head not in heads.heads]
+    others = [head for head in info.every_head() if head not in heads.heads]
     order = np.random.default_rng(settings.seed).permutation(len(others))
     drawn = HeadSet.of(others[i] for i in order[: len(heads)])
     prompt = settings.framed(model, settings.prompt)

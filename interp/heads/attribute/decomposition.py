@@ -12,13 +12,14 @@ from torch import Tensor
 from interp.analysis.contributions import (
     BY_SOURCE,
     Directions,
+    blank_heads,
     directions,
     edited_layers,
     layer_contributions,
     unembedding_rows,
     with_centred,
 )
-from interp.model import ON_THE_STREAM, Batch, Model, ModelInfo, Reading, Site, bias, every
+from interp.model import ON_THE_STREAM, Batch, Model, ModelInfo, Reading, Site, bias, every, z_factors
 
 _SITES = ("rot_q", "z", "mlp_out", "resid_post")
 """What the pass must keep in every block, besides the first block's input."""
@@ -28,14 +29,14 @@ _ENTRIES = 2**21
 
 def full_bytes(info: ModelInfo, steps: int, length: int) -> int:
     """The size of the arrays by source position, if every step keeps its own."""
-    return 4 * len(BY_SOURCE) * steps * info.n_layers * info.n_heads * length
+    return 4 * len(BY_SOURCE) * steps * info.n_layers * info.most_heads * length
 
 
 def _parts(batch: Batch, reading: Reading, positions: range) -> Iterator[tuple[slice, Reading]]:
     """The reading, a few steps at a time. Patterns that the pass has kept come whole."""
     info = batch.model.info
     kept_whole = info.n_kv_heads * info.d_head // info.n_heads  # the most steps whose patterns a pass keeps
-    size = max(_ENTRIES // (info.n_heads * positions.stop), kept_whole, 1)
+    size = max(_ENTRIES // (info.most_heads * positions.stop), kept_whole, 1)
     for start in range(0, len(positions), size):
         steps = slice(start, start + size)
         sites = {site: x[steps] for site, x in reading.sites.items()}
@@ -47,7 +48,7 @@ def _along(reading: Reading, layer: int, kind: str, d: Float[Tensor, "2 step d_m
 
 
 def kept_sites(info: ModelInfo) -> list[Site]:
-    return [Site(0, "resid_pre"), *(site for kind in _SITES for site in every(kind, info))]
+    return [Site(0, "resid_pre"), *(site for kind in _SITES for site in every(kind, info)), *z_factors(info)]
 
 
 def along_logits(
@@ -74,23 +75,28 @@ def summing_terms(
 ) -> dict[str, Tensor]:
     """The heads', the MLPs' and the rest's terms at each position read. `by_source` is called for each layer."""
     info, norm, bypassed = model.info, model.anatomy.final_norm, edited_layers(batch, ON_THE_STREAM)
-    heads = u.new_zeros(3, u.shape[1], info.n_layers, info.n_heads)  # exact, centred, raw
+    heads = blank_heads(info, u, 3, u.shape[1])  # exact, centred, raw
     mlps = u.new_zeros(2, u.shape[1], info.n_layers)
     d, beta = norm.pull_back(u, reading.resid), bias(norm.module)
     rest = from_bias.to(u) + (0 if beta is None else u @ beta.to(u)) + _along(reading, 0, "resid_pre", d)
+    is_rounded, rounding = model.placement.quantize == "int8", u.new_zeros(u.shape[1])
     for layer in range(info.n_layers):
         g = directions(model, layer, reading, u)
         z, forms = reading.sites[Site(layer, "z")].float(), torch.stack([g.exact, g.centred, g.raw])
-        heads[:, :, layer] = einsum(z, forms, "step head d, form step head d -> form step head").to(d)
-        mlps[:, :, layer] = _along(reading, layer, "mlp_out", d)
-        if layer in bypassed:  # the edit's term is the block's change less what its parts wrote
-            block_input = (layer - 1, "resid_post") if layer else (0, "resid_pre")
+        written = einsum(z, forms, "step head d, form step head d -> form step head").to(d)
+        heads[:, :, layer, : z.shape[1]], mlps[:, :, layer] = written, _along(reading, layer, "mlp_out", d)
+        block_input = (layer - 1, "resid_post") if layer else (0, "resid_pre")
+        if layer in bypassed or is_rounded:  # what the block's change has beyond what its parts wrote
             change = _along(reading, layer, "resid_post", d) - _along(reading, *block_input, d)
-            rest += change - heads[:2, :, layer].sum(-1) - mlps[:, :, layer]
+            beyond = change - written[:2].sum(-1) - mlps[:, :, layer]
         else:
-            rest += g.from_bias.to(d)
+            beyond = g.from_bias.to(d)
+        rest += beyond
+        if layer not in bypassed:
+            rounding += (beyond - g.from_bias.to(d))[1]
         by_source(layer, g)
     terms = dict(zip(("heads", "heads_centred", "heads_raw"), heads, strict=True))
+    terms |= {"rounding": rounding} if is_rounded else {}
     return terms | dict(zip(("mlps", "mlps_centred", "rest", "rest_centred"), (*mlps, *rest), strict=True))
 
 
@@ -104,18 +110,18 @@ def decompose(
     full: bool,
 ) -> dict[str, np.ndarray]:
     """The arrays of one prompt's `Attribution`. Unless `full`, those by source are summed over the steps."""
-    shape = (len(positions) if full else 1, model.info.n_layers, model.info.n_heads, positions.stop)
-    by_source = {name: u.new_zeros(shape) for name in BY_SOURCE}
+    n_steps = len(positions) if full else 1
+    by_source = {name: blank_heads(model.info, u, n_steps, after=[positions.stop]) for name in BY_SOURCE}
 
     def add_sources(steps: slice, part: Reading, layer: int, g: Directions) -> None:
         ((_, phi),) = layer_contributions(batch, layer, part, {0: positions[steps]}, g)
         for name, form in BY_SOURCE.items():
             values = getattr(phi, form).transpose(0, 1).to(u)  # [step, head, key]
-            seen = slice(values.shape[-1])
+            own, seen = map(slice, values.shape[1:])
             if full:
-                by_source[name][steps, layer, :, seen] = values
+                by_source[name][steps, layer, own, seen] = values
             else:
-                by_source[name][0, layer, :, seen] += values.sum(0)
+                by_source[name][0, layer, own, seen] += values.sum(0)
 
     parts = [
         summing_terms(model, batch, part, u[:, steps], from_bias[:, steps], partial(add_sources, steps, part))

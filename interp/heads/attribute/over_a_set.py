@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import torch
 
-from interp.analysis.contributions import BY_SOURCE, Directions, layer_contributions
+from interp.analysis.contributions import BY_SOURCE, Directions, blank_heads, layer_contributions
 from interp.analysis.sets.items import Item, in_parts, read_set
 from interp.analysis.sets.metric import listed_rows, prompts_of, unit_of
 from interp.analysis.study import Plan
@@ -38,14 +38,14 @@ def _attribute(keeps_sources: bool, model: Model, items: Sequence[Item]) -> Outp
     versus = [item.versus for item in items if item.versus is not None] or None
     u, from_bias = along_logits(model, targets, versus)
     starts = np.cumsum([0, *(len(item.ids) for item in items)]).tolist()
-    sources = {
-        name: u.new_zeros(starts[-1], info.n_layers, info.n_heads) for name in BY_SOURCE if keeps_sources
-    }
+    sources = {name: blank_heads(info, u, starts[-1]) for name in BY_SOURCE if keeps_sources}
 
     def add_sources(layer: int, g: Directions) -> None:
         for row, phi in layer_contributions(batch, layer, reading, read, g) if sources else ():
             for name, form in BY_SOURCE.items():
-                sources[name][starts[row] : starts[row + 1], layer] = getattr(phi, form)[:, 0].T
+                sources[name][starts[row] : starts[row + 1], layer, : len(phi.alpha)] = getattr(phi, form)[
+                    :, 0
+                ].T
 
     terms = summing_terms(model, batch, reading, u, from_bias, add_sources) | sources
     labels = {"token": list(map(label, targets)), "versus_token": list(map(label, versus)) if versus else ""}

@@ -33,6 +33,15 @@ def _by_source(arrays: Mapping[str, np.ndarray], name: str) -> Float[np.ndarray,
     return arrays[name].sum(0) if name in arrays else arrays[f"{name}_summed"]
 
 
+def rounding_notes(arrays: Mapping[str, np.ndarray]) -> list[str]:
+    if "rounding" not in arrays:
+        return []
+    return [
+        "int8 rounds the heads' outputs before it projects them. What that moves is counted in the rest: "
+        f"{np.abs(arrays['rounding']).mean():.3f} centred logits for each target token, on average."
+    ]
+
+
 class Attribution(HeadScores):
     """Each array's first axis is the target's tokens.
 
@@ -40,6 +49,7 @@ class Attribution(HeadScores):
     `heads` by source, and `attention` holds the weights. Their twins that end in `_centred` do the same for
     the logit less the mean logit, and are what rankings and figures show. `heads_raw` and `sources_raw` are
     the paper's form. For a long target the arrays by source end in `_summed`, and lack the first axis.
+    A layer with fewer heads than the others has NaN in their place.
     For a conversation, `tables["turns"]` has what all heads have `written` from each turn, centred.
     """
 
@@ -68,10 +78,12 @@ class Attribution(HeadScores):
         summary = pd.DataFrame(columns | ({"centred": shown[index]} if suffix else {}))
         tables = {"summary": with_head_numbers(summary)} | output.tables
         if "turns" in record.facts and _has_sources(output.arrays):
-            written = _by_source(output.arrays, "sources_centred").sum((0, 1))
+            written = _by_source(output.arrays, "sources_centred")
+            written = np.nansum(written, (0, 1))
             tokens = turns_at(record, np.arange(len(written))).assign(written=written)
             tables["turns"] = tokens.groupby(["turn", "role"], sort=False, as_index=False).sum()
             tables["summary"]["source_turn"] = tokens.turn.to_numpy()[source]
+        record.notes += rounding_notes(output.arrays)
         return Output(tables, dict(output.arrays))
 
     def _since_corrected(self) -> list[str]:
@@ -137,7 +149,16 @@ class Attribution(HeadScores):
                 "the setting 'full' on."
             )
         tokens = self.tables["tokens"].token.tolist()
-        return HeadReading(head, tokens, wrote, attended, target, self.caption, unit=form.unit)
+        return HeadReading(
+            head,
+            tokens,
+            wrote,
+            attended,
+            target,
+            self.caption,
+            unit=form.unit,
+            is_recurrent=self.is_recurrent(head),
+        )
 
     def head_measures(self) -> dict[str, np.ndarray]:
         arrays, steps = self.arrays, len(self.arrays["logit"])
@@ -146,7 +167,9 @@ class Attribution(HeadScores):
             attention = (
                 arrays["attention"][0] if "attention" in arrays else arrays["attention_summed"] / steps
             )
-            measures["Attention on earlier tokens but the first"] = attention[..., 1:-steps].sum(-1)
+            on_earlier = attention[..., 1:-steps].sum(-1)
+            on_earlier[list(self.record.model.get("recurrent", ()))] = np.nan
+            measures["Attention on earlier tokens but the first"] = on_earlier
         return measures
 
     def figures(self) -> dict[str, Callable[..., go.Figure]]:
@@ -163,9 +186,9 @@ class Attribution(HeadScores):
     def _layers(self, step: int | None = None, centred: bool = True) -> go.Figure:
         form, figure = self.form(centred), go.Figure()
         heads, mlps, rest = (self._at(name + form.suffix, step) for name in ("heads", "mlps", "rest"))
-        figure.add_bar(y=heads.sum(-1), name="heads", marker_color=ORANGE)
+        figure.add_bar(y=np.nansum(heads, -1), name="heads", marker_color=ORANGE)
         figure.add_bar(y=mlps, name="MLP", marker_color=BLUE)
-        total = rest + np.cumsum(heads.sum(-1) + mlps)
+        total = rest + np.cumsum(np.nansum(heads, -1) + mlps)
         figure.add_scatter(y=total, name="running total", mode="lines", line_color=GREY)
         title = f"How the logit of {self.target(step)} builds up"
         return finish(figure, title, self.caption, "layer", form.unit, 360)
@@ -187,7 +210,9 @@ class Attribution(HeadScores):
 
     @property
     def _finding(self) -> str:
-        heads, mlps, rest, logit = (float(self.arrays[name + self.form().suffix].sum()) for name in _SUMMING)
+        heads, mlps, rest, logit = (
+            float(np.nansum(self.arrays[name + self.form().suffix])) for name in _SUMMING
+        )
         scores, best, worst = self.scores(), self.top(1)[0], self.bottom(1)[0]
         against = f", and {worst} most against it ({scores[worst]:+.3f})" if scores[worst] < 0 else ""
         return (

@@ -25,7 +25,7 @@ from interp.heads.trials.answering import Answer, answer, batch_of, in_batches
 from interp.heads.trials.scoring import answer_steps, best, correct, mention_steps, rouge_1_recall
 from interp.heads.trials.tasks import load_task
 from interp.heads.trials.trial import Encoded, describe, encode, framing_of, groups_sharing_prefixes
-from interp.model import Model, download, upload
+from interp.model import Model, ModelInfo, by_layer, upload
 from interp.runs.job import Stage, Unit
 from interp.runs.output import Output
 from interp.runs.progress import pulse
@@ -85,16 +85,20 @@ def _scores(contrast: str, found: _Answered, phi: Contributions, ids: Tensor) ->
     """Every detector's score for one block's heads, before any gate. Without answer steps some are NaN."""
     needle, gold, tail = found.encoded.needle, found.gold, len(found.tail)
     keys = upload(found.positions, ids.device)[gold] + 1
+    of_writing = {
+        "locos": detectors.spatial_contrast(phi.raw[:, gold], needle, keys),
+        "locos_exact": detectors.spatial_contrast(phi.exact[:, gold], needle, keys),
+        "locos_centred": detectors.spatial_contrast(phi.centred[:, gold], needle, keys),
+        "dla": detectors.direct_logit_attribution(phi.raw[:, gold]),
+    }
+    if not phi.is_attention:
+        return of_writing
     alpha, spoken = phi.alpha[:, tail:], len(found.given.steps)
     generated = upload(found.reply[:spoken], ids.device)
     share = detectors.top_key_share if contrast == "top10" else detectors.on_needle
     on_answer, on_other = detectors.answer_and_other_sums(share(alpha, needle), found.gold_steps)
-    return {
-        "locos": detectors.spatial_contrast(phi.raw[:, gold], needle, keys),
-        "locos_exact": detectors.spatial_contrast(phi.exact[:, gold], needle, keys),
-        "locos_centred": detectors.spatial_contrast(phi.centred[:, gold], needle, keys),
+    return of_writing | {
         "attention_spatial": detectors.spatial_contrast(phi.alpha[:, gold], needle, keys),
-        "dla": detectors.direct_logit_attribution(phi.raw[:, gold]),
         "wu": detectors.token_match(alpha[:, :spoken], found.wu_needle, ids, generated),
         "headkv": detectors.headkv(phi.alpha[:, :tail], needle),
         "contrast_answer": on_answer,
@@ -129,14 +133,15 @@ def _measure(
     targets = [token for item in found for token in [0] * len(item.tail) + item.reply]
     u = contributions.with_centred(model, contributions.unembedding_rows(model, targets))
     ids = [torch.tensor(tokens, device=u.device) for tokens in batch.tokens]
-    layers: list[list[dict[str, Tensor]]] = [[] for _ in found]
+    blocks: list[dict[str, dict[int, Tensor]]] = [{} for _ in found]  # by row, name and layer
     for layer in range(model.info.n_layers):
         g = contributions.directions(model, layer, reading, u)
         for row, phi in contributions.layer_contributions(batch, layer, reading, read, g):
-            layers[row].append(reduce(found[row], phi, ids[row].to(phi.alpha.device)))
+            for name, values in reduce(found[row], phi, ids[row].to(phi.alpha.device)).items():
+                blocks[row].setdefault(name, {})[layer] = values
     return [
-        (item, {name: download(block[name] for block in blocks).numpy() for name in blocks[0]})
-        for item, blocks in zip(found, layers, strict=True)
+        (item, {name: by_layer(values, model.info).numpy() for name, values in own.items()})
+        for item, own in zip(found, blocks, strict=True)
     ]
 
 
@@ -209,14 +214,14 @@ def _extra_stages(model: Model, trials: Sequence[Trial], settings: HeadsSettings
 
     def units(name: str, earlier: Mapping[str, Output]) -> list[Unit]:
         # A head's pass starts at its own block, so it costs half a pass on average.
-        passes = 3 if name == "gradient" else info.n_layers * info.n_heads // 2
+        passes = 3 if name == "gradient" else len(info.every_head()) // 2
         sizes = [len(encode(model, trial, settings.chat).ids) for trial in trials]
         work = partial(scans.scan_trials, name, settings, stored_means(earlier))
         return [Unit(work, [trial], passes * size, size) for trial, size in zip(trials, sizes, strict=True)]
 
     for name in extra:
         if name == "copying":
-            stages.append(Stage(name, [Unit(circuits.spectra, range(info.n_layers))]))
+            stages.append(Stage(name, [Unit(circuits.spectra, info.attending)]))
         else:
             stages.append(Stage(name, partial(units, name), estimate=units(name, {})))
     if "cri" in extra:
@@ -228,7 +233,7 @@ def _extra_stages(model: Model, trials: Sequence[Trial], settings: HeadsSettings
 def _unscored(record: Record) -> Output:
     """Equal scores under each detector that the run will have."""
     counts = dict.fromkeys([*SAME_PASS, *record.settings["extra"]], 0)
-    zeros = np.zeros((record.model["n_layers"], record.model["n_heads"]))
+    zeros = ModelInfo(**record.model).blank()
     arrays = {f"{part}.{name}": zeros for name in counts for part in ("score", "low", "high")}
     return Output(score_tables(arrays, counts), arrays)
 
@@ -253,4 +258,5 @@ def plan(model: Model, settings: HeadsSettings) -> Plan:
     stages += _extra_stages(model, trials[: settings.scan_trials], settings)
     inputs = dict.fromkeys(("trials", "haystack"), task.digest)
     framing = framing_of(model, trials, settings.chat)
-    return Plan(stages, inputs, {"task": task.name}, task.notes, framing, stand_in=_unscored)
+    notes = task.notes + model.info.absent_note("attention_spatial, wu, contrastive, headkv and copying")
+    return Plan(stages, inputs, {"task": task.name}, notes, framing, stand_in=_unscored)

@@ -37,11 +37,11 @@ def contrastive(trials: pd.DataFrame, on_answer: Scores, on_other: Scores, poole
     answers, others = (trials[name].to_numpy()[:, None, None] for name in ("answer_steps", "other_steps"))
     r = np.maximum(0, on_answer / np.maximum(answers, 1) - on_other / np.maximum(others, 1))
     floor = 2 * (trials.needle_stop - trials.needle_start) / trials.prompt_tokens
-    counted = (trials.passed & (r.max((1, 2)) >= floor)).to_numpy()
+    counted = (trials.passed & (np.nanmax(r, (1, 2)) >= floor)).to_numpy()
     if pooled:  # scaled so that the mean over trials is the difference of the two pooled means
         pooled_r = on_answer / max(1, answers[counted].sum()) - on_other / max(1, others[counted].sum())
         return _only(counted.sum() * pooled_r, counted)
-    return _only(r / (r.sum((1, 2), keepdims=True) + 1e-9), counted)
+    return _only(r / (np.nansum(r, (1, 2), keepdims=True) + 1e-9), counted)
 
 
 def gated(trials: pd.DataFrame, raw: Mapping[str, Scores], pooled: bool) -> dict[str, Scores]:

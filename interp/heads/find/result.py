@@ -18,7 +18,7 @@ from interp.heads.find.gates import RECALL_GATE, gated
 from interp.heads.find.interchange import METHODS, write_heads_json
 from interp.heads.reading import Form, HeadReading
 from interp.heads.trials.caveats import OLD_MATCHING, ending_notes
-from interp.model import HeadSet
+from interp.model import HeadSet, ModelInfo
 from interp.runs.output import Output
 from interp.runs.record import Record
 from interp.stats.intervals import mean_interval
@@ -93,7 +93,7 @@ def score_tables(arrays: Mapping[str, np.ndarray], counts: Mapping[str, int]) ->
 def _centring_notes(arrays: Mapping[str, np.ndarray]) -> list[str]:
     if "score.locos_centred" not in arrays:
         return []
-    k = min(10, arrays["score.locos"].size)
+    k = min(10, np.isfinite(arrays["score.locos"]).sum())
     plain, centred = (set(ranked(arrays[f"score.{name}"])[:k]) for name in ("locos", "locos_centred"))
     note = (
         f"Only {len(plain & centred)} of LOCOS's top {k} heads are among those of locos_centred. The paper's score "
@@ -208,7 +208,17 @@ class RetrievalHeads(HeadScores):
         attended = self.arrays[f"example.{example}.attention"][head]
         needle = range(trial.needle_start, trial.needle_stop)
         pieces = tokens.token[tokens.example == example].tolist()
-        return HeadReading(head, pieces, wrote, attended, repr(trial.answer), self.caption, needle, form.unit)
+        return HeadReading(
+            head,
+            pieces,
+            wrote,
+            attended,
+            repr(trial.answer),
+            self.caption,
+            needle,
+            form.unit,
+            self.is_recurrent(head),
+        )
 
     def head_measures(self) -> dict[str, np.ndarray]:
         return {f"{label(name)[0]} score": self.scores(name) for name in self.detectors}
@@ -235,7 +245,8 @@ class RetrievalHeads(HeadScores):
         return ov_spectrum(head, singular, eigen, self.caption)
 
     def _by_group(self, detector: str) -> np.ndarray:
-        return duo.by_group(self.scores(detector), self.record.model["n_kv_heads"])
+        info = ModelInfo(**self.record.model)  # only attention has a cache
+        return duo.by_group(self.scores(detector)[info.attending, : info.n_heads], info.n_kv_heads)
 
     def export(
         self, path: str | Path, *, detector: str | None = None, flat: bool = False, overwrite: bool = False

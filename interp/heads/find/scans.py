@@ -13,7 +13,19 @@ from interp.errors import InterpError
 from interp.heads.means import ablation_with
 from interp.heads.settings import HeadsSettings
 from interp.heads.trials.trial import Encoded, encode
-from interp.model import Batch, Edit, Head, Model, Row, download, each_alone, every, patch, token_logprobs
+from interp.model import (
+    Batch,
+    Edit,
+    Head,
+    Model,
+    Row,
+    by_layer,
+    each_alone,
+    every,
+    patch,
+    token_logprobs,
+    upload,
+)
 from interp.runs.output import Output
 from interp.runs.progress import pulse
 
@@ -50,9 +62,9 @@ def head_effects(
 def _of_every_head(
     base: Batch, steps: range, resid: Tensor, edit: Callable[[Head], Edit], metric: Metric
 ) -> Float[np.ndarray, "layer head"]:
-    shape = (base.model.info.n_layers, base.model.info.n_heads)
-    heads = [Head(*head) for head in np.ndindex(shape)]
-    return head_effects(base, steps, resid, map(edit, heads), len(heads), metric).reshape(shape)
+    scores, heads = base.model.info.blank(), [Head(*head) for head in base.model.info.every_head()]
+    scores[~np.isnan(scores)] = head_effects(base, steps, resid, map(edit, heads), len(heads), metric)
+    return scores.astype(np.float32)
 
 
 def scan(model: Model, trial: Encoded, settings: HeadsSettings, means: Means) -> np.ndarray:
@@ -78,9 +90,13 @@ def gradient(model: Model, trial: Encoded, settings: HeadsSettings, means: Means
     with torch.enable_grad():
         logprobs = model.anatomy.logits(reading.resid[steps.start :]).log_softmax(-1)
         slopes = reading.gradients(logprobs[range(len(steps)), trial.gold].sum())
-    x, slope = (download(found[site].detach() for site in sites).float() for found in (reading.sites, slopes))
-    replacement = torch.tensor(means[f"means.{kind}"])[:, None] if settings.scan_mode.endswith("mean") else 0
-    return (slope * (x - replacement)).sum((1, 3)).numpy()
+    effects = {}
+    for site in sites:
+        x = reading.sites[site].detach().float()
+        if settings.scan_mode.endswith("mean"):
+            x = x - upload(means[f"means.{kind}"][site.layer, : x.shape[1], : x.shape[2]], x.device)
+        effects[site.layer] = (slopes[site].float() * x).sum((0, 2))
+    return by_layer(effects, model.info).numpy()
 
 
 def corrupted(model: Model, trial: Encoded, corruption: str) -> list[int]:
@@ -105,7 +121,7 @@ def cri(model: Model, trial: Encoded, settings: HeadsSettings, means: Means) -> 
     # Before the needle the two runs are equal, so patching from there on is patching everywhere.
     patched = range(trial.needle.start, steps.stop)
     kept = clean.run({0: patched}, keep=sites).sites
-    z = download(kept.pop(site) for site in sites)
+    z = [kept.pop(site).cpu() for site in sites]
     corrupt, _ = _teacher_forced(model, corrupted(model, trial, settings.corruption), trial.gold)
     resid = corrupt.run({0: steps}, save=range(info.n_layers)).resid
     # A number's first token can be a bare space, which says nothing of the answer. The paper takes it anyway.
@@ -121,7 +137,7 @@ def cri(model: Model, trial: Encoded, settings: HeadsSettings, means: Means) -> 
         return logits[:, trial.gold[first]] - logits[:, best_other]
 
     def edit(head: Head) -> Edit:
-        clean_output = z[head.layer, :, head.head : head.head + 1]
+        clean_output = z[head.layer][:, head.head : head.head + 1]
         return patch(sites[head.layer], clean_output, positions=patched, index=[head.head])
 
     return _of_every_head(corrupt, steps, resid, edit, metric)

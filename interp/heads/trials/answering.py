@@ -7,6 +7,8 @@ from typing import Literal
 from interp.heads.trials.trial import Encoded
 from interp.model import THOUGHT_END, THOUGHT_START, Batch, Model, Reading, Row, Tokenizer, batches, decode
 
+_REASONING = ("tagged", "last_line")
+
 
 @dataclass(frozen=True)
 class Answer:
@@ -69,7 +71,7 @@ def answer(
     thoughts = [_Thought(tokenizer, encoded.in_thought) for encoded in trials]
 
     def stops(row: int, token: int) -> bool:
-        return token in tokenizer.eos or (token in newlines and trials[row].trial.scoring != "tagged")
+        return token in tokenizer.eos or (token in newlines and trials[row].trial.scoring not in _REASONING)
 
     def finished(row: int, new: list[int]) -> bool:
         thoughts[row].see(new)

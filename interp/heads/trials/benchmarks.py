@@ -46,7 +46,7 @@ def _filled(arguments: Sequence[str], text: str, name: str) -> str:
     return re.sub(r"\{(\d+)\}", lambda field: str(arguments[int(field[1]) - 1]), text).replace("{CHAR}", name)
 
 
-def _nolima_needles(entry: Mapping[str, Any], book: int) -> Iterable[Needle]:
+def _nolima_needles(entry: Mapping[str, Any], book: int, reasons: bool) -> Iterable[Needle]:
     for test, case in entry["tests"].items():
         for kind, question in entry["questions"].items():
             filled = partial(_filled, case["input_args"])
@@ -66,7 +66,13 @@ def _nolima_needles(entry: Mapping[str, Any], book: int) -> Iterable[Needle]:
                 raise KeyError("an answer and a {haystack} field")
             # Tests of one entry share a sentence frame, but each states its own fact.
             group = f"{entry['id']}-{test}"
-            trial = {"kind": kind, "scoring": "contains", "aliases": tuple(golds[1:]), "group": group}
+            trial: dict[str, Any] = {
+                "kind": kind,
+                "scoring": "contains",
+                "aliases": tuple(golds[1:]),
+                "group": group,
+            }
+            trial |= {"scoring": "last_line", "max_new_tokens": 512} if reasons else {}
             yield Needle(id=f"{group}-{kind}", variants=variants, template=template, book=book, trial=trial)
 
 
@@ -80,9 +86,14 @@ def nolima(where: str, want_books: bool) -> tuple[list[Needle], list[str]]:
         path = path / _NOLIMA_SET if path.is_dir() else path
         root = path.parent.parent
         books = [root / name for name in _NOLIMA_BOOKS if want_books and (root / name).is_file()]
-    entries = read_json(path)
+    entries, reasons = (
+        read_json(path),
+        "w_cot" in path.name.lower(),
+    )  # that set asks for steps, then the answer
     try:
-        needles = [needle for book, entry in enumerate(entries) for needle in _nolima_needles(entry, book)]
+        needles = [
+            needle for book, entry in enumerate(entries) for needle in _nolima_needles(entry, book, reasons)
+        ]
     except (KeyError, TypeError, IndexError, AttributeError) as error:
         raise InterpError(
             f"{path} is not a NoLiMa needle set: an entry lacks {error}. Give needle_set.json."

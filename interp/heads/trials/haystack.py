@@ -49,11 +49,18 @@ class Book:
 
     def __init__(self, text: str, tokenizer: Tokenizer, tokens: int) -> None:
         self.text = text[: 20 * tokens]  # no need to tokenise a whole novel for its first page
-        self.token_ends = [stop for _, stop in tokenizer.offsets(self.text)[1]]
+        ids, offsets = tokenizer.offsets(self.text)
+        self.token_ends, period = [stop for _, stop in offsets], tokenizer.continuation("a", ".")[-1]
+        self.periods = [0, *(count for count, token in enumerate(ids, 1) if token == period)]
+        """How many tokens lie up to each "." token. A token such as `."` is none."""
         self.sentence_ends = [0, *(match.end() for match in _SENTENCE_END.finditer(self.text + " "))]
 
     def character(self, tokens: int) -> int:
         return self.token_ends[tokens - 1] if tokens else 0
+
+    def after_last_period(self, tokens: int) -> int:
+        """The character after the last "." token among the first `tokens`."""
+        return self.character(self.periods[bisect_right(self.periods, tokens) - 1])
 
     def sentence_near(self, character: int, limit: int) -> int:
         """The sentence boundary nearest to `character`, up to `limit`."""
@@ -73,7 +80,7 @@ def _place(
     if depth == 100:
         at = end
     elif glued:
-        at = book.text.rfind(".", 0, book.character(kept * depth // 100)) + 1
+        at = book.after_last_period(kept * depth // 100)
     else:
         at = book.sentence_near(min(end, book.character(kept * depth // 100)), end)
     places = [(at, depth / 100, True)]

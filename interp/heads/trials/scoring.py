@@ -58,6 +58,8 @@ def best(rouge: Callable[[str, str, bool], float], trial: Trial, output: str) ->
 
 def scored_text(trial: Trial, output: str) -> str:
     """The part of an output that counts: in a tagged task, the last <answer> if there is one."""
+    if trial.scoring == "last_line":
+        return output.strip().rpartition("\n")[2]
     tagged = re.findall(r"<answer>(.*?)</answer>", output, re.DOTALL) if trial.scoring == "tagged" else []
     return tagged[-1] if tagged else output
 
@@ -68,7 +70,7 @@ def _without_articles(text: str) -> str:
 
 def _by_the_papers_rule(rule: str, gold: str, output: str) -> bool:
     """As the LOCOS paper scores NoLiMa (`contains`), parametric questions (`exact`), BABILong and MuSiQue."""
-    if rule == "contains":
+    if rule in ("contains", "last_line"):
         return gold in output
     if rule == "exact":
         return output.strip().lower() == gold.strip().lower()
@@ -79,7 +81,7 @@ def _by_the_papers_rule(rule: str, gold: str, output: str) -> bool:
 
 def _by_words(rule: str, gold: str, output: str) -> bool:
     """Ours: the same rules on whole words."""
-    if rule == "contains":  # in its case
+    if rule in ("contains", "last_line"):  # in its case
         return gold in output and bool(mention(gold, output))
     if rule == "exact":
         return keys(output, gold) == keys(gold, gold)

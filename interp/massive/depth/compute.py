@@ -1,6 +1,7 @@
 """Track massive activations through a trained model's depth."""
 
 import time
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import islice
@@ -126,6 +127,8 @@ def plan(model: Model, settings: MassiveSettings) -> Plan:
             f"top is {settings.top}, but a token has only {model.info.d_model} channels. Lower it."
         )
     Site(settings.block or 0, "resid_post").shape(model.info)  # refuses a block that the model lacks
+    if settings.max_windows and corpus.is_a_data_set:
+        deque(_windows(model, settings, corpus), 0)  # this caches them, for a dry run and for workers
     texts = passages()[-4:] if settings.reference is None else iter_texts(settings.reference)
     reference = [next(_cut(model, [text], 128, settings.bos)) for text in islice(texts, 16)]
     settings = settings.without_sources()

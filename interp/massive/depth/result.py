@@ -10,6 +10,7 @@ import plotly.graph_objects as go
 from interp.analysis.cards import titled
 from interp.analysis.figures import BLUE, GREY, ORANGE, colour, finish, head_map, literal
 from interp.massive.depth import MASSIVE
+from interp.model import ModelInfo
 from interp.runs.output import Output
 from interp.runs.record import Record
 from interp.runs.result import Result
@@ -19,6 +20,11 @@ from interp.wording import counted
 SINK_THRESHOLD = 0.3
 """Gu et al. (arXiv 2410.10781): a head sinks if its mean attention on key 0 exceeds this."""
 _EXPLANATIONS = ("writers", "sinks", "interventions")
+
+
+def is_sink(shares: np.ndarray) -> np.ndarray:
+    """1 or 0, and NaN for a head that has no share of attention."""
+    return np.where(np.isnan(shares), np.nan, shares > SINK_THRESHOLD)
 
 
 def is_massive(h: Any, median: Any, threshold: float, ratio: float) -> Any:
@@ -89,10 +95,11 @@ class MassiveActivations(Result):
             )
         if sinks := outputs.get("sinks", Output()).arrays:
             shares, length = sinks["sink_share"], int(sinks["sink_tokens"][0])
-            is_sink = shares > SINK_THRESHOLD
-            content.arrays |= {"sink_rate": is_sink.mean(0), "sink_share": shares.mean(0)}
+            sinking = is_sink(shares)
+            record.notes += ModelInfo(**record.model).absent_note("the sink rates")
+            content.arrays |= {"sink_rate": sinking.mean(0), "sink_share": shares.mean(0)}
             uniform = np.mean(1 / np.arange(1, length + 1))
-            row = mean_interval(is_sink.mean((1, 2)), range(len(shares))).columns("sink_rate")
+            row = mean_interval(np.nanmean(sinking, (1, 2)), range(len(shares))).columns("sink_rate")
             row |= {"sequences": len(shares), "tokens": length, "uniform_share": uniform}
             content.tables["sinks"] = pd.DataFrame([row])
             if length < 64:

@@ -15,7 +15,7 @@ from interp.massive.lifecycle.forces import Forces
 from interp.massive.lifecycle.result import Lifecycle
 from interp.massive.lifecycle.snapshot import labelled, snapshot
 from interp.massive.settings import CallbackSettings
-from interp.model import Framing, describe, unwrapped
+from interp.model import Framing, describe, family_of, unwrapped
 from interp.probes import passages
 from interp.runs.folder import RunFolder
 from interp.runs.output import Output
@@ -83,7 +83,9 @@ class LifecycleCallback(TrainerCallback):
     def _attach(self, model: Any, step: int) -> None:
         network = _unwrapped(model)
         name = network.name_or_path or f"{network.config.model_type} in training"
-        self._record.model = asdict(describe(network.config, name, ""))
+        self._record.model = asdict(
+            describe(network.config, family_of(network.config, name, lambda: network), name, "")
+        )
         if self.ids.max() >= (vocabulary := network.config.get_text_config().vocab_size):
             raise InterpError(f"The probe has ids beyond the model's {vocabulary:,}. Use its own tokenizer.")
         earlier = self.result() if self.outputs else None

@@ -5,10 +5,11 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from transformers import AutoConfig, AutoTokenizer
+from transformers import AutoTokenizer
 
 from interp.analysis.study import Plan
 from interp.errors import InterpError
@@ -16,7 +17,16 @@ from interp.inputs import digest, read_text
 from interp.massive.lifecycle.callback import probe_ids
 from interp.massive.lifecycle.snapshot import DivergedError, gap, labelled, snapshot
 from interp.massive.settings import LifecycleSettings
-from interp.model import Framing, ModelSpec, Tokenizer, explained, locate, open_model, stored_fingerprints
+from interp.model import (
+    CONFIGS,
+    Framing,
+    ModelSpec,
+    Outline,
+    explained,
+    open_model,
+    outline,
+    stored_fingerprints,
+)
 from interp.runs.job import Stage, Unit
 from interp.runs.output import Output
 
@@ -39,15 +49,48 @@ class Checkpoint:
 def _step(name: str, model: str) -> int | None:
     if name == "main" and "pythia" in model.lower():
         return 143_000
-    found = re.search(r"(?:step|checkpoint|iter)[-_]?(\d+)", name) or re.search(r"(\d+)$", name)
-    return int(found[1]) if found else None
+    found = re.search(r"(?:step|checkpoint|iter)[-_]?(\d+(?:\.\d+(?=k))?)(k(?![a-z]))?", name, re.IGNORECASE)
+    found = found or re.search(r"(\d+)(k)?$", name)
+    return round(float(found[1]) * (1000 if found[2] else 1)) if found else None
+
+
+def _stage(name: str) -> int:
+    found = re.search(r"stage[-_]?(\d+)", name, re.IGNORECASE)
+    return int(found[1]) if found else 0
+
+
+def _in_order(found: Sequence[Checkpoint], notes: list[str]) -> list[tuple[int, Checkpoint]]:
+    """Each checkpoint with its step in the whole training."""
+    numbered = sorted((c for c in found if c.step is not None), key=lambda c: (_stage(c.id), c.step))
+    last = [c for c in found if c.step is None]
+    is_final = len(last) == 1 and re.search("final|last|main", last[0].id, re.IGNORECASE)
+    places = {(_stage(c.id), c.step) for c in numbered}
+    if not numbered or len(places) < len(numbered) or (last and not is_final):
+        notes.append("The checkpoints' names do not give distinct steps, so they are numbered in order.")
+        return list(enumerate(found))
+    steps: list[int] = []
+    for _, of_stage in groupby(numbered, lambda c: _stage(c.id)):
+        own = [c.step or 0 for c in of_stage]
+        restarts = bool(steps) and own[0] <= steps[-1]
+        offset = steps[-1] + (own[0] == 0) if restarts else 0
+        steps += [offset + step for step in own]
+        if restarts:
+            notes.append(
+                "Steps restart in each stage, so a stage's are counted on from the checkpoint before it."
+            )
+    if last:
+        steps.append(steps[-1] + (steps[-1] - steps[-2] if steps[1:] else 1))
+        notes.append(
+            f"{last[0].id} names no step, so it is placed one interval after the rest, at {steps[-1]:,}."
+        )
+    return list(zip(steps, [*numbered, *last], strict=True))
 
 
 def _checkpoints(model: str, names: Sequence[str], preset: str) -> list[Checkpoint]:
     folder = Path(model).expanduser()
     if not model or folder.is_dir():
         named = [folder / Path(name).expanduser() for name in names]
-        paths = named or [config.parent for config in sorted(folder.glob("*/config.json"))]
+        paths = named or sorted({config.parent for name in CONFIGS for config in folder.glob(f"*/{name}")})
         if missing := next((path for path in paths if not path.is_dir()), None):
             raise InterpError(
                 f"There is no checkpoint folder {missing}. For hub revisions, also give the model."
@@ -66,30 +109,21 @@ def _checkpoints(model: str, names: Sequence[str], preset: str) -> list[Checkpoi
     return found
 
 
-def _tokenizer(checkpoint: Checkpoint) -> Any:
+def _spec(checkpoint: Checkpoint, **options: Any) -> ModelSpec:
+    return ModelSpec(source=checkpoint.source, revision=checkpoint.revision, **options)
+
+
+def _tokenizer_beside(checkpoint: Checkpoint) -> Any:
     """A `Trainer` often leaves the tokenizer beside its checkpoints rather than in them."""
-    source = Path(checkpoint.source)
-    beside = (
-        checkpoint.revision is None
-        and not (source / "tokenizer_config.json").exists()
-        and (source.parent / "tokenizer_config.json").exists()
-    )
-    where = source.parent if beside else checkpoint.source
-    with explained(checkpoint.source, checkpoint.revision):
-        tokenizer = AutoTokenizer.from_pretrained(
-            where, revision=checkpoint.revision, trust_remote_code=False
-        )
-    if len(tokenizer) <= len(tokenizer.all_special_ids):  # transformers makes an empty one from no files
-        raise InterpError(f"{checkpoint.source} has no tokenizer. Save one in it or in the folder above.")
-    return tokenizer
+    source, file = Path(checkpoint.source), "tokenizer_config.json"
+    if checkpoint.revision or (source / file).exists() or not (source.parent / file).exists():
+        return None
+    with explained(str(source.parent)):
+        return AutoTokenizer.from_pretrained(source.parent, trust_remote_code=False)
 
 
-def _shape(checkpoint: Checkpoint) -> str:
-    with explained(checkpoint.source, checkpoint.revision):
-        config = AutoConfig.from_pretrained(
-            checkpoint.source, revision=checkpoint.revision, trust_remote_code=False
-        ).get_text_config()
-        return f"{config.num_hidden_layers} blocks of width {config.hidden_size}"
+def _outline(checkpoint: Checkpoint) -> Outline:
+    return outline(_spec(checkpoint), _tokenizer_beside(checkpoint))
 
 
 def _measure(
@@ -97,11 +131,9 @@ def _measure(
 ) -> Output:
     (checkpoint,) = checkpoints
     gc.collect()  # the checkpoint before this one
-    tokenizer = _tokenizer(checkpoint)
-    spec = ModelSpec(
-        source=checkpoint.source, revision=checkpoint.revision, device=settings.device, dtype=settings.dtype
-    )
-    network = open_model(spec, tokenizer).twin(widen=False)
+    spec = _spec(checkpoint, device=settings.device, dtype=settings.dtype)
+    model = open_model(spec, _tokenizer_beside(checkpoint))
+    network, tokenizer = model.twin(widen=False), model.tokenizer.hf
     try:
         output = snapshot(network, probe_ids(tokenizer, text), settings.block, settings.position)
     except DivergedError:
@@ -114,9 +146,9 @@ def _measure(
 def probe_tokens(settings: LifecycleSettings) -> list[str]:
     """The tokens among which `position` counts."""
     first = _checkpoints(next(iter(settings.model), ""), settings.checkpoints, settings.preset)[0]
-    tokenizer = _tokenizer(first)
+    tokenizer = _outline(first).tokenizer
     text = None if settings.text is None else read_text(settings.text)
-    return Tokenizer(tokenizer, first.source).pieces(probe_ids(tokenizer, text)[0].tolist())
+    return tokenizer.pieces(probe_ids(tokenizer.hf, text)[0].tolist())
 
 
 def plan(_: None, settings: LifecycleSettings) -> Plan:
@@ -129,25 +161,23 @@ def plan(_: None, settings: LifecycleSettings) -> Plan:
             "The life cycle loads each checkpoint itself. Give hub ids or folders, not a loaded model."
         )
     text = None if settings.text is None else read_text(settings.text)
-    units, commits, contents, notes = [], [], [], []
+    units, commits, contents, shapes, notes = [], [], [], {}, list[str]()
     for model in settings.model or [""]:
-        found = _checkpoints(model, settings.checkpoints, settings.preset)
-        steps = [checkpoint.step for checkpoint in found]
-        if None in steps or len(set(steps)) < len(steps):
-            steps = list(range(len(found)))
-            notes = ["The checkpoints' names do not give distinct steps, so they are numbered in order."]
-        for step, checkpoint in sorted(zip(steps, found, strict=True), key=lambda pair: pair[0] or 0):
-            name, commit = locate(checkpoint.source, checkpoint.revision)
+        for step, checkpoint in _in_order(_checkpoints(model, settings.checkpoints, settings.preset), notes):
+            known = _outline(checkpoint)
+            name, commit = known.info.id, known.info.commit
             commits.append([checkpoint.run, step, commit])
+            shapes[f"{known.info.n_layers} blocks of width {known.info.d_model}"] = checkpoint.source
             # A hub commit covers its tokenizer too.
-            probe = None if checkpoint.revision else probe_ids(_tokenizer(checkpoint), text)
+            probe = None if checkpoint.revision else probe_ids(known.tokenizer.hf, text)
             contents.append([step, stored_fingerprints(name, commit), probe])
-            work = partial(_measure, settings.without_sources(), text, step or 0)
+            work = partial(_measure, settings.without_sources(), text, step)
             units.append(Unit(work, [checkpoint], tokens=5 * 256, longest=64))
-    shapes = {_shape(unit.items[0]): unit.items[0].source for unit in units}
     if len(shapes) > 1:
         listed = "; ".join(f"{source} has {shape}" for shape, source in shapes.items())
         raise InterpError(f"Checkpoints need the same width and depth, but {listed}. Track them separately.")
     content = digest(contents)
     inputs = {"model": content, "checkpoints": content, "text": digest(text)}
-    return Plan([Stage("measure", units)], inputs, {"commits": commits}, notes, Framing())
+    return Plan(
+        [Stage("measure", units)], inputs, {"commits": commits}, list(dict.fromkeys(notes)), Framing()
+    )

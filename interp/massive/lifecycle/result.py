@@ -33,6 +33,17 @@ _MEASURED = ["run", "step", "block", "loss", "sink_rate", "token_gradient"]
 _BRIEF = ["run", "birth", "sink_birth", "lock_in", "peak_step", "peak_size", "final_size", "carriers"]
 
 
+def _repeat_notes(content: Output) -> list[str]:
+    """Some published revisions are copies of another."""
+    steps = content.tables["steps"].assign(state=[state.tobytes() for state in content.arrays["state"]])
+    return [
+        f"{run} measures exactly the same at the steps {', '.join(map(str, same.step))}, so they most likely have "
+        "the same weights."
+        for (run, *_), same in steps.groupby(["run", "loss", "state"], sort=False)
+        if len(same) > 1
+    ]
+
+
 class Lifecycle(Result):
     """`table` has a row for each run, and `tables["steps"]` one for each measurement. NaN means: never happened.
 
@@ -58,6 +69,7 @@ class Lifecycle(Result):
         if listed:
             content.tables["gaps"] = gaps
             record.notes.append(f"The model is not finite, and so has no measurement, in {listed}.")
+        record.notes += _repeat_notes(content)
         if "forces" not in content.arrays:
             record.notes.append(
                 "Checkpoints hold no optimiser steps, so AdamW's forces and the balance model are missing. They are "

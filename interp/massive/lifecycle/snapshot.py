@@ -26,6 +26,7 @@ from interp.model import (
     Watch,
     download,
     every,
+    in_attention,
     patch,
     runner_on,
 )
@@ -90,7 +91,7 @@ class _Probe:
     def run(self, state: Site, differentiate: Sequence[Site]) -> Reading:
         info = self.model.info
         watch: dict[Site, Watch] = dict.fromkeys(every("resid_post", info), self._sizes)
-        watch |= dict.fromkeys(every("rot_q", info), self._sinks)
+        watch |= dict.fromkeys(in_attention("rot_q", info), self._sinks)
         return self.batch.run(
             self.read, keep=[state], watch=watch, differentiate=differentiate, save=[state.layer]
         )

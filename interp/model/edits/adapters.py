@@ -2,23 +2,30 @@
 
 import math
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from pickle import UnpicklingError
 from typing import Any, ClassVar, Self
 
+import torch
 from jaxtyping import Float
-from torch import Tensor
+from torch import Tensor, nn
 
 from interp.errors import InterpError
 from interp.model.edits.base import Edit, Supplier, Updates
-from interp.model.families.anatomy import Anatomy, parameter
+from interp.model.families.anatomy import Anatomy
+from interp.model.storage.parameters import active_loras, device_of, matrix, shape_of
+from interp.model.storage.tuned import adapter_config, adapter_folder, stored_variant, text_path
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Adapter(Edit, kind="adapter"):
-    """Switch to the peft LoRA at `source`, a folder or a hub id. The last one wins; None is no adapter."""
+    """Switch to the peft LoRA at `source`, a folder or a hub id. The last one wins; None is no adapter.
+
+    It takes the place of a LoRA that is part of the model.
+    """
 
     changes_modules: ClassVar[bool] = True
     source: str | None
@@ -61,46 +68,72 @@ class LowRank:
         return x.float() @ self.a.T @ self.b.T
 
 
-def load_lora(source: str, revision: str | None, anatomy: Anatomy, model_id: str) -> Updates:
-    """The adapter's update for each module that it changes."""
-    from peft import PeftConfig, load_peft_weights
-    from peft.utils.other import get_pattern_key
+def without_own_lora(anatomy: Anatomy, model_id: str) -> dict[nn.Module, LowRank]:
+    """The updates that cancel a LoRA which is part of the model, so that another adapter can take its place."""
+    in_blocks, found = set(anatomy.linear_maps().values()), {}
+    module: Any
+    for path, module in anatomy.network.named_modules():
+        if not (names := active_loras(module)):
+            continue
+        if module not in in_blocks:
+            raise InterpError(
+                f"{model_id} has a LoRA on {path}, which another adapter cannot replace. Merge it into the model "
+                "with peft, and load that."
+            )
+        a = torch.cat([matrix(module.lora_A[name]) for name in names])
+        b = torch.cat([module.scaling[name] * matrix(module.lora_B[name]) for name in names], 1)
+        found[module] = LowRank(a, -b)
+    return found
 
+
+def _read(source: str, revision: str | None) -> tuple[Any, dict[str, Tensor]]:
+    from peft import load_peft_weights
+
+    folder = adapter_folder(source, revision, weights=True)
     try:
-        config: Any = PeftConfig.from_pretrained(source, revision=revision)
-        weights = load_peft_weights(source, device="cpu", revision=revision)
+        weights = load_peft_weights(str(folder), device="cpu")
     except UnpicklingError:
         # peft reads adapter_model.bin with weights_only, and torch's error advises against that.
         raise InterpError(
             f"The adapter {source} is a pickle that holds more than tensors, so reading it could run code. "
             "Ask its author for adapter_model.safetensors."
         ) from None
-    except Exception as error:  # peft passes on the hub's, the file system's and safetensors' errors
+    except Exception as error:  # peft passes on the file system's and safetensors' errors
         raise InterpError(
             f"Cannot load the adapter {source}: {error} Give a peft folder or hub id."
         ) from error
-    keys = dict.fromkeys(name.rpartition(".lora_")[0] for name in weights)
-    plain = bool(keys) and set(weights) == {f"{key}.lora_{side}.weight" for key in keys for side in "AB"}
-    # These initialisations also change the base's weights, which the folder does not hold.
-    plain &= not str(getattr(config, "init_lora_weights", "")).startswith(
-        ("pissa", "olora", "corda", "loftq")
-    )
-    if config.peft_type != "LORA" or not plain or getattr(config, "alora_invocation_tokens", None):
-        raise InterpError(f"{source} is not a plain LoRA. Merge it into the model with peft, and load that.")
+    return adapter_config(str(folder)), weights
 
-    in_blocks = {module for block in anatomy.blocks for module in block.module.modules()}
-    modules = {name: module for name, module in anatomy.network.named_modules() if module in in_blocks}
-    updates = {}
+
+def load_lora(source: str, revision: str | None, anatomy: Anatomy, model_id: str) -> Updates:
+    """The adapter's update for each module that it changes, in place of any LoRA of the model's own."""
+    from peft.utils.other import get_pattern_key
+
+    config, weights = _read(source, revision)
+    keys = dict.fromkeys(name.rpartition(".lora_")[0] for name in weights)
+    only_pairs = bool(keys) and set(weights) == {f"{key}.lora_{side}.weight" for key in keys for side in "AB"}
+    if (variant := stored_variant(config)) or not only_pairs:
+        raise InterpError(
+            f"{source} is not a plain LoRA: it has {variant or 'weights other than A and B'}. Load it as the model "
+            "instead, or merge it into the model with peft."
+        )
+
+    modules = {text_path(path): module for path, module in anatomy.linear_maps().items()}
+    updates = without_own_lora(anatomy, model_id)
     for key in keys:
+        if re.search(r"\.(visual|vision_tower)\.", key):  # text never passes through these
+            continue
         a, b = weights[f"{key}.lora_A.weight"], weights[f"{key}.lora_B.weight"]
-        name = key.removeprefix("base_model.model.")
-        weight = parameter(modules.get(name), "weight")
-        if weight is None or sorted(weight.shape) != sorted((len(b), a.shape[1])):
+        name, module = key.removeprefix("base_model.model."), modules.get(text_path(key))
+        if module is None or shape_of(module) != (len(b), a.shape[1]):
             raise InterpError(
                 f"The adapter {source} was made for {config.base_model_name_or_path}, and its {name} fits no "
                 f"module in the blocks of {model_id}. Load the adapter's own base model."
             )
         alpha = config.alpha_pattern.get(get_pattern_key(config.alpha_pattern, name), config.lora_alpha)
-        scale = alpha / (math.sqrt(len(a)) if config.use_rslora else len(a))
-        updates[modules[name]] = LowRank(a.float().to(weight.device), scale * b.float().to(weight.device))
+        scale, device = alpha / (math.sqrt(len(a)) if config.use_rslora else len(a)), device_of(module)
+        a, b = a.float().to(device), scale * b.float().to(device)
+        if own := updates.get(module):
+            a, b = torch.cat([a, own.a]), torch.cat([b, own.b], 1)
+        updates[module] = LowRank(a, b)
     return updates

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from interp.errors import InterpError
 from interp.model.edits.base import Edit, Positions, Supplier, frozen_array, indices
-from interp.model.sites import EVERY_BLOCK, Site
+from interp.model.sites import EVERY_BLOCK, Site, every
 from interp.model.spec import ModelInfo
 
 
@@ -33,7 +33,13 @@ class _AtSite(Edit):
         return replace(self, n_layers=model.info.n_layers) if self.site.layer == EVERY_BLOCK else self
 
     def shape(self, info: ModelInfo) -> tuple[int, ...]:
-        width, *rest = self.site._replace(layer=max(self.site.layer, 0)).shape(info)
+        sites = every(self.site.kind, info) if self.site.layer == EVERY_BLOCK else [self.site]
+        (width, *rest), *others = dict.fromkeys(site.shape(info) for site in sites)
+        if others and self.kind != "hook":
+            raise InterpError(
+                f"{self.site} has other shapes in {info.id}'s Gated DeltaNet blocks than in the rest. Make an edit "
+                "for each block."
+            )
         if self.site.kind == "rot_q":
             raise InterpError(f"{self.site} is read-only. Edit {self.site._replace(kind='q')} instead.")
         if self.index is not None and not all(0 <= i < width for i in self.index):

@@ -55,7 +55,7 @@ class Ablation(Edit, kind="ablation"):
         if (means := self.means) is None:
             return x.index_fill(1, heads, 0)
         x = x.clone()
-        x[:, heads] = self._tensor((site, "means"), x, lambda: means[here])
+        x[:, heads] = self._tensor((site, "means"), x, lambda: means[here, : x.shape[-1]])
         return x
 
 

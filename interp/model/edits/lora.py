@@ -3,32 +3,26 @@
 import json
 import math
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
-from interp.model.edits.adapters import Adapter
+from interp.model.edits.adapters import Adapter, LowRank, without_own_lora
 from interp.model.families.anatomy import Anatomy
+from interp.model.storage.parameters import device_of, shape_of
 
 
 class TrainableLora:
     """B A on every linear layer of the blocks, scaled by α / r = 2, initialised as peft does."""
 
     def __init__(self, anatomy: Anatomy, rank: int, seed: int) -> None:
-        inside = {module for block in anatomy.blocks for module in block.module.modules()}
-        self.rank = rank
-        self.modules: dict[str, Any] = {
-            name: module
-            for name, module in anatomy.network.named_modules()
-            if module in inside and isinstance(module, nn.Linear | Conv1D)
-        }
+        self.rank, self.modules = rank, anatomy.linear_maps()
+        self._without_own = without_own_lora(anatomy, "This model")
         generator, self.weights = torch.Generator().manual_seed(seed), {}
         for name, module in self.modules.items():
-            d_out, d_in = (module.weight.T if isinstance(module, Conv1D) else module.weight).shape
-            device = anatomy.input_device if module.weight.is_meta else module.weight.device
+            (d_out, d_in), device = shape_of(module) or (0, 0), device_of(module)
             a = (2 * torch.rand(rank, d_in, generator=generator) - 1) / math.sqrt(d_in)
             self.weights[name] = (
                 nn.Parameter(a.to(device)),
@@ -45,13 +39,16 @@ class TrainableLora:
             for device in {p.device for p in self.parameters()}
         }
 
-        def update(a: Tensor, b: Tensor, x: Tensor) -> Tensor:
-            x = x.float()
+        def update(a: Tensor, b: Tensor, cancel: LowRank | None, x: Tensor) -> Tensor:
+            x, cancelled = x.float(), cancel(x) if cancel else 0
             if dropout:
                 x = x * torch.empty_like(x).bernoulli_(1 - dropout, generator=generators[x.device])
-            return (x @ a.T * (2 / (1 - dropout))) @ b.T
+            return (x @ a.T * (2 / (1 - dropout))) @ b.T + cancelled
 
-        updates = {self.modules[name]: partial(update, *pair) for name, pair in self.weights.items()}
+        updates = {
+            module: partial(update, *self.weights[name], self._without_own.get(module))
+            for name, module in self.modules.items()
+        }
         return Adapter(source="a LoRA in training", loaded=updates)
 
     def arrays(self) -> dict[str, np.ndarray]:
@@ -74,7 +71,9 @@ class TrainableLora:
             lora_dropout=dropout,
             # The whole names, since a multimodal model's vision tower repeats the short ones.
             target_modules=list(self.modules),
-            fan_in_fan_out=any(isinstance(module, Conv1D) for module in self.modules.values()),
+            fan_in_fan_out=any(
+                isinstance(getattr(module, "base_layer", module), Conv1D) for module in self.modules.values()
+            ),
             inference_mode=True,
         )
         return json.dumps(config.to_dict(), indent=1, default=sorted, sort_keys=True)

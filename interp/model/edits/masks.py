@@ -45,6 +45,11 @@ class Mask(Edit):
     def check(self, info: ModelInfo) -> None:
         if self.heads:
             self.heads.check(info)
+        if recurrent := [head for head in self.heads or () if head.layer in info.recurrent]:
+            raise InterpError(
+                f"Head {recurrent[0]} is a Gated DeltaNet head, which has no attention to mask. Ablate it, or name "
+                f"heads of the layers {', '.join(map(str, info.attending))}."
+            )
 
     def prepared(self, model: Supplier) -> Self:
         return replace(self, _n_heads=model.info.n_heads)

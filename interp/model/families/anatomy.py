@@ -8,40 +8,19 @@ from typing import Any
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor, nn
-from transformers.pytorch_utils import Conv1D
 
 from interp.errors import InterpError
 from interp.model.families.table import Family
+from interp.model.mixers.base import Mixer
+from interp.model.mixers.delta_net import DeltaNet
 from interp.model.mixers.softmax import SoftmaxAttention
+from interp.model.storage.parameters import bias, device_of, matrix, parameter, shape_of
 
 
-def parameter(module: Any, name: str) -> Tensor | None:
-    """A parameter's values, also where `device_map` has moved them off the device."""
-    value = getattr(module, name, None)
-    if value is None or not value.is_meta:
-        return value
-    return module._hf_hook.weights_map[name].to(module._hf_hook.execution_device)
-
-
-def matrix(module: Any, rows: Tensor | slice = slice(None)) -> Float[Tensor, "d_out d_in"]:
-    """A linear map's weight, or some `rows` of it, in float32 and with peft's active LoRA added."""
-    base = getattr(module, "base_layer", module)
-    weight = parameter(base, "weight")
-    assert weight is not None
-    terms = [weight]
-    if base is not module and not module.disable_adapters and not module.merged:
-        terms += [module.get_delta_weight(name) for name in module.active_adapters if name in module.lora_A]
-    terms = [term.T if isinstance(base, Conv1D) else term for term in terms]
-    first, *updates = (
-        term[rows if isinstance(rows, slice) else rows.to(term.device)].float() for term in terms
-    )
-    return sum(updates, first)
-
-
-def bias(module: Any) -> Float[Tensor, " d_out"] | None:
-    """A linear map's or a norm's bias in float32, if it has one."""
-    value = parameter(getattr(module, "base_layer", module), "bias")
-    return None if value is None else value.float()
+def text_trunk(network: Any, path: str) -> Any:
+    """The module that holds the blocks. In a multimodal model that is its language model."""
+    trunk = network.get_submodule(path)
+    return getattr(trunk, "language_model", trunk)
 
 
 @dataclass(frozen=True)
@@ -91,6 +70,7 @@ class Block:
     attention: nn.Module
     """The module whose mixing a `Mixer` takes over."""
     qkv: tuple[nn.Module, ...]
+    """Empty for a recurrence, whose q, k and v come out of a convolution."""
     out: nn.Module
     attn_norm: Norm | None
     attn_post_norm: Norm | None
@@ -112,7 +92,7 @@ class Anatomy:
         # An offloaded module drops its weights after each call, even while another thread is using them.
         self._head_lock = threading.Lock()
         try:
-            self.trunk = network.get_submodule(family.trunk)
+            self.trunk = text_trunk(network, family.trunk)
             self.final_norm = Norm(self.trunk.get_submodule(family.final_norm), family.norm)
             self.blocks = [self._block(block) for block in self.trunk.get_submodule(family.blocks)]
         except AttributeError as error:
@@ -123,8 +103,7 @@ class Anatomy:
         self.unembed = network.get_output_embeddings()
         if self.unembed is None:
             raise InterpError("This model has no language-model head. Load it with AutoModelForCausalLM.")
-        config = self.trunk.config
-        self.parallel: bool = getattr(config, "use_parallel_residual", False)
+        self.parallel = family.parallel
         # The wrapper of a multimodal model does not apply its text configuration's cap.
         self.logit_cap: float | None = getattr(network.config, "final_logit_softcapping", None)
 
@@ -134,30 +113,41 @@ class Anatomy:
         def norm(path: str) -> Norm | None:
             return Norm(block.get_submodule(path), family.norm) if path else None
 
+        recurs = bool(family.recurrence) and hasattr(block, family.recurrence)
+        out = f"{family.recurrence}.out_proj" if recurs else family.out
         return Block(
             module=block,
-            attention=block.get_submodule(family.out.rpartition(".")[0]),
-            qkv=tuple(block.get_submodule(path) for path in family.qkv),
-            out=block.get_submodule(family.out),
+            attention=block.get_submodule(out.rpartition(".")[0]),
+            qkv=() if recurs else tuple(block.get_submodule(path) for path in family.qkv),
+            out=block.get_submodule(out),
             attn_norm=norm(family.attn_norm),
             attn_post_norm=norm(family.attn_post_norm),
-            attn_end=block.get_submodule(family.attn_post_norm or family.out),
+            attn_end=block.get_submodule(family.attn_post_norm or out),
             mlp_norm=norm(family.mlp_norm),
             mlp_down=None if hasattr(block.mlp, "experts") else block.get_submodule(family.mlp_down),
             mlp_post_norm=norm(family.mlp_post_norm),
             mlp_end=block.get_submodule(family.mlp_post_norm or "mlp"),
         )
 
-    def new_mixers(self) -> list[SoftmaxAttention]:
+    def linear_maps(self) -> dict[str, Any]:
+        """Those of the blocks, by their paths in the network. One under peft's LoRA counts once."""
+        inside = {module for block in self.blocks for module in block.module.modules()}
+        return {
+            path: module
+            for path, module in self.network.named_modules()
+            if module in inside and shape_of(module) and ".lora_" not in path and ".base_layer" not in path
+        }
+
+    def new_mixers(self) -> list[Mixer]:
         """A mixer for each block, which has seen no token."""
-        return [SoftmaxAttention(layer, block.attention) for layer, block in enumerate(self.blocks)]
+        return [
+            (SoftmaxAttention if block.qkv else DeltaNet)(layer, block.attention)
+            for layer, block in enumerate(self.blocks)
+        ]
 
     @property
     def input_device(self) -> torch.device:
-        embedding = self.network.get_input_embeddings()
-        if embedding.weight.is_meta:
-            return torch.device(embedding._hf_hook.execution_device)
-        return embedding.weight.device
+        return device_of(self.network.get_input_embeddings())
 
     def logits(self, resid: Float[Tensor, "... d_model"], *, cap: bool = True) -> Float[Tensor, "... vocab"]:
         """The final norm, the unembedding and, unless `cap` is off, the family's soft cap."""

@@ -1,10 +1,14 @@
-"""Where each family keeps its blocks, projections and norms. A new family is a new row."""
+"""Where each family keeps its blocks, projections and norms.
+
+A model whose parts all have the names of some row needs no row of its own; see `guess`.
+"""
 
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from interp.errors import InterpError
 from interp.model.spec import ModelInfo
+
+NormKind = Literal["rms", "rms_plus_one", "layer"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,11 +19,15 @@ class Family:
     trunk: str = "model"
     blocks: str = "layers"
     final_norm: str = "norm"
-    norm: Literal["rms", "rms_plus_one", "layer"] = "rms"
+    norm: NormKind = "rms"
     qkv: tuple[str, ...] = ("self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj")
-    fused: Literal["by_kind", "by_head"] | None = None
-    """How one projection holds q, k and v: all of q first, or each head's three together."""
+    fused: Literal["by_kind", "by_head", "with_gate"] | None = None
+    """How one projection holds q, k and v: all of q first, or each head's three together. Or that q's holds each
+    head's query and output gate.
+    """
     out: str = "self_attn.o_proj"
+    recurrence: str = ""
+    """The Gated DeltaNet that some blocks have in place of attention."""
     attn_norm: str = "input_layernorm"
     """The norm on attention's input; empty if there is none."""
     attn_post_norm: str = ""
@@ -28,17 +36,31 @@ class Family:
     """The norm on the MLP's input; empty if there is none."""
     mlp_down: str = "mlp.down_proj"
     mlp_post_norm: str = ""
+    parallel: bool = False
+    """Whether the MLP reads the same stream as attention."""
     rotary: bool = True
+    is_guess: bool = False
 
-    def by_head(self, x: Any, kind: str, d_head: int) -> Any:
-        """A view [..., head, d_head] of `q`, `k`, `v` or `z` in the last axis of its projection's tensor."""
-        if kind == "z" or not self.fused:
-            return x.unflatten(-1, (-1, d_head))
-        if self.fused == "by_kind":
-            return x.unflatten(-1, (3, -1, d_head)).select(-3, "qkv".index(kind))
-        return x.unflatten(-1, (-1, 3, d_head)).select(-2, "qkv".index(kind))
+    @property
+    def norms(self) -> dict[str, str]:
+        return {
+            name: getattr(self, name) for name in ("attn_norm", "attn_post_norm", "mlp_norm", "mlp_post_norm")
+        }
+
+    def by_head(self, x: Any, kind: str, info: ModelInfo) -> Any:
+        """A view [..., head, d_head] of attention's `q`, `k`, `v` or `gate` in the last axis of its projection."""
+        if self.fused == "by_head":
+            return x.unflatten(-1, (-1, 3, info.d_head)).select(-2, "qkv".index(kind))
+        if self.fused == "with_gate" and kind in ("q", "gate"):
+            return x.unflatten(-1, (-1, 2, info.d_head)).select(-2, int(kind == "gate"))
+        heads = x.unflatten(-1, (-1, info.d_head))
+        if self.fused != "by_kind":
+            return heads
+        counts, place = [info.n_heads, info.n_kv_heads, info.n_kv_heads], "qkv".index(kind)
+        return heads.narrow(-2, sum(counts[:place]), counts[place])
 
 
+_HYBRID = Family(name="Qwen3.5", norm="rms_plus_one", fused="with_gate", recurrence="linear_attn")
 _GEMMA = Family(
     name="Gemma 2",
     norm="rms_plus_one",
@@ -51,12 +73,15 @@ _OLMO = replace(_GEMMA, name="OLMo 2", norm="rms", attn_norm="", mlp_norm="")
 FAMILIES = {
     "qwen3": Family(name="Qwen3"),
     "qwen3_moe": Family(name="Qwen3 MoE"),
+    **dict.fromkeys(("qwen3_5", "qwen3_5_text"), _HYBRID),  # Qwen3.6 has these types too
+    **dict.fromkeys(("qwen3_5_moe", "qwen3_5_moe_text"), replace(_HYBRID, name="Qwen3.5 MoE")),
+    "qwen3_next": replace(_HYBRID, name="Qwen3-Next"),
     "qwen2": Family(name="Qwen2"),
     "llama": Family(name="Llama"),
     "mistral": Family(name="Mistral"),
     "gemma2": _GEMMA,
     "gemma3_text": replace(_GEMMA, name="Gemma 3"),
-    "gemma3": replace(_GEMMA, name="Gemma 3", trunk="model.language_model"),
+    "gemma3": replace(_GEMMA, name="Gemma 3"),
     "olmo2": _OLMO,
     "olmo3": replace(_OLMO, name="OLMo 3"),
     "gpt2": Family(
@@ -83,51 +108,18 @@ FAMILIES = {
         out="attention.dense",
         mlp_down="mlp.dense_4h_to_h",
     ),
+    "phi3": Family(name="Phi-3", qkv=("self_attn.qkv_proj",) * 3, fused="by_kind"),
+    "phi": Family(
+        name="Phi",
+        final_norm="final_layernorm",
+        norm="layer",
+        out="self_attn.dense",
+        mlp_norm="input_layernorm",
+        mlp_down="mlp.fc2",
+        parallel=True,
+    ),
+    "glm4": Family(
+        name="GLM-4", attn_post_norm="post_self_attn_layernorm", mlp_post_norm="post_mlp_layernorm"
+    ),
+    "apertus": Family(name="Apertus", attn_norm="attention_layernorm", mlp_norm="feedforward_layernorm"),
 }
-
-_OBSTACLES = {
-    "gptj": "its attention does not go through transformers' attention interface",
-    "gpt_oss": "its attention has learned sinks, so a head's weights do not sum to one",
-    "bloom": "it adds ALiBi biases inside its own attention code",
-    "mamba": "it has no attention heads",
-    "mamba2": "it has no attention heads",
-    "qwen3_next": "most of its blocks use linear attention, which has no attention pattern",
-    "deepseek_v3": "its latent attention has no separate query, key and value projections",
-}
-
-
-def family_of(config: Any, name: str) -> Family:
-    """The row for a transformers configuration, or a refusal that gives the reason."""
-    kind, text = config.model_type, config.get_text_config()
-    if getattr(config, "quantization_config", None):
-        raise InterpError(f"{name} is quantised, so its weights cannot be read. Load the unquantised model.")
-    if getattr(config, "is_encoder_decoder", False):
-        reason = "it is an encoder-decoder, not a causal language model"
-    elif getattr(text, "use_bidirectional_attention", False):
-        reason = "its attention is bidirectional, not causal"
-    elif kind in FAMILIES:
-        return FAMILIES[kind]
-    else:
-        reason = _OBSTACLES.get(kind, "interp has no map of that architecture's blocks and projections")
-    supported = ", ".join(dict.fromkeys(family.name for family in FAMILIES.values()))
-    raise InterpError(f"{name} (type {kind!r}) is not supported: {reason}. Use one of: {supported}.")
-
-
-def describe(config: Any, name: str, commit: str, yarn: float | None = None) -> ModelInfo:
-    """A model's shape, read from its configuration."""
-    family, text = family_of(config, name), config.get_text_config()
-    heads, d_model = text.num_attention_heads, text.hidden_size
-    return ModelInfo(
-        id=name,
-        commit=commit,
-        family=family.name,
-        n_layers=text.num_hidden_layers,
-        n_heads=heads,
-        n_kv_heads=getattr(text, "num_key_value_heads", None) or heads,
-        d_head=getattr(text, "head_dim", None) or d_model // heads,
-        d_model=d_model,
-        d_mlp=getattr(text, "intermediate_size", None) or getattr(text, "n_inner", None) or 4 * d_model,
-        d_vocab=text.vocab_size,
-        context=text.max_position_embeddings,
-        yarn=yarn,
-    )

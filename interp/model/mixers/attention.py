@@ -4,7 +4,7 @@ None builds a tokens × tokens matrix for each head of a long prompt.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import torch
@@ -24,6 +24,22 @@ class Form:
     scaling: float
     window: int | None = None
     softcap: float | None = None
+    sinks: Float[Tensor, " head"] | None = field(default=None, compare=False)
+    """A learned logit for each head, which takes part in the softmax and has no value, as in gpt-oss."""
+
+    @property
+    def is_fusable(self) -> bool:
+        """Whether torch's own kernels can compute it."""
+        return not self.softcap and self.sinks is None
+
+    def weights(self, logits: Float[Tensor, "head query key"]) -> Float[Tensor, "head query key"]:
+        if self.sinks is None:
+            return logits.softmax(-1)
+        total = torch.logaddexp(logits.logsumexp(-1, keepdim=True), self.sinks.to(logits)[:, None, None])
+        return (logits - total).exp()
+
+    def capped(self, logits: Tensor) -> Tensor:
+        return self.softcap * torch.tanh(logits / self.softcap) if self.softcap else logits
 
     def visible(self, queries: Int[Tensor, " query"], keys: Int[Tensor, " key"]) -> Bool[Tensor, "query key"]:
         causal = keys <= queries[:, None]
@@ -47,12 +63,10 @@ def pattern(
     """α = softmax(q·k × scaling), in float32, at the positions `queries` (Vaswani et al., arXiv 1706.03762)."""
     keys = torch.arange(first_key, first_key + k.shape[1], device=k.device)
     grouped = rearrange(q.float() * form.scaling, "(kv group) query d -> kv (group query) d", kv=len(k))
-    logits = (grouped @ k.float().mT).view(len(q), len(queries), len(keys))
-    if form.softcap:
-        logits = form.softcap * torch.tanh(logits / form.softcap)
+    logits = form.capped((grouped @ k.float().mT).view(len(q), len(queries), len(keys)))
     if bias:
         logits = logits + bias(queries, keys)
-    return logits.add_(torch.where(form.visible(queries, keys), 0.0, -torch.inf)).softmax(-1)
+    return form.weights(logits.add_(torch.where(form.visible(queries, keys), 0.0, -torch.inf)))
 
 
 def mix(
@@ -96,20 +110,20 @@ def attend(
     """One row's attention, where the queries are its last tokens."""
     n_queries, n_keys = q.shape[1], k.shape[1]
     start = n_keys - n_queries
-    plain = not bias and not form.softcap and n_keys <= (form.window or n_keys)
+    plain = not bias and form.is_fusable and n_keys <= (form.window or n_keys)
     if plain and (start == 0 or n_queries == 1):
         return _fused(q, k, v, form, None, causal=n_queries > 1)
     if plain and q.is_cpu and q.dtype == torch.float32 and not torch.is_grad_enabled():
         return _after_prefix(q, k, v, form)
 
-    chunk = 256 if q.is_cpu or bias or form.softcap else 2048
+    chunk = 256 if q.is_cpu or bias or not form.is_fusable else 2048
     parts = []
     for left in range(start, n_keys, chunk):
         right = min(left + chunk, n_keys)
         first = max(0, left - form.window + 1) if form.window else 0
         queries, keys = (torch.arange(begin, right, device=q.device) for begin in (left, first))
         q_part, k_part, v_part = q[:, left - start : right - start], k[:, first:right], v[:, first:right]
-        if form.softcap:
+        if not form.is_fusable:
             parts.append(mix(pattern(q_part, k_part, queries, form, bias, first), v_part).to(q.dtype))
             continue
         mask = form.mask(len(queries), len(keys), q)
@@ -127,10 +141,10 @@ def attend_masked(
     mask: Float[Tensor, "*head query key"],
 ) -> Float[Tensor, "head query d_head"]:
     """Attention under any additive mask."""
-    if not form.softcap:
+    if form.is_fusable:
         return _fused(q, k, v, form, mask, causal=False)
     logits = (q.unflatten(0, (len(k), -1)) @ k[:, None].mT).flatten(0, 1).float() * form.scaling
-    return mix((form.softcap * torch.tanh(logits / form.softcap) + mask).softmax(-1), v).to(q.dtype)
+    return mix(form.weights(form.capped(logits) + mask), v).to(q.dtype)
 
 
 def attend_step(

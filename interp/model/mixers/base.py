@@ -6,8 +6,8 @@ each tree has mixers of its own.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
@@ -18,8 +18,8 @@ from torch import Tensor, nn
 
 Bias = Callable[[int, Tensor, Tensor], Float[Tensor, "#head query key"]]
 """From a layer and the positions of queries and keys to an addition to the attention logits."""
-Report = Callable[[str, Tensor], object]
-"""Shows the pass a read-only site inside the mixer, by its kind, as [token, ...]."""
+Report = Callable[[str, Tensor], Tensor]
+"""Shows the pass a site inside the mixer, by its kind, as [token, ...]. It returns the site after any edits."""
 
 
 @dataclass(frozen=True)
@@ -85,6 +85,18 @@ class Branches(Packing):
     bias: Bias | None
 
 
+@contextmanager
+def replaced_forward(module: Any, forward: Callable[..., Any]) -> Iterator[None]:
+    own = vars(module).get("forward")  # accelerate sets one on the instance
+    module.forward = forward
+    try:
+        yield
+    finally:
+        del module.forward
+        if own is not None:
+            module.forward = own
+
+
 class Mixer(ABC):
     def __init__(self, layer: int, module: nn.Module) -> None:
         self.layer, self.module = layer, module
@@ -92,6 +104,10 @@ class Mixer(ABC):
     @abstractmethod
     def mixing(self, packing: Spans | Branches, report: Report) -> AbstractContextManager[None]:
         """Take over `module`'s mixing for one pass. It must report `rot_q`, once its state has the new tokens."""
+
+    @abstractmethod
+    def expect(self, spans: Sequence[Span]) -> None:
+        """Hear of a whole run's spans before it starts, since it may come in pieces."""
 
     @abstractmethod
     def copy_rows(self, rows: Sequence[int]) -> Self:

@@ -13,21 +13,34 @@ from transformers import AttentionInterface
 
 from interp.model.mixers import attention
 from interp.model.mixers.attention import Form
-from interp.model.mixers.base import Bias, Branches, Mixer, Report, Spans
+from interp.model.mixers.base import Bias, Branches, Mixer, Report, Span, Spans
 from interp.model.transfer import upload
 
 IMPLEMENTATION = "interp"
 """Its name in transformers' attention interface. It has no mask function, so transformers builds no mask."""
+_KNOWN_TENSORS = ("s_aux", "position_ids", "cache_position")
 Queries = Float[Tensor, "head token d_head"]
 KeysOrValues = Float[Tensor, "kv_head token d_head"]
 Outputs = Float[Tensor, "token head d_head"]
 Store = Float[Tensor, "row kv_head position d_head"]
 
 
+def form_of(query: Tensor, options: Mapping[str, Any]) -> Form:
+    """From what a block passes to its attention function."""
+    scaling = options.get("scaling") or query.shape[-1] ** -0.5
+    return Form(scaling, options.get("sliding_window"), options.get("softcap"), options.get("s_aux"))
+
+
 def _attention(
-    module: Any, query: Tensor, key: Tensor, value: Tensor, mask: None, *, scaling: float, **options: Any
+    module: Any, query: Tensor, key: Tensor, value: Tensor, attention_mask: None = None, **options: Any
 ) -> tuple[Tensor, None]:
-    form = Form(scaling, options.get("sliding_window"), options.get("softcap"))
+    if attention_mask is not None:
+        raise NotImplementedError("it makes an attention mask of its own")
+    if unknown := [
+        name for name, x in options.items() if isinstance(x, Tensor) and name not in _KNOWN_TENSORS
+    ]:
+        raise NotImplementedError(f"its attention also takes {unknown[0]}")
+    form = form_of(query, options)
     return module.interp_mix(query[0], key[0], value[0], form)[None], None
 
 
@@ -86,7 +99,7 @@ class SoftmaxAttention(Mixer):
     def _rows(self, rows: Spans, q: Queries, k: KeysOrValues, v: KeysOrValues) -> Outputs:
         self._reserve(rows, k)
         has_gradient = q.requires_grad or k.requires_grad or v.requires_grad
-        if rows.is_one_step and not self.form.softcap and not has_gradient:
+        if rows.is_one_step and self.form.is_fusable and not has_gradient:
             return self._step(rows, q, k, v)
         z = q.new_empty(q.shape[1], len(q), q.shape[2])
         for span in rows.spans:
@@ -142,6 +155,9 @@ class SoftmaxAttention(Mixer):
 
     def _in_this_layer(self, bias: Bias | None) -> attention.Bias | None:
         return partial(bias, self.layer) if bias else None
+
+    def expect(self, spans: Sequence[Span]) -> None:
+        """A row can take any prefix of another from the stores."""
 
     def copy_rows(self, rows: Sequence[int]) -> Self:
         copy = type(self)(self.layer, self.module)

@@ -17,12 +17,13 @@ from torch import Tensor
 from interp.model.edits.base import Edit, in_force, total_bias
 from interp.model.mixers.attention import Form
 from interp.model.mixers.base import Spans
+from interp.model.mixers.softmax import SoftmaxAttention
 from interp.model.passes.driver import Change, Pass, drive
 from interp.model.passes.layout import Layout
 from interp.model.passes.reading import Read, Reader, Reading, Seen, Watch
 from interp.model.passes.rows import Row, bind, differing
 from interp.model.passes.runner import Runner
-from interp.model.sites import Site, every
+from interp.model.sites import Site, in_attention
 from interp.model.transfer import upload
 
 _PIECE_TOKENS = 1024
@@ -92,6 +93,8 @@ class Batch:
         """The row as it is, or as it will be at `length` tokens. A recurrence cannot mark what it has passed."""
         length = len(self.tokens[row]) if length is None else length
         assert length >= self._done[row], "an earlier run has passed this point"
+        if length < len(self.tokens[row]):  # a fork's skipped blocks would never come by this point
+            self._start = None
         for mixer in self._mixers:
             mixer.mark(row, length)
         return Mark(row, length)
@@ -171,6 +174,8 @@ class Batch:
         )
         start = self._usable_start({*reader.observed, *change})
         self._reserve()
+        for mixer in self._mixers[start.block if start else 0 :]:
+            mixer.expect(layout.spans)
 
         sees_whole_rows = any(bound.edit.needs_whole_rows for edits in self._edits for bound in edits)
         after_last_attention = {Site(last.layer, "mlp_out"), last}
@@ -224,14 +229,19 @@ class Batch:
         """The attention weights of a row's queries `q`, read at `rot_q`, over keys up to the last of them."""
         return self._mixers[layer].weights(row, q, positions, self._biases.get(row))
 
+    def _attention(self, layer: int) -> SoftmaxAttention:
+        mixer = self._mixers[layer]
+        assert isinstance(mixer, SoftmaxAttention), "a recurrence has no attention"
+        return mixer
+
     def keys(self, layer: int, row: int, length: int) -> Float[Tensor, "kv_head key d_head"]:
-        return self._mixers[layer].keys(row, length)
+        return self._attention(layer).keys(row, length)
 
     def values(self, layer: int, row: int, length: int) -> Float[Tensor, "kv_head key d_head"]:
         return self._mixers[layer].values(row, length)
 
     def form(self, layer: int) -> Form:
-        return self._mixers[layer].form
+        return self._attention(layer).form
 
     def keeping_patterns(self, read: Read) -> dict[Site, Watch]:
         """Watchers for a last run that take `pattern` at `read` as each block runs, and then free its keys."""
@@ -241,6 +251,6 @@ class Batch:
                 (row, tuple(positions)): self.pattern(site.layer, row, queries.of(row, positions), positions)
                 for row, positions in read.items()
             }
-            self._mixers[site.layer].keep_only(patterns)
+            self._attention(site.layer).keep_only(patterns)
 
-        return dict.fromkeys(every("rot_q", self.model.info), take)
+        return dict.fromkeys(in_attention("rot_q", self.model.info), take)

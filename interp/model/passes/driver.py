@@ -11,6 +11,7 @@ from functools import partial
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from interp.errors import InterpError
 from interp.model.mixers.base import Branches, Mixer, Spans
@@ -21,6 +22,13 @@ from interp.model.sites import Site
 
 _MLP_TOKENS = 512
 """Tokens whose MLP activations fit a processor's cache."""
+_KERNELS = [
+    SDPBackend.FLASH_ATTENTION,
+    SDPBackend.EFFICIENT_ATTENTION,
+    SDPBackend.MATH,
+    SDPBackend.OVERRIDEABLE,
+]
+"""All but cuDNN's, which torch prefers on an H100. It plans anew for each shape, so for each decoding step."""
 Change = Callable[[Float[Tensor, "token ..."]], Tensor]
 """From a site's activations at all of a pass's tokens, row after row, to those that it goes on with."""
 
@@ -93,11 +101,11 @@ def drive(model: Runner, step: Pass) -> None:
             raise _DoneError
         return x
 
-    def report(layer: int, kind: str, x: Tensor) -> None:
+    def report(layer: int, kind: str, x: Tensor) -> Tensor:
         unmixed.discard(layer)
-        visit(Site(layer, kind), x)
+        return visit(Site(layer, kind), x)
 
-    with model.lock, Hooks(anatomy, model.info) as hooks, suppress(_DoneError):
+    with model.lock, sdpa_kernel(_KERNELS), Hooks(anatomy, model.info) as hooks, suppress(_DoneError):
         for reach in step.reaches:
             hooks.add_updates(reach.edit.updates, reach.tokens)
         hooks.tap(tapped := {*step.observed, *step.changes, *edits, last}, visit)

@@ -1,8 +1,7 @@
 """Scoped hooks that pass a site's activations, as [token, ...], through a function."""
 
-from collections.abc import Callable, Collection, Iterator
-from contextlib import ExitStack, contextmanager
-from functools import partial
+from collections.abc import Callable, Collection
+from contextlib import ExitStack
 from typing import Any
 
 import torch
@@ -12,7 +11,8 @@ from torch import Tensor, nn
 from interp.errors import InterpError
 from interp.model.edits.base import Updates
 from interp.model.families.anatomy import Anatomy
-from interp.model.sites import ATTN_IN, MLP_IN, Site
+from interp.model.mixers.base import replaced_forward
+from interp.model.sites import ATTN_IN, GATE, MLP_IN, Z_FACTOR, Site
 from interp.model.spec import ModelInfo
 
 Visit = Callable[[Site, Tensor], Tensor]
@@ -36,7 +36,12 @@ class Hooks(ExitStack):
         )
 
     def after(self, module: nn.Module, change: Callable[[Tensor], Tensor]) -> None:
-        self.enter_context(module.register_forward_hook(lambda _, args, output: _by_token(change, output)))
+        def hook(_: nn.Module, args: Any, output: Any) -> Any:
+            if isinstance(output, tuple):  # some MLPs return their router's scores too
+                return (_by_token(change, output[0]), *output[1:])
+            return _by_token(change, output)
+
+        self.enter_context(module.register_forward_hook(hook))
 
     def add_updates(self, updates: Updates, tokens: Tensor | None) -> None:
         """Add a function of each module's input to its output, at `tokens`."""
@@ -51,10 +56,12 @@ class Hooks(ExitStack):
             self.enter_context(module.register_forward_hook(hook))
 
     def tap(self, sites: Collection[Site], visit: Visit) -> None:
-        """Call `visit` at each of `sites`. `rot_q` is the mixer's to report."""
-        # On one module hooks run in the order of registration, and resid_mid builds on two other sites.
-        for site in sorted(sites, key=lambda site: site.kind == "resid_mid"):
-            self._tap(site, visit)
+        """Call `visit` at each of `sites`. Those inside a mixer are the mixer's to report."""
+        # On one module hooks run in the order of registration, and these two kinds build on other sites.
+        for site in sorted(sites, key=lambda site: site.kind in ("resid_mid", Z_FACTOR)):
+            inside = ("q", "k", "v", "rot_q", Z_FACTOR) if site.layer in self.info.recurrent else ("rot_q",)
+            if site.kind not in inside:
+                self._tap(site, visit)
 
     def _tap(self, site: Site, visit: Visit) -> None:
         block, kind = self.anatomy.blocks[site.layer], site.kind
@@ -62,8 +69,16 @@ class Hooks(ExitStack):
         def whole(x: Tensor) -> Tensor:
             return visit(site, x)
 
+        def view(x: Tensor) -> Tensor:
+            if kind == "z":
+                return x.unflatten(-1, site.shape(self.info))
+            return self.anatomy.family.by_head(x, GATE if kind == Z_FACTOR else kind, self.info)
+
+        def show_factor(x: Tensor) -> Tensor:
+            visit(site, view(x).float().sigmoid())
+            return x
+
         def by_head(x: Tensor) -> Tensor:
-            view = partial(self.anatomy.family.by_head, kind=kind, d_head=self.info.d_head)
             old = view(x)
             if (new := visit(site, old)) is old:
                 return x
@@ -75,6 +90,8 @@ class Hooks(ExitStack):
 
         if kind in ("q", "k", "v"):
             self.after(block.qkv["qkv".index(kind)], by_head)
+        elif kind in (GATE, Z_FACTOR):
+            self.after(block.qkv[0], by_head if kind == GATE else show_factor)
         elif kind == "z":
             self.before(block.out, by_head)
         elif kind == "resid_pre":
@@ -90,7 +107,7 @@ class Hooks(ExitStack):
             if block.mlp_down is None:
                 raise InterpError(f"{site} does not exist in a mixture of experts. Use hook_mlp_out.")
             self.before(block.mlp_down, whole)
-        elif kind != "rot_q":
+        else:
             ends = {"attn_out": block.attn_end, "mlp_out": block.mlp_end, "resid_post": block.module}
             self.after(ends[kind], whole)
 
@@ -122,15 +139,18 @@ class Hooks(ExitStack):
         mlp: Any = self.anatomy.blocks[layer].module.mlp
         whole = mlp.forward
 
-        def forward(x: Tensor) -> Tensor:
+        def forward(x: Tensor) -> Any:
             index = None if tokens is None else tokens.to(x.device)
             chosen = x if index is None else x[:, index]
-            if not chosen.numel():
-                return torch.zeros_like(x)
-            result = torch.cat([whole(part) for part in chosen.split(chunk, 1)], 1)
-            return result if index is None else torch.zeros_like(x).index_copy_(1, index, result.to(x))
+            # Even with no token to compute it takes one, which shows whether this MLP returns a tuple.
+            parts = [whole(part) for part in chosen.split(chunk, 1)] if chosen.numel() else [whole(x[:, :1])]
+            rest = parts[0][1:] if isinstance(parts[0], tuple) else None
+            result = torch.cat([part if rest is None else part[0] for part in parts], 1)
+            if index is not None:
+                result = torch.zeros_like(x).index_copy_(1, index, result[:, : len(index)].to(x))
+            return result if rest is None else (result, *rest)
 
-        self.enter_context(_replaced_forward(mlp, forward))
+        self.enter_context(replaced_forward(mlp, forward))
 
     def skip_blocks(self, count: int, resid: Tensor) -> None:
         """Let the first `count` blocks return `resid`.
@@ -138,20 +158,8 @@ class Hooks(ExitStack):
         The trunk still runs as usual around them, so position embeddings and layer types stay right.
         """
         for block in self.anatomy.blocks[:count]:
-            self.enter_context(_replaced_forward(block.module, lambda *args, **kwargs: resid[None]))
+            self.enter_context(replaced_forward(block.module, lambda *args, **kwargs: resid[None]))
 
 
 def _by_token(change: Callable[[Tensor], Tensor], x: Float[Tensor, "sequence position width"]) -> Tensor:
     return change(x.flatten(0, 1)).view(x.shape)
-
-
-@contextmanager
-def _replaced_forward(module: Any, forward: Callable[..., Tensor]) -> Iterator[None]:
-    own = vars(module).get("forward")  # accelerate sets one on the instance
-    module.forward = forward
-    try:
-        yield
-    finally:
-        del module.forward
-        if own is not None:
-            module.forward = own

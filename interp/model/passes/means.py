@@ -15,13 +15,13 @@ from interp.model.passes.reading import Seen, require_finite
 from interp.model.passes.rows import Row
 from interp.model.passes.runner import Runner
 from interp.model.sites import Site, every
-from interp.model.transfer import download
+from interp.model.transfer import by_layer, download
 
 
 def head_means(
     model: Runner, texts: Sequence[list[int]]
 ) -> dict[str, Float[np.ndarray, "layer head d_head"]]:
-    """The unedited model's means at `q` and `z`: over positions, then over texts."""
+    """The unedited model's means at `q` and `z`: over positions, then over texts. Zeros pad a smaller layer."""
     if not texts:
         raise InterpError("There are no reference texts to take means from. Give at least one.")
     info = model.info
@@ -35,6 +35,8 @@ def head_means(
         for part in batches(texts, len, model.token_budget()):
             watch = dict.fromkeys(every("q", info) + every("z", info), partial(add, len(part)))
             Batch(model, [Row(ids) for ids in part], cache=False).run(watch=watch)
-    means = {kind: download(sums[site] for site in every(kind, info)) / len(texts) for kind in "qz"}
-    require_finite(means["z"], "activations")
-    return {kind: values.numpy() for kind, values in means.items()}
+    for kind in "qz":
+        require_finite(download(sums[site].sum() for site in every(kind, info)), "activations")
+    by_kind = {kind: {site.layer: sums[site] / len(texts) for site in every(kind, info)} for kind in "qz"}
+    # An edit keeps its means, and takes only finite numbers.
+    return {kind: by_layer(means, info).nan_to_num().numpy() for kind, means in by_kind.items()}

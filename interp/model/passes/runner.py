@@ -12,9 +12,10 @@ from torch import Tensor, nn
 from interp.errors import InterpError
 from interp.model import memory
 from interp.model.edits.base import Edit, in_force
-from interp.model.families.anatomy import Anatomy, matrix
+from interp.model.families.anatomy import Anatomy
 from interp.model.families.table import Family
 from interp.model.spec import ModelInfo, Placement
+from interp.model.storage.parameters import matrix
 
 
 class Runner:

@@ -11,11 +11,11 @@ import torch
 from torch import Tensor, nn
 
 from interp.hashing import fingerprint
-from interp.model.families.anatomy import parameter
+from interp.model.storage.parameters import parameter
 
-_KNOWN_CODE = ("torch.", "transformers.", "peft.", "accelerate.")
+_KNOWN_CODE = ("torch.", "transformers.", "peft.", "accelerate.", "interp.model.storage.quantised")
 _PEFT_STATE = ("scaling", "_active_adapter", "_disable_adapters", "merged_adapters")
-_OF_TRAINING = ("training", "gradient_checkpointing", "name_or_path", "loss_type")
+_OF_TRAINING = ("training", "gradient_checkpointing", "name_or_path", "loss_type", "compute_type_is_set")
 _CHANGES_NO_PASS = re.compile(
     r"transformers_version|_name_or_path|architectures|dtype|use_cache|return_dict|output_\w+|\w+_token_id"
 )

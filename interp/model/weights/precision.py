@@ -15,6 +15,8 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 from transformers.pytorch_utils import Conv1D
 
+from interp.model.storage.quantised import QuantisedLinear
+
 SLAB = 4 * 2**20
 """Weights widened at a time: few enough to stay in the processor's cache."""
 
@@ -94,11 +96,13 @@ class _WidenProducts(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
+        if func in (torch.matmul, Tensor.matmul, Tensor.__matmul__) and args[0].dtype != args[1].dtype:
+            return _linear(args[0], args[1].T)
         return (_linear if func is functional.linear else func)(*args, **(kwargs or {}))
 
 
 def _wide_experts(experts: type) -> type:
-    """Experts keep all their weights in one tensor and call `linear` on its slices."""
+    """Experts keep all their weights in one tensor and multiply by its slices."""
 
     def forward(self: nn.Module, *args: Any, **kwargs: Any) -> Any:
         with _WidenProducts():
@@ -113,6 +117,10 @@ _WIDE = ((nn.Linear, _WideLinear), (Conv1D, _WideConv1D), (nn.Embedding, _WideEm
 def set_precision(network: Any, storage: torch.dtype, compute: torch.dtype) -> None:
     """Make a twin store its matrices as `storage` and compute in `compute`: the same dtype, or float32."""
     for name, module in network.named_modules():
+        if isinstance(module, QuantisedLinear):
+            if module.bias is not None:
+                module.bias.data = module.bias.data.to(compute)
+            continue
         wide: type | None = next((new for old, new in _WIDE if isinstance(module, old)), None)
         if name.endswith(".experts") and any(p.ndim == 3 for p in module.parameters(recurse=False)):
             wide = _wide_experts(type(module))

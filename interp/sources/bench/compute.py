@@ -64,10 +64,10 @@ def mean_attention(traced: Traced) -> np.ndarray:
     info = traced.batch.model.info
     sums = [
         by_passage(alpha.sum((0, 1)), traced.exchange).cpu().numpy()
-        for layer in range(info.n_layers)
+        for layer in info.attending
         for _, alpha, _ in attention_in_parts(traced, layer)
     ]
-    return np.sum(sums, axis=0) / (info.n_layers * info.n_heads * len(traced.positions))
+    return np.sum(sums, axis=0) / (len(info.attending) * info.n_heads * len(traced.positions))
 
 
 def shared_words(exchange: Exchange) -> np.ndarray:
@@ -96,7 +96,7 @@ class _Question:
         return self.logprob - logprobs_of(model, exchange, variants).sum(1)
 
     def _direct(self) -> np.ndarray:
-        return direct_scores(self.model, self.traced)["heads"].sum((0, 1))
+        return np.nansum(direct_scores(self.model, self.traced)["heads"], (0, 1))
 
     def _of_the_pass(self, score: Callable[[], np.ndarray]) -> Ranking:
         scores, seconds = _timed(score)
@@ -204,6 +204,7 @@ def plan(model: Model, settings: BenchSettings) -> Plan:
         notes.append(f"Passed over {counted(len(too_short), 'question')} with only one sentence to cite.")
     if len(items) + len(too_short) < len(trials):
         notes.append(f"These are a random {len(items)} of the {len(trials)} questions. n_trials takes more.")
+    notes += model.info.absent_note("the methods attention and gradient")
     deletions = 32 * sum(method.startswith("context-cite") for method in methods)  # each keeps about half
     units = [
         Unit(

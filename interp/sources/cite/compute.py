@@ -86,4 +86,5 @@ def plan(model: Model, settings: CiteSettings) -> Plan:
     work = partial(_cite, asked, settings.check, settings.method)
     unit = Unit(work, ["the prompt"], asked.length * passes(settings), asked.length)
     notes = edit_notes(model) if settings.check else []
+    notes += model.info.absent_note("the gradient, though not of the score") * (settings.method == "gradient")
     return Plan([Stage("cite", [unit])], notes=notes, framing=asked.prompt.framing)

@@ -106,13 +106,13 @@ class CitedSpan:
         """What each head carried. For other spans than the run's own, a long reply keeps only its largest terms."""
         numbers, heads = self.numbers(source), self._arrays["heads"]
         if self.is_checked:
-            return heads[..., numbers].sum(-1)
+            return np.where(np.isnan(heads[..., 0]), np.nan, heads[..., numbers].sum(-1))
         steps = slice(self.steps.start, self.steps.stop)
         head, passage = np.divmod(self._arrays["carried_at"][steps], len(self._tables["passages"]))
         layer, is_wanted = np.arange(len(heads))[:, None], np.isin(passage, numbers)
         flat = (layer * heads.shape[1] + head)[is_wanted]
         sums = np.bincount(flat, self._arrays["carried"][steps][is_wanted], heads[..., 0].size)
-        return sums.reshape(heads.shape[:2])
+        return np.where(np.isnan(heads[..., 0]), np.nan, sums.reshape(heads.shape[:2]))
 
     @property
     def has_every_term(self) -> bool:

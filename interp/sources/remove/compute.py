@@ -55,7 +55,8 @@ def _by_layer(
 ) -> pd.DataFrame:
     """The knockout in each band alone, and from each band on. Each starts from the intact pass at its first block."""
     info, target = model.info, exchange.reply_ids[exchange.steps.start : exchange.steps.stop]
-    cuts = np.unique(np.linspace(0, info.n_layers, bands + 1).round().astype(int)).tolist()
+    starts = [0, *(layer + 1 for layer in info.attending[:-1]), info.n_layers]  # each band has attention
+    cuts = [starts[i] for i in np.unique(np.linspace(0, len(info.attending), bands + 1).round().astype(int))]
     row = whole.row(target[:-1])
     read = {0: range(len(row.tokens) - len(target), len(row.tokens))}
     with model.using(()):
@@ -63,7 +64,8 @@ def _by_layer(
     logprob = token_logprobs(base, base.run(read, save=cuts[:-1]).resid, target).sum()
 
     def drop(layers: range) -> float:
-        fork = base.fork([(0, (knockout(keys, product(layers, range(info.n_heads))),))])
+        heads = product((layer for layer in layers if layer in info.attending), range(info.n_heads))
+        fork = base.fork([(0, (knockout(keys, heads),))])
         return float(logprob - token_logprobs(fork, fork.run(read).resid, target).sum())
 
     rows = []
@@ -119,5 +121,5 @@ def plan(model: Model, settings: RemoveSettings) -> Plan:
         own_passages(asked.prompt.text, asked.turns, settings.source)
     work = partial(_remove, asked, settings)
     unit = Unit(work, ["the prompt"], asked.length * (11 + settings.bands), asked.length)
-    notes = edit_notes(model)
+    notes = edit_notes(model) + model.info.absent_note("knockout and eviction, and still read the source")
     return Plan([Stage("remove", [unit])], notes=notes, framing=asked.prompt.framing)

@@ -49,7 +49,7 @@ def _promoted(ids: list[int], model: Model, _: Sequence[Any]) -> Output:
     logits -= logits.mean(-1, keepdim=True)  # a shift of all logits changes no probability
     tokens = torch.cat([logits.topk(_SHOWN).indices, logits.topk(_SHOWN, largest=False).indices.flip(1)], 1)
     labels = {token: model.tokenizer.label(token) for token in tokens.unique().tolist()}
-    heads = np.repeat([str(Head(*head)) for head in np.ndindex(info.n_layers, info.n_heads)], 2 * _SHOWN)
+    heads = np.repeat([str(Head(*head)) for head in info.every_head()], 2 * _SHOWN)
     columns = {
         "head": heads,
         "token": [labels[token] for token in tokens.flatten().tolist()],
@@ -96,8 +96,9 @@ def plan(model: Model, settings: CardSettings) -> Plan:
     planned.stages += [
         Stage("promoted", promoted),
         Stage("sinks", [Unit(sink_shares, prose, tokens=256, longest=64)]),
-        Stage("spectra", [Unit(circuits.spectra, range(info.n_layers))]),
+        Stage("spectra", [Unit(circuits.spectra, info.attending)]),
         kinds_stage(model, settings.seed),
         Stage("ablated", ablated),
     ]
+    planned.notes += info.absent_note("the sink rates, the OV spectra and the scores of attention")
     return planned

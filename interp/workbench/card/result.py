@@ -16,7 +16,7 @@ from interp.heads.attribute.result import Attribution
 from interp.heads.figures import ov_spectrum
 from interp.heads.find.result import UNCENTRED_COPYING
 from interp.heads.settings import Mode, OnePromptSettings
-from interp.massive.depth.result import SINK_THRESHOLD
+from interp.massive.depth.result import is_sink
 from interp.model import Head, parse_head
 from interp.runs.output import Output
 from interp.runs.record import Record
@@ -49,7 +49,7 @@ class HeadCards(Attribution):
         further = [outputs.get(stage, Output()) for stage in ("promoted", "spectra", "kinds", "ablated")]
         content = Output.join([super().reduce(record, outputs), *further])
         if sinks := outputs.get("sinks", Output()).arrays:
-            content.arrays["sink_rate"] = (sinks["sink_share"] > SINK_THRESHOLD).mean(0)
+            content.arrays["sink_rate"] = is_sink(sinks["sink_share"]).mean(0)
         if "ablated" in content.tables:
             content.arrays["lost"] = lost = np.full(content.arrays["heads"].shape[1:], np.nan)
             for row in content.tables["ablated"].itertuples():

@@ -70,10 +70,14 @@ def _cost(plan: Plan, model: "Model | None") -> dict[str, Any]:
     if model:
         from interp.model import GIB, bytes_per_token, weight_bytes
 
-        weights = weight_bytes(model.parameters, model.placement)
+        weights = weight_bytes(model.size, model.placement)
         # Batches shrink to fit, so the floor is one sequence, twice over: its intact and its edited pass.
         least = weights + 2 * longest * bytes_per_token(model.info, model.placement)
-        row |= {"longest": longest, "model": model.info.id, "dtype": model.placement.dtype}
+        row |= {
+            "longest": longest,
+            "model": model.info.id,
+            "dtype": model.placement.quantize or model.placement.dtype,
+        }
         row |= {"weights_gib": round(weights / GIB, 2), "memory_gib": round(least / GIB, 2)}
     return row
 

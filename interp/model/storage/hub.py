@@ -1,0 +1,185 @@
+"""Finding a model's files, and saying what to do when they cannot be had."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import torch
+from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+
+from interp.errors import InterpError, advice
+from interp.hashing import file_hash, fingerprint, remembered_hash
+
+ADAPTER_CONFIG = "adapter_config.json"
+CONFIGS = ("config.json", ADAPTER_CONFIG)
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error is not None:
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+def _advice(error: Exception, revision: str | None) -> str:
+    def caused_by(*kinds: type[BaseException]) -> bool:
+        return any(isinstance(cause, kinds) for cause in _causes(error))
+
+    statuses = {getattr(getattr(cause, "response", None), "status_code", None) for cause in _causes(error)}
+    if caused_by(MemoryError, torch.OutOfMemoryError) or "out of memory" in str(error).lower():
+        return (
+            "the memory ran out. Stop other programs that use it, or load with quantize nf4, which takes under "
+            "half as much."
+        )
+    if caused_by(errors.GatedRepoError):
+        return "it is gated. Accept its terms on huggingface.co, then run `hf auth login` in a terminal."
+    if caused_by(errors.RevisionNotFoundError):
+        return f"it has no revision {revision!r}. Use one of the branches or commits on its page."
+    if caused_by(errors.RepositoryNotFoundError, errors.HFValidationError) or statuses & {401, 403, 404}:
+        what = f"no folder and no model with the revision {revision!r}" if revision else "no folder or model"
+        return (
+            f"there is {what} of that name that you may read. Check the spelling (such as Qwen/Qwen3-8B), "
+            "or if it is private, run `hf auth login` in a terminal."
+        )
+    if busy := [status for status in statuses if status and (status == 429 or status >= 500)]:
+        return f"it is not in the cache, and the hub is busy or down (HTTP {busy[0]}). Try again later."
+    # The hub's client has changed its HTTP library between versions, so that one's error goes by name.
+    broke_off = any(
+        kind.__name__ == "TransportError" for cause in _causes(error) for kind in type(cause).__mro__
+    )
+    if broke_off or caused_by(
+        errors.LocalEntryNotFoundError, errors.OfflineModeIsEnabled, ConnectionError, TimeoutError
+    ):
+        return "it is not in the cache, and the hub cannot be reached. Connect, or give a local folder."
+    if "trust_remote_code" in str(error):
+        return "it needs to run code from its repository. " + advice(
+            "If you trust that code, set trust_remote_code.",
+            in_app="That can be allowed only when the app is started. Choose another model.",
+        )
+    reason = (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(".")
+    return (
+        f"{reason}. If a download broke off, delete the model from the cache (`hf cache rm`) and try again."
+    )
+
+
+@contextmanager
+def explained(source: str, revision: str | None = None) -> Iterator[None]:
+    """Turn the many errors of the hub, transformers and safetensors into one with a next step."""
+    try:
+        yield
+    except InterpError:
+        raise
+    except Exception as error:
+        raise InterpError(f"Cannot load {source}: {_advice(error, revision)}") from error
+
+
+def hub_file(source: str, names: Sequence[str], revision: str | None = None) -> Path:
+    """The first of these files that a repository has. What is cached of a commit takes no request."""
+    *others, last = names
+    with explained(source, revision):
+        for name in others:
+            known = try_to_load_from_cache(source, name, revision=revision)
+            if known is None or isinstance(known, str):  # the cache also keeps which files are absent
+                with suppress(errors.EntryNotFoundError):  # also without the hub, if it is not cached
+                    return Path(hf_hub_download(source, name, revision=revision))
+        return Path(hf_hub_download(source, last, revision=revision))
+
+
+def has_file(name: str, commit: str | None, file: str) -> bool:
+    """Of what `locate` found."""
+    if Path(name).is_dir():
+        return Path(name, file).is_file()
+    return hub_file(name, [file, *CONFIGS], commit).name == file
+
+
+def has_cached_tokenizer(name: str, commit: str | None) -> bool:
+    """Unless told to stay local, transformers asks the hub for a list of files each time it loads one."""
+    if commit is None:
+        return False
+    files = ("tokenizer_config.json", "tokenizer.json", "chat_template.jinja")
+    config, vocabulary, template = (try_to_load_from_cache(name, file, revision=commit) for file in files)
+    if not (isinstance(config, str) and isinstance(vocabulary, str)):
+        return False
+    # `hf download` does not record which files are absent, but with the weights there it has finished.
+    return template is not None or any(Path(config).parent.glob("*.safetensors"))
+
+
+def hub_commit(source: str, file: str, revision: str | None = None) -> str:
+    """The commit from which one of a repository's files now comes; offline, the cached one."""
+    return hub_file(source, [file], revision).parent.name
+
+
+def locate(source: str, revision: str | None) -> tuple[str, str]:
+    """A model's id and commit. A folder's id is its absolute path, and its commit a fingerprint."""
+    folder = Path(source).expanduser()
+    if not folder.is_dir():
+        return source, hub_file(source, CONFIGS, revision).parent.name
+    if not any((folder / name).is_file() for name in CONFIGS):
+        raise InterpError(
+            f"The folder {source} has no config.json. Give a folder that holds a saved transformers model or a "
+            "peft adapter."
+        )
+    if revision:
+        raise InterpError(f"{source} is a folder, which has no revisions. Leave the revision out.")
+    folder = folder.resolve()
+    return str(folder), folder.name if folder.parent.name == "snapshots" else _fingerprint(folder)
+
+
+def _config_file(name: str, commit: str) -> Path:
+    if not Path(name).is_dir():
+        return hub_file(name, CONFIGS, commit)
+    return next(path for file in CONFIGS if (path := Path(name, file)).is_file())
+
+
+def base_of(name: str, commit: str) -> tuple[str, str] | None:
+    """If `locate` found an adapter, what it finds of the adapter's base model."""
+    if (path := _config_file(name, commit)).name != ADAPTER_CONFIG:
+        return None
+    with explained(name):
+        config = json.loads(path.read_bytes())
+    mend = f"Write the base model's hub id or folder as base_model_name_or_path in its {ADAPTER_CONFIG}."
+    if not (base := config.get("base_model_name_or_path")):
+        raise InterpError(f"{name} is an adapter that does not name its base model. {mend}")
+    try:
+        found = locate(base, None if Path(base).expanduser().is_dir() else config.get("revision"))
+    except InterpError as error:
+        raise InterpError(f"{name} is an adapter for {base}. {error} If that has moved: {mend}") from error
+    if _config_file(*found).name == ADAPTER_CONFIG:
+        raise InterpError(f"{name} is an adapter for {base}, which is an adapter too. {mend}")
+    return found
+
+
+def _fingerprint(folder: Path) -> str:
+    """A hash of samples of the weight files. It names the model, in stored runs too, and proves nothing."""
+    digest = hashlib.sha256(_config_file(str(folder), "").read_bytes())
+    for path in sorted(
+        [*folder.glob("*.safetensors"), *folder.glob("pytorch_model*.bin"), *folder.glob("adapter_model.bin")]
+    ):
+        size = path.stat().st_size
+        with path.open("rb") as file:
+            for offset in range(0, size, max(4096, size // 256)):
+                file.seek(offset)
+                digest.update(file.read(4096))
+    return digest.hexdigest()[:40]
+
+
+def stored_fingerprints(name: str, commit: str) -> dict[str, str]:
+    """Hashes of the weights and the configuration of what `locate` found, with those of an adapter's base."""
+    own, base = _own_fingerprints(name, commit), base_of(name, commit)
+    if base is None:
+        return own
+    return {part: fingerprint([own[part], value]) for part, value in _own_fingerprints(*base).items()}
+
+
+def _own_fingerprints(name: str, commit: str) -> dict[str, str]:
+    """A hub commit stands for both."""
+    folder = Path(name)
+    if not folder.is_dir():
+        return {"weights": commit, "configuration": commit}
+    patterns = ("*.safetensors", "pytorch_model*.bin", "*.index.json", "adapter_*")
+    files = sorted({path for pattern in patterns for path in folder.glob(pattern) if path.is_file()})
+    with explained(name), ThreadPoolExecutor() as pool:
+        weights = dict(zip((path.name for path in files), pool.map(remembered_hash, files), strict=True))
+        return {"weights": fingerprint(weights), "configuration": file_hash(_config_file(name, commit))}

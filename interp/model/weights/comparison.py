@@ -1,0 +1,109 @@
+"""interp's passes beside plain transformers on the same weights, for `interp check`.
+
+The check at load reads five tokens, and starts each step from interp's own values. These run whole prompts end to end.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from interp.model.core import Model
+from interp.model.edits.heads import ablation
+from interp.model.families.anatomy import Anatomy
+from interp.model.passes.batch import Batch
+from interp.model.passes.decoding import decode
+from interp.model.passes.rows import Row
+from interp.model.passes.tree import Tree
+from interp.model.sites import Site
+
+Logits = Float[Tensor, "token vocab"]
+_READ, _NEW_TOKENS = 16, 6
+
+
+def tolerance(model: Model) -> float:
+    """The `error` that rounding can explain."""
+    if model.placement.quantize == "int8":
+        return 0.25
+    return {"float32": 5e-3, "float16": 0.04, "bfloat16": 0.12}[model.placement.compute_dtype]
+
+
+def _error(ours: Logits, plain: Logits) -> float:
+    """The distance between the centred logits as a share of their size, averaged over tokens."""
+    ours, plain = (x.float().cpu() - x.float().cpu().mean(-1, keepdim=True) for x in (ours, plain))
+    return float(((ours - plain).norm(dim=-1) / plain.norm(dim=-1)).mean())
+
+
+class Comparison:
+    """Each of `checks` returns an error. `ids` is some prose."""
+
+    def __init__(self, model: Model, ids: Sequence[int]) -> None:
+        self.model, self.ids, self.network = (
+            model,
+            list(ids[: model.info.context - _NEW_TOKENS]),
+            model.twin(),
+        )
+        if getattr(self.network.config.get_text_config(), "attn_logit_softcapping", None):
+            self.network.set_attn_implementation("eager")  # transformers' default leaves the cap out
+
+    @property
+    def checks(self) -> dict[str, Callable[[], float]]:
+        return {
+            f"a prompt of {len(self.ids):,} tokens": self._prompt,
+            "batched decoding after a shared prefix": self._decoding,
+            "an ablation, started at its block": self._ablation,
+            "a tree of replies": self._tree,
+        }
+
+    @torch.no_grad()
+    def _plain(self, ids: Sequence[int], last: int) -> Logits:
+        tokens = torch.tensor([ids], device=self.model.anatomy.input_device)
+        return self.network(tokens, use_cache=False, logits_to_keep=last).logits[0, -last:]
+
+    def _ends(self, batch: Batch, **options: Any) -> Logits:
+        length = len(batch.tokens[0])
+        return self.model.anatomy.logits(batch.run({0: range(length - _READ, length)}, **options).resid)
+
+    def _prompt(self) -> float:
+        return _error(self._ends(Batch(self.model, [Row(self.ids)])), self._plain(self.ids, _READ))
+
+    def _decoding(self) -> float:
+        rows = [
+            Row(self.ids[:20] + self.ids[start : start + size])
+            for start, size in ((20, 9), (30, 2), (40, 14))
+        ]
+        batch = Batch(self.model, rows, max_new_tokens=_NEW_TOKENS)
+        replies = decode(batch, batch.run(), finished=lambda row, new: len(new) >= _NEW_TOKENS - row)
+        for row, reply in enumerate(replies):
+            batch.append(row, reply[-1:])
+        reading = batch.run()
+        return _error(
+            self.model.anatomy.logits(reading.resid),
+            torch.cat([self._plain(batch.tokens[row], 1) for row in reading.rows]),
+        )
+
+    def _ablation(self) -> float:
+        """Of half the heads of the first block after the middle."""
+        ids, info = self.ids[:40], self.model.info
+        layer = info.n_layers // 2
+        heads, d_head = Site(layer, "z").shape(info)
+        edit = ablation([(layer, head) for head in range(-(-heads // 2))], mode="output-zero")
+        intact = Batch(self.model, [Row(ids)])
+        intact.run(save=[layer])
+
+        def zero(_: Any, inputs: tuple[Tensor]) -> Tensor:
+            z = inputs[0].clone()
+            z[..., : len(edit.heads) * d_head] = 0
+            return z
+
+        with Anatomy(self.network, self.model.family).blocks[layer].out.register_forward_pre_hook(zero):
+            plain = self._plain(ids, _READ)
+        return _error(self._ends(intact.fork([(0, (edit,))])), plain)
+
+    @torch.no_grad()
+    def _tree(self) -> float:
+        tree, lines = Tree(self.model), [self.ids[:18] + self.ids[start : start + 3] for start in (18, 30)]
+        ours = self.model.anatomy.logits(tree.resid([tree.path(line) for line in lines]))
+        return _error(ours, torch.cat([self._plain(line, 1) for line in lines]))
