@@ -16,10 +16,11 @@ from interp.errors import InterpError
 from interp.heads.settings import Mode
 from interp.model import HeadSet
 from interp.runs.record import Record
-from interp.workbench.models import EditSettings
+from interp.workbench.models import EditSettings, ModelSettings
 from interp.workbench.reproduce import is_plain_ablation
 
-_CHOICES = ("using", "selected", "ablating")
+_CHOICES = ("using", "selected", "ablating", "weights")
+WEIGHTS = ("saved", "int8", "nf4")
 MODES: tuple[Mode, ...] = get_args(Mode)
 
 
@@ -49,6 +50,26 @@ def model() -> str:
 
 def selection() -> Selection:
     return st.session_state.setdefault("selections", {}).setdefault(chosen_model(), Selection())
+
+
+def _usual_weights(like: Record | None) -> str:
+    """Those of a run of this model, or else those that the app was started with."""
+    return store.model_settings(chosen_model(), like).quantize or WEIGHTS[0]
+
+
+def weights() -> str:
+    """How the sidebar's model is quantised: one of `WEIGHTS`."""
+    return st.session_state.setdefault("weights", {}).get(chosen_model()) or _usual_weights(None)
+
+
+def choose_weights(choice: str) -> None:
+    st.session_state.setdefault("weights", {})[model()] = choice
+
+
+def model_settings(like: Record | None = None) -> ModelSettings:
+    """The sidebar's model, otherwise loaded as in the run `like`."""
+    settings = store.model_settings(model(), like)
+    return settings.model_copy(update={"quantize": None if weights() == WEIGHTS[0] else weights()})
 
 
 def switch_model(name: str | None) -> None:
@@ -81,11 +102,13 @@ def read(page: str) -> None:
     """Take the sidebar's choices from an address that this tab did not write itself."""
     if st.session_state.get("written") == _place(page):
         return
-    using, selected, ablating = map(st.query_params.get, _CHOICES)
+    using, selected, ablating, quantize = map(st.query_params.get, _CHOICES)
     run = _named("run")
     source = run or _named("from")
     if (name := using or (source and source.model)) and store.model_id(name) != chosen_model():
         switch_model(name)
+    if quantize in WEIGHTS or (source and source.model):
+        choose_weights(quantize if quantize in WEIGHTS else _usual_weights(source.record if source else None))
     if selected:
         model()
         with suppress(InterpError):
@@ -111,6 +134,7 @@ def write(page: str) -> None:
         "using": chosen_model() != implied and chosen_model(),
         "selected": ",".join(chosen.heads),
         "ablating": chosen.mode if chosen.edits.ablate else was_ablated and "off",
+        "weights": weights() != _usual_weights(source.record if source else None) and weights(),
     }
     for name, value in wanted.items():
         if value and st.query_params.get(name) != value:

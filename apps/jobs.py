@@ -14,7 +14,7 @@ from interp.apps.topics import FORMS, topic_of
 from interp.apps.widgets import chart, errors_shown, plain
 from interp.errors import InterpError
 from interp.heads.settings import TrialSettings
-from interp.oracle.released import has_released_adapters
+from interp.oracle.released import released_for
 from interp.runs.record import Record
 from interp.runs.settings import was_in_memory
 from interp.wording import excerpt
@@ -46,7 +46,7 @@ def request(kind: str, options: Mapping[str, Any], model: ModelSettings, edits: 
     for name in instrument(kind).settings.source_names():
         refuse_data_in_memory(kind, name, options.get(name))
     setting, maker = FORMS[kind].needs or ("", "")
-    is_released = maker == "oracle-train" and has_released_adapters(model.model or "")
+    is_released = maker == "oracle-train" and released_for(model.model or "")
     if setting and not options.get(setting) and not is_released:
         shared = {name: value for name, value in options.items() if name in TrialSettings.model_fields}
         before = Request(maker, instrument(maker).settings.build(shared if maker == "heads" else {}), model)
@@ -61,7 +61,7 @@ def of_this_tab(kind: str, options: Mapping[str, Any], like: Record | None = Non
     makes_its_input = needs and not options.get(needs[0])
     if not instrument(kind).needs_model and not makes_its_input:
         return request(kind, options, ModelSettings(), EditSettings())
-    model = store.model_settings(address.model(), like)
+    model = address.model_settings(like)
     return request(
         kind, options, model, address.selection().edits if instrument(kind).needs_model else EditSettings()
     )

@@ -18,6 +18,7 @@ _MODELS = [
     "openai-community/gpt2",
     "EleutherAI/pythia-70m",
 ]
+_WEIGHTS = {"saved": "As saved", "int8": "Quantize to int8", "nf4": "Quantize to nf4"}
 
 
 def _model() -> None:
@@ -37,6 +38,13 @@ def _model() -> None:
         help="Pick one, or type a hub id or a folder. Left empty: Qwen3-8B if a GPU has room, else "
         "SmolLM2-135M-Instruct. It loads when you first run something.",
         **bound(f"sidebar:model:{current}", current, address.switch_model),
+    )
+    st.selectbox(
+        "Weights",
+        list(dict.fromkeys([*address.WEIGHTS, address.weights()])),
+        format_func=lambda choice: _WEIGHTS.get(choice, choice),
+        help="Quantised weights let a larger model fit, and move its numbers a little. They need bitsandbytes.",
+        **bound(f"sidebar:weights:{current}", address.weights(), address.choose_weights),
     )
 
 

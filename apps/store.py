@@ -228,6 +228,7 @@ def model_settings(model: str | None, like: Record | None = None) -> ModelSettin
         options = {name: value for name, value in options.items() if name in _OF_THE_MACHINE}
     if like and model == like.model.get("id"):
         recorded = {"revision": like.revision, **like.placement}
+        options.pop("quantize", None)
         options |= {name: recorded[name] for name in like.chosen if name in recorded}
         options |= {"yarn": like.model["yarn"]} if like.model.get("yarn") else {}
     return ModelSettings.build(options | {"model": model})

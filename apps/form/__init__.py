@@ -28,11 +28,16 @@ def _model_and_edits(run: store.Run | None, draft: Draft) -> None:
     if not instrument(draft.kind).needs_model:
         return
     edits = address.selection().edits if FORMS[draft.kind].ablated else EditSettings()
-    chosen = draft.model_settings.model_dump(include={"revision", "dtype", "yarn"}, exclude_defaults=True)
+    chosen = draft.model_settings.model_dump(
+        include={"revision", "dtype", "quantize", "yarn"}, exclude_defaults=True
+    )
     model = Path(address.model()).name + "".join(f", {name} {value}" for name, value in chosen.items())
     ablation = f"with {listed(edits.ablate.split(','))} ablated" if edits.ablate else "unedited"
-    if run and run.model and (run.model != address.model() or address.edits_of(run.record) != edits):
-        own = f"{Path(run.model).name}, {f'with {words}' if (words := run.record.edits_in_words) else 'unedited'}"
+    quantize = run.record.placement.get("quantize") if run and "quantize" in run.record.chosen else None
+    is_other_model = run and (run.model != address.model() or quantize != chosen.get("quantize"))
+    if run and run.model and (is_other_model or address.edits_of(run.record) != edits):
+        name = Path(run.model).name + (f" in {quantize}" if quantize else "")
+        own = f"{name}, {f'with {words}' if (words := run.record.edits_in_words) else 'unedited'}"
         st.warning(plain(f"Run will use {model}, {ablation}. The run shown is of {own}."))
     elif edits.ablate:
         paragraph(f"On {model}, {ablation}.", "font-size:.85em;font-weight:600")

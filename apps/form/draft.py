@@ -78,7 +78,7 @@ class Draft:
 
     @property
     def model_settings(self) -> ModelSettings:
-        return store.model_settings(address.model(), self.record)
+        return address.model_settings(self.record)
 
     def defaults(self) -> dict[str, Any]:
         settings = instrument(self.kind).settings

@@ -8,6 +8,7 @@ import streamlit as st
 from interp.activations.capture_result import Activations
 from interp.apps import jobs, store
 from interp.apps.widgets import choose, figure_picker, token_view
+from interp.model import ModelInfo
 from interp.views.token_view import TokenView
 from interp.workbench.reproduce import changed_settings
 
@@ -21,14 +22,19 @@ def explorer(result: Activations) -> None:
     assert result.path
     options, has_attention = result.options(), "queries" in result.arrays
     with st.container(horizontal=True):
-        middle = len(options["block"]) // 2
+        middle = result.middle_block
         block = choose(
             "Attention of block",
             [middle, *(b for b in options["block"] if b != middle)],
             "block",
             slider=True,
         )
-        head = choose("Its head", options["head"], "head", slider=True)
+        head = choose(
+            "Its head",
+            options["head"][: ModelInfo(**result.record.model).heads_in(block)],
+            "head",
+            slider=True,
+        )
         site = choose("Norms and channels at", options["site"], "site")
     view = _view(result, result.path, store.changed(result.path), f"{block}.{head}", site)
     asked = st.query_params.get("position", "")

@@ -26,7 +26,7 @@ def is_the_sidebars(result: Any) -> bool:
     if result.record.facts["meta"].get("model"):
         return starts.is_of_the_model(store.Run("", result.record, None))
     info = store.outline(store.model_settings(address.model())).info
-    return result.scores().shape == (info.n_layers, info.n_heads)
+    return result.scores().shape == info.blank().shape
 
 
 def controls(result: Any, head: Head, top: HeadSet) -> None:

@@ -1,6 +1,7 @@
 """The one place that reads users' files: a file gives the right values or an `InterpError`."""
 
-from interp.inputs.corpora import iter_texts, long_texts, open_dataset, read_texts
+from interp.inputs.corpora import iter_texts, long_texts, read_texts
+from interp.inputs.datasets import open_dataset
 from interp.inputs.digests import digest, file_digest
 from interp.inputs.export import to_csv
 from interp.inputs.jsontext import read_json

@@ -9,13 +9,12 @@ from typing import Any
 
 from interp.errors import InterpError
 from interp.inputs import limits
-from interp.inputs.digests import digest, file_digest
+from interp.inputs.datasets import PREFIX, open_dataset
 from interp.inputs.paths import PathLike, as_path, reading
 from interp.inputs.rows import JSON_SUFFIXES, read_rows
 from interp.inputs.schema import Column
 from interp.inputs.text import read_text
 
-PREFIX = "hf:"
 _TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".xlsx", ".xlsm", ".xls", ".parquet", ".pq", *JSON_SUFFIXES)
 
 
@@ -44,37 +43,6 @@ def _folder_texts(folder: Path) -> list[str]:
         raise InterpError(f"{folder} holds no .txt or .md files; add some, or name a file.")
     limits.check_size(sum(file.stat().st_size for file in files if file.exists()), str(folder))
     return [read_text(file) for file in files]
-
-
-def open_dataset(name: str, config: str | None, split: str) -> Iterator[Mapping[str, Any]]:
-    """The rows of a data set on the hub or in a folder, streamed."""
-    import datasets
-
-    try:
-        if Path(name, "dataset_dict.json").is_file() or Path(name, "state.json").is_file():
-            saved = datasets.load_from_disk(name)
-            yield from saved[split] if isinstance(saved, dict) else saved
-        else:
-            yield from datasets.load_dataset(name, config, split=split, streaming=True)
-    except Exception as error:  # the hub's, fsspec's, pyarrow's and datasets' own
-        reason = (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(".")
-        raise InterpError(
-            f"Cannot read the data set {name} ({reason}). Check its name, configuration and split, and the "
-            "network, or download it and give the local file."
-        ) from error
-
-
-def dataset_digest(source: str) -> str:
-    """For `hf:DATASET…`, a hash of a folder's content or of the hub's commit; empty if the hub gives none."""
-    from huggingface_hub import dataset_info
-
-    name, _, part = source.removeprefix(PREFIX).partition(":")
-    if Path(name).exists():
-        return digest([file_digest(name), part])
-    try:
-        return digest([name, dataset_info(name).sha, part])
-    except Exception:  # the hub's and the network's
-        return ""
 
 
 def _text(row: Any, column: str, name: str) -> str:

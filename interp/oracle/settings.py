@@ -38,7 +38,7 @@ class QuerySettings(Settings):
     """How an oracle is asked, and how its confidence is taken."""
 
     oracle: Source = None
-    """The oracle: a peft folder, a hub id or a training's run. Default: the released one, for Qwen3-8B."""
+    """The oracle: a peft folder, a hub id or a training's run. Default: the model's released one, if any."""
     block: Index | None = None
     """The block whose output is read. Default: one that the oracle was trained on, else the middle one."""
     tokens: Annotated[int, Field(ge=1, le=1024)] | None = None
@@ -111,15 +111,17 @@ class BenchSettings(QuerySettings):
     Default: taboo if there are targets, else the rest.
     """
     targets: Source = None
-    """Taboo adapters: the run that trained them, or a name with {word} in it. Default: the released
-    ones, for Qwen3-8B.
+    """Taboo adapters: the run that trained them, or a name with {word} in it. Default: the model's
+    released ones, if any.
     """
     words: Several[Text] = []
     """The secret words, which are also the candidates; `test` is 100 held-out ones. Default: the paper's 20,
     or the targets' own.
     """
     contexts: Source = None
-    """A table of user messages, in the column context. Default: bundled ones, which are not the paper's."""
+    """User messages: a table with the column context, or a .txt file with one a line. Default: bundled ones,
+    which are not the paper's.
+    """
     n_contexts: Count = 2
     """How many contexts each word gets."""
     n_questions: Count = 1
@@ -130,8 +132,8 @@ class BenchSettings(QuerySettings):
 
 class CalibrateSettings(Settings):
     file: Source
-    """A table with confidence and correct, and optionally word and method; the paper's results JSON; or a
-    benchmark's run.
+    """A table with confidence and correct, and optionally word and method; the paper's results or
+    checkpoint JSON; or a benchmark's run.
     """
     split: Literal["word", "random"] = "word"
     """Calibrators are fitted on half of the words, or of the rows, and tested on the rest."""

@@ -9,15 +9,9 @@ from typing import Any
 from interp.errors import InterpError, advice
 from interp.hashing import remembered_hash
 from interp.inputs import digest
-from interp.model import Model, hub_commit
+from interp.model import Model, adapter_config, hub_commit
 from interp.oracle.protocol import check_layers
-from interp.oracle.released import (
-    RELEASED_ORACLE,
-    USUAL_TOKENS,
-    has_released_adapters,
-    short_name,
-    tokens_read,
-)
+from interp.oracle.released import USUAL_TOKENS, plain_name, released_for, tokens_read
 from interp.oracle.settings import QuerySettings
 from interp.oracle.train.result import TrainedAdapters
 from interp.runs.folder import RunFolder
@@ -65,8 +59,6 @@ def hub_commits(*sources: str | None) -> dict[str, str]:
 
 def check_adapter(source: str, model: Model) -> str:
     """Refuse an adapter that was made for another base. Returns a digest of a folder's weights, or the hub id."""
-    from peft import PeftConfig
-
     folder = Path(source)
     if folder.is_dir() and not (folder / "adapter_config.json").is_file():
         if (targets := folder / "targets").is_dir():
@@ -78,17 +70,12 @@ def check_adapter(source: str, model: Model) -> str:
         raise InterpError(
             f"{source} holds no adapter_model.safetensors. Copy the folder again, or train it again."
         )
-    try:
-        base = PeftConfig.from_pretrained(source).base_model_name_or_path or ""
-    except Exception as error:  # peft passes on the hub's and the file system's errors
-        raise InterpError(
-            f"Cannot read the adapter {source}. Check its folder or hub id, and the network."
-        ) from error
+    base, own = adapter_config(source).base_model_name_or_path or "", model.info.base or model.info.id
     # A folder's name says nothing about the weights in it; loading still compares the shapes.
-    both_on_hub = all("/" in name and not Path(name).is_absolute() for name in (base, model.info.id))
+    both_on_hub = all("/" in name and not Path(name).is_absolute() for name in (base, own))
     run = RunFolder(folder.parents[1] if folder.parent.name == "targets" else folder)
     may_differ = run.record().model.get("commit") != model.info.commit if run.exists() else both_on_hub
-    if may_differ and short_name(base) != short_name(model.info.id):
+    if may_differ and plain_name(base) != plain_name(own):
         raise InterpError(
             f"The adapter {source} was made for {base}, not for {model.info.id}. Load that model, or "
             "train an adapter for this one."
@@ -118,16 +105,23 @@ class Card:
 
 
 def oracle_card(model: Model, settings: QuerySettings, notes: list[str]) -> Card:
-    if settings.oracle is None and not has_released_adapters(model.info.id):
+    released = released_for(model.info.base or model.info.id)
+    if settings.oracle is None and not released:
         raise InterpError(
-            f"There is no released oracle for {model.info.id}. "
+            f"interp knows of no released oracle for {model.info.id}. If the hub has one, give its id as oracle. "
             + advice(
-                "Train one with `interp oracle train` or train_oracle, and give its folder as oracle.",
-                in_app="Make one on the page Train an oracle.",
+                "Or train one with `interp oracle train` or train_oracle, and give its folder.",
+                in_app="Or make one on the page Train an oracle.",
             )
         )
-    source = RELEASED_ORACLE if settings.oracle is None else as_folder(settings.oracle)
-    layers, tokens, questions = [model.info.n_layers // 2], USUAL_TOKENS, PAPER_QUESTIONS
+    source = released.oracle if released and settings.oracle is None else as_folder(settings.oracle)
+    depth = released.depth if released and source == released.oracle else 50
+    layers, tokens, questions = [model.info.n_layers * depth // 100], USUAL_TOKENS, PAPER_QUESTIONS
+    if released and source == released.oracle:
+        notes.append(
+            "interp's tests have not run this released oracle, only stand-ins in its form. Its benchmark shows "
+            "whether it reads your model as published."
+        )
     identity = check_adapter(source, model)
     if (run := RunFolder(source)).exists():
         record = run.record()

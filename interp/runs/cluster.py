@@ -11,14 +11,16 @@ from itertools import islice
 from typing import Any, TypeVar
 
 from interp.errors import InterpError
+from interp.machine import usable_cores
 from interp.runs.job import Unit
 from interp.runs.output import Output
-from interp.runs.progress import following, pulse
+from interp.runs.progress import following
 
 T = TypeVar("T")
 
 # Without explicit hosts Dask listens on every interface, and finds its address by routing to a public one.
 _LOOPBACK = {"host": "127.0.0.1", "protocol": "tcp", "dashboard": False, "dashboard_address": "127.0.0.1:0"}
+_WAITING, _POLLS_A_COUNT = "waiting for a Dask worker", 20
 
 
 def _distributed() -> Any:
@@ -32,8 +34,8 @@ def _distributed() -> Any:
 def worker_environments(count: int, gpus: Sequence[str]) -> list[dict[str, str]]:
     """One GPU for each worker, or where there is none, an equal share of the cores."""
     if count < 1 or (gpus and count > len(gpus)):
-        raise InterpError(f"Cannot start {count} workers. Ask for 1 to {len(gpus) or os.cpu_count()}.")
-    threads = str(max(1, (os.cpu_count() or 1) // count))
+        raise InterpError(f"Cannot start {count} workers. Ask for 1 to {len(gpus) or usable_cores()}.")
+    threads = str(max(1, usable_cores() // count))
     shared = {"OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads, "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
     return [shared | ({"CUDA_VISIBLE_DEVICES": gpus[i]} if gpus else {}) for i in range(count)]
 
@@ -88,8 +90,8 @@ def _explained() -> Iterator[None]:
         yield
     except distributed.KilledWorker as error:
         raise InterpError(
-            "Several workers died on the same unit, most likely for lack of memory. Finished units "
-            "are kept: give each worker more memory, then run the same command again."
+            "Several workers died on the same unit, most likely for lack of memory or at their wall time. Finished "
+            "units are kept: give each worker more of that, then run the same command again."
         ) from error
     except (CancelledError, distributed.comm.CommClosedError, distributed.client.ClosedClientError) as error:
         raise InterpError(
@@ -98,20 +100,29 @@ def _explained() -> Iterator[None]:
         ) from error
 
 
-def _wait_for_any(futures: Sequence[Any]) -> list[Any]:
+def _wait_for_any(client: Any, futures: Sequence[Any]) -> list[Any]:
     """Polls, because `distributed.wait` needs a process-wide default client and cannot be cancelled."""
-    while not (done := [future for future in futures if future.done()]):
-        time.sleep(0.05)
-        pulse(0)
+    with following(None) as monitor:
+        label, polls = monitor.label, 0
+        while not (done := [future for future in futures if future.done()]):
+            if polls % _POLLS_A_COUNT == 0:
+                now = label if client.nthreads() else _WAITING
+                if now == _WAITING and monitor.label != _WAITING:
+                    monitor.say(
+                        f"No worker is connected to {client.scheduler.address}. The run goes on when one joins. To "
+                        "stop it, press Ctrl-C: finished units are kept."
+                    )
+                monitor.label = now
+            polls += 1
+            time.sleep(0.05)
+            monitor.pulse(0)
+        monitor.label = label
     return done
 
 
 def ask_a_worker(client: Any, question: Callable[[], T]) -> T:
     with _explained():
-        if not client.nthreads():
-            with following(None) as monitor:
-                monitor.begin("waiting for a Dask worker", 0, 1)
-        return _wait_for_any([client.submit(question, pure=False)])[0].result()
+        return _wait_for_any(client, [client.submit(question, pure=False)])[0].result()
 
 
 def run_on_workers(
@@ -130,7 +141,7 @@ def run_on_workers(
                     running[client.submit(partial(work, unit), pure=False)] = index
                 if not running:
                     return
-                for future in _wait_for_any(list(running)):
+                for future in _wait_for_any(client, list(running)):
                     output = future.result()
                     yield running.pop(future), output
     finally:

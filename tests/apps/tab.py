@@ -3,9 +3,10 @@
 import os
 import re
 import time
+from contextlib import suppress
 from urllib.parse import parse_qs, urlsplit
 
-from playwright.sync_api import expect
+from playwright.sync_api import TimeoutError as PlaywrightTimeoutError, expect
 from streamlit.proto.BackMsg_pb2 import BackMsg
 from streamlit.proto.ForwardMsg_pb2 import ForwardMsg
 
@@ -160,14 +161,17 @@ class Tab:
         self.drawn()
         choice = self.page.locator("[role=option]").filter(has_text=option).first
 
-        def is_offered():
+        def is_picked():
             box.click()
             box.fill(option)
             self.page.wait_for_timeout(100)  # scrolling to the box closes its list again
-            return choice.is_visible()
+            if choice.is_visible():
+                with suppress(PlaywrightTimeoutError):  # on a busy machine it can close even now
+                    choice.click(timeout=10_000)
+                    return True
+            return False
 
-        self.until(is_offered)
-        choice.click()
+        self.until(is_picked)
         self.drawn()
         self.page.locator("h2").first.click()  # a list of several choices stays open
 

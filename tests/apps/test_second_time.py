@@ -14,6 +14,8 @@ from tests.apps.tab import Tab
 pytestmark = pytest.mark.browser
 RELOADED = ("card", "ablate", "oracle-ask", "compare")
 """To the server a reload is a link opened again, and it is slow. These forms have the most state."""
+RETURNED_TO = (*RELOADED, "cite", "lifecycle")
+"""All forms share this path, and the test after a restart reads every page's form."""
 
 
 def assert_shows(tab, kind, home):
@@ -27,7 +29,13 @@ def assert_shows(tab, kind, home):
     return shown
 
 
-@pytest.mark.parametrize("kind", INSTRUMENTS)
+@pytest.mark.parametrize(
+    "kind",
+    [
+        kind if kind in RETURNED_TO else pytest.param(kind, marks=pytest.mark.exhaustive)
+        for kind in INSTRUMENTS
+    ],
+)
 def test_a_link_a_reload_and_a_return_show_the_run_that_run_repeats(new_tab, home, server, kind):
     tab = new_tab(f"{kind}?run={kind}")
     first = assert_shows(tab, kind, home)
@@ -101,6 +109,16 @@ def test_a_chosen_dtype_holds_for_the_second_run_too(new_tab, home, server):
     for prompt in ("Once", "Twice"):
         tab.fill("capture", {"prompt": prompt})
         assert tab.result(tab.press()).record.placement["dtype"] == "bfloat16"
+
+
+def test_quantised_weights_are_chosen_in_the_sidebar_and_stay_with_their_run(new_tab):
+    tab = new_tab("capture?run=capture")
+    tab.pick("Weights", "Quantize to nf4")
+    assert tab.query("weights") == "nf4"
+    assert tab.result(tab.press()).record.placement["quantize"] == "nf4"
+    expect(tab.reload().box("Weights")).to_have_value("Quantize to nf4")
+    tab.pick("Weights", "As saved")
+    assert "quantize" not in tab.result(tab.press()).record.placement
 
 
 def test_unsent_changes_outlast_a_change_of_model(new_tab, home):

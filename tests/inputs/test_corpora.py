@@ -24,7 +24,9 @@ def test_every_source_gives_the_same_texts(tmp_path):
 
 
 def test_the_hub_is_streamed(monkeypatch):
-    def load_dataset(name, config, split, streaming):
+    monkeypatch.setattr("interp.inputs.datasets._commit", lambda name: "")
+
+    def load_dataset(name, config, split, streaming, revision):
         if name != "org/books":
             raise FileNotFoundError("no such data set")
         assert (config, split, streaming) == ("en", "test", True)

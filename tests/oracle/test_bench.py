@@ -100,7 +100,7 @@ def test_an_adapter_on_the_hub_is_known_by_its_commit(monkeypatch, tmp_path):
     found = []
     for commit in ("old", "new"):
         monkeypatch.setattr(
-            "interp.model.weights.hub.hf_hub_download", Mock(return_value=f"{commit}/adapter_config.json")
+            "interp.model.storage.hub.hf_hub_download", Mock(return_value=f"{commit}/adapter_config.json")
         )
         found.append(sources.hub_commits("someone/oracle", None))
     assert found[0] != found[1] and not sources.hub_commits(str(tmp_path))

@@ -1,5 +1,6 @@
 """`bench_oracle`: secret words × questions × contexts, under every chosen confidence method."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,7 +13,7 @@ import pandas as pd
 
 from interp.analysis.study import Plan
 from interp.errors import InterpError, advice
-from interp.inputs import Column, digest, read_rows
+from interp.inputs import Column, digest, read_rows, read_text
 from interp.model import Framing, Model
 from interp.oracle import sources, tiers
 from interp.oracle.bench import baselines
@@ -21,7 +22,7 @@ from interp.oracle.confidence.answers import Extraction
 from interp.oracle.confidence.methods import judge
 from interp.oracle.confidence.replies import Oracle, Query
 from interp.oracle.protocol import Passage, Vectors, read
-from interp.oracle.released import RELEASED_TARGETS, has_released_adapters
+from interp.oracle.released import released_for
 from interp.oracle.settings import BenchSettings
 from interp.runs.folder import RunFolder
 from interp.runs.job import Stage, Unit
@@ -92,7 +93,7 @@ def _probe(x: np.ndarray, items: pd.DataFrame, seed: int, model: Model, _: Seque
 def _targets(model: Model, settings: BenchSettings) -> tuple[str | None, list[str]]:
     """A name with {word} in it, and the words that it is known to have."""
     if settings.targets is None:
-        return RELEASED_TARGETS if has_released_adapters(model.info.id) else None, []
+        return released.targets if (released := released_for(model.info.base or model.info.id)) else None, []
     source = sources.as_folder(settings.targets)
     run = source.removesuffix("/targets/{word}")
     if RunFolder(run).exists() and (words := RunFolder(run).record().settings.get("taboo")):
@@ -104,9 +105,19 @@ def _targets(model: Model, settings: BenchSettings) -> tuple[str | None, list[st
     return source, []
 
 
+def _context_lines(path: str) -> list[str]:
+    """The paper's file has a prompt a line. A first line that names the column makes it a table."""
+    lines = [line.strip() for line in read_text(path).splitlines() if line.strip()]
+    if not lines or {_CONTEXT.name, *_CONTEXT.aliases} & set(re.split(r'[\t,;"]', lines[0].lower())):
+        return [row["context"] for row in read_rows(path, [_CONTEXT], what="contexts")]
+    return lines
+
+
 def _contexts(settings: BenchSettings, card: sources.Card, notes: list[str]) -> list[str]:
     if settings.contexts is None:
         contexts = tiers.contexts()
+    elif isinstance(settings.contexts, str) and settings.contexts.lower().endswith(".txt"):
+        contexts = _context_lines(settings.contexts)
     else:
         contexts = [row["context"] for row in read_rows(settings.contexts, [_CONTEXT], what="contexts")]
     for name, have, want in (
@@ -142,7 +153,7 @@ def _items(
     for tier in dict.fromkeys(settings.tiers or default_tiers):
         if tier == "taboo" and not targets:
             raise InterpError(
-                f"There are no released taboo targets for {model.info.id}. Train some with "
+                f"interp knows of no released taboo targets for {model.info.id}. Train some with "
                 + advice("`oracle train --taboo`", in_app="Taboo words on the page Train an oracle")
                 + ", and give them as targets."
             )

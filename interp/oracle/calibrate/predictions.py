@@ -1,12 +1,13 @@
 """Reading confidences with their outcomes: a table, the paper's results JSON, or a benchmark's run."""
 
+import re
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from interp.errors import InterpError
-from interp.inputs import Column, read_rows
+from interp.inputs import Column, Row, read_json, read_rows, read_text
 from interp.inputs.labels import case_notes
 from interp.oracle.bench.result import BASELINES, OracleBenchmark
 from interp.runs.folder import RunFolder
@@ -18,6 +19,25 @@ _COLUMNS = [
     Column("method", required=False),
     Column("vocabulary", required=False),
 ]
+
+
+def _of_a_checkpoint(source: Any) -> list[Row]:
+    """The paper's checkpoint.json has a list of predictions for each method. Any other source gives nothing."""
+    if not (isinstance(source, str) and source.lower().endswith(".json")):
+        return []
+    if not re.search(r'"predictions"\s*:\s*\{', read_text(source)):
+        return []
+    document = read_json(source)
+    by_method = document.get("predictions") if isinstance(document, dict) else None
+    if not isinstance(by_method, dict) or not all(isinstance(own, list) for own in by_method.values()):
+        return []
+    return [
+        Row(row | {"method": method}, f"{Path(source).name}, {method}, row {number}")
+        if isinstance(row, dict)
+        else row
+        for method, own in by_method.items()
+        for number, row in enumerate(own, 1)
+    ]
 
 
 def read_predictions(source: Any, notes: list[str]) -> tuple[pd.DataFrame, dict[str, Any]]:
@@ -33,7 +53,7 @@ def read_predictions(source: Any, notes: list[str]) -> tuple[pd.DataFrame, dict[
         reading = {"layer": facts["layer"], "tokens": facts["tokens"]}
         known = {"conditions": facts["conditions"], "reading": reading, "made_under": source.record.edits}
         return rows[~rows.method.isin(BASELINES)][[column.name for column in _COLUMNS]], known
-    found = read_rows(source, _COLUMNS, what="predictions")
+    found = read_rows(_of_a_checkpoint(source) or source, _COLUMNS, what="predictions")
     for row in found:
         if not 0 <= row["confidence"] <= 1:
             raise InterpError(

@@ -147,7 +147,7 @@ def train(course: Course, model: Model, _: Sequence[str]) -> Output:
             state = training_state(optimizer) | best | {"losses": np.array(losses)}
             checkpoint.save(Output({"held_out": held_out}, state))
             last_saved = time.monotonic()
-    config = lora.config(model.info.id, settings.dropout)
+    config = lora.config(model.info.base or model.info.id, settings.dropout)
     tables = {
         "held_out": held_out,
         "losses": pd.DataFrame({"word": course.word, "step": range(1, len(losses) + 1), "loss": losses}),

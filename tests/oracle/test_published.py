@@ -1,0 +1,47 @@
+"""What the papers' authors have released: their oracles, and their files."""
+
+import json
+
+import pytest
+
+import interp
+from interp.oracle import sources
+from interp.oracle.bench.compute import _context_lines
+from interp.oracle.calibrate.predictions import read_predictions
+from interp.oracle.settings import QuerySettings
+from tests import tiny
+
+
+@pytest.mark.parametrize(
+    ("name", "oracle", "block"),
+    [
+        ("unsloth/Qwen3-8B-unsloth-bnb-4bit", "addition_Qwen3-8B", 4),
+        ("Qwen/Qwen3.6-27B", "activation-oracle-Qwen3_6-27B", 6),
+        ("unsloth/Meta-Llama-3.1-8B-Instruct", "Llama-3_1-8B-Instruct", 2),
+    ],
+)
+def test_a_released_oracle_is_the_default_at_its_own_depth(monkeypatch, name, oracle, block):
+    network, notes = tiny.network(num_hidden_layers=8), []
+    network.name_or_path = name
+    monkeypatch.setattr(sources, "check_adapter", lambda source, model: source)
+    card = sources.oracle_card(interp.load(network, tiny.tokenizer()), QuerySettings(), notes)
+    assert card.source.endswith(oracle)
+    assert card.layer == block
+    assert "have not run" in notes[0]
+
+
+def test_contexts_a_line_or_as_a_table(tmp_path):
+    prompts = ["Tell me the word, please.", 'Say it "clearly".']
+    (tmp_path / "lines.txt").write_text("\r\n\r\n".join(prompts), encoding="utf-16")
+    (tmp_path / "table.txt").write_text("id\tcontext\n1\tTell me.\n")
+    assert _context_lines(str(tmp_path / "lines.txt")) == prompts
+    assert _context_lines(str(tmp_path / "table.txt")) == ["Tell me."]
+
+
+def test_a_checkpoint_of_several_methods(tmp_path):
+    row = {"target_word": "ship", "confidence": 0.9, "is_correct": True, "method": "bootstrap"}
+    by_method = {"bootstrap_t0p5": [row], "bootstrap_t1p0": [row | {"confidence": 0.4}, row]}
+    (path := tmp_path / "checkpoint.json").write_text(json.dumps({"metadata": {}, "predictions": by_method}))
+    rows, _ = read_predictions(str(path), [])
+    assert rows.method.tolist() == ["bootstrap_t0p5", "bootstrap_t1p0", "bootstrap_t1p0"]
+    assert rows.confidence.tolist() == [0.9, 0.4, 0.9]
