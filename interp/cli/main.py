@@ -15,6 +15,7 @@ _TOOLS = {
     "run": "Run a recipe: chained steps over a grid, here or on a cluster",
     "report": "Write one self-contained HTML file for a run or a folder of runs",
     "export": "Save a run's figure as PDF, SVG or PNG, or its table as LaTeX or CSV",
+    "check": "Check interp against plain transformers on this machine and model, for a bug report",
     "app": "Open the workbench in a browser",
 }
 

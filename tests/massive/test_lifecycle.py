@@ -126,7 +126,7 @@ def test_missing_revision(monkeypatch):
     def download(*args, **options):
         raise AbsentError
 
-    monkeypatch.setattr("interp.model.weights.hub.hf_hub_download", download)
+    monkeypatch.setattr("interp.model.storage.hub.hf_hub_download", download)
     with pytest.raises(InterpError, match="no revision 'step7'"):
         interp.track_lifecycle("EleutherAI/pythia-70m", checkpoints=["step7"])
 

@@ -1,0 +1,26 @@
+"""`interp check` passes on a sound engine, and fails on one that is wrong only beyond the check at load."""
+
+import json
+
+from interp.cli.main import main
+from interp.model.mixers import attention
+
+
+def report(folder, capsys):
+    status = main(["check", "--model", folder, "--device", "cpu", "--json"])
+    found = json.loads(capsys.readouterr().out)
+    return status, found, [row["check"] for row in found["checks"] if row["status"] == "FAILED"]
+
+
+def test_a_sound_engine(tiny_folder, capsys):
+    status, found, failed = report(tiny_folder, capsys)
+    assert (status, found["passed"], failed) == (0, True, [])
+    assert {"torch", "transformers", "device"} <= set(found["machine"])
+
+
+def test_a_wrong_kernel_is_found(tiny_folder, capsys, monkeypatch):
+    monkeypatch.setattr(attention, "_after_prefix", lambda q, k, v, form: q)
+    monkeypatch.setattr("interp.workbench.check._ran", lambda *_, **__: "skipped")
+    status, _, failed = report(tiny_folder, capsys)
+    assert status == 2
+    assert "against transformers: batched decoding after a shared prefix" in failed

@@ -1,0 +1,105 @@
+"""The bundled Qwen3-8B recipes and the other instruments, on the stand-ins for a GPU and for the hub."""
+
+from functools import partial
+from importlib.resources import files
+
+import numpy as np
+import pytest
+import torch
+
+import interp
+from interp.cli.main import main
+from tests import tiny
+from tests.model.plain import close, ids
+from tests.outside import accelerator, published
+
+WORDS = ["ship", "snow"]
+RECIPES = sorted(
+    path.name for path in files("interp.experiments").iterdir() if path.name.endswith("qwen3-8b.toml")
+)
+SMALLER = {
+    "locos-qwen3-8b.toml": {
+        "lengths": [230],
+        "depths": [50],
+        "names": 1,
+        "max_new_tokens": 1,
+        "random_seeds": 1,
+    },
+    "oracle-qwen3-8b.toml": {
+        "words": WORDS,
+        "n_contexts": 1,
+        "n_questions": 1,
+        "samples": 2,
+        "budget": 2,
+        "max_new_tokens": 2,
+        "temperature": [1],
+        "mcmc_temperature": [0.5],
+    },
+}
+"""Sizes for each recipe. All that the recipe itself says stays."""
+
+
+@pytest.fixture(autouse=True)
+def device(monkeypatch):
+    monkeypatch.setattr(torch, "Generator", accelerator.Generator)
+    with accelerator.Factories():
+        yield
+
+
+@pytest.fixture(scope="module")
+def qwen(running_hub, tmp_path_factory):
+    published.publish_data(running_hub)
+    published.publish_model(running_hub, tmp_path_factory.mktemp("qwen"), WORDS)
+
+
+def test_the_device_refuses_what_cuda_refuses():
+    on_device, on_host = torch.ones(3, device="gpu"), torch.ones(3)
+    assert (on_device[torch.tensor([0])] * torch.tensor(2.0)).tolist() == [2]
+    for refused in (
+        lambda: on_device + on_host,
+        lambda: on_host[on_device.long()],
+        lambda: np.asarray(on_device),
+    ):
+        with pytest.raises((RuntimeError, TypeError), match=r"same device|Tensor\.cpu"):
+            refused()
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_a_recipe_runs_without_the_hub_after_its_dry_run(hub, qwen, tmp_path, name):
+    run = partial(
+        interp.run_recipe, name.removesuffix(".toml"), out=tmp_path / "runs", settings=SMALLER[name]
+    )
+    run(dry_run=True)
+    interp.load(published.BASE)  # a dry run downloads no weights
+    hub.trouble = "down" if name.startswith("locos") else None
+    run()
+    records = [interp.open_run(path.parent).record for path in (tmp_path / "runs").glob("*/run.json")]
+    assert len(records) == (files("interp.experiments") / name).read_text(encoding="utf-8").count("[[steps]]")
+    assert {record.status for record in records} == {"finished"}
+    assert {(r.placement["device"], r.placement["compute_dtype"]) for r in records if r.model} == {
+        ("gpu", "bfloat16")
+    }
+    assert (tmp_path / "runs" / "report.html").is_file()
+
+
+def test_check_passes_on_a_hybrid_model(tmp_path):
+    blocks = {"num_hidden_layers": 3, "layer_types": ["linear_attention", *["full_attention"] * 2]}
+    folder = tiny.save(tmp_path, "qwen3_5_text", max_position_embeddings=256, **blocks)
+    assert main(["check", "--model", folder, "--device", "gpu"]) == 0
+
+
+def test_what_check_leaves_out_equals_the_cpu(tiny_folder):
+    def results(device):
+        model = interp.load(tiny_folder, device=device)
+        yield interp.find_circuit(model, tiny.pairs(2), chat=False, steps=1).scores()
+        yield interp.patch_prompts(
+            model, prompts=tiny.pairs(2), site="neurons", neurons=2, chat=False
+        ).table.restored
+        yield interp.inspect_heads(model, ids(6), ablations=1).arrays["copying"]
+        yield interp.remove_source(
+            model, "It rained. Who came?", "It rained.", reply="Tom", max_new_tokens=1
+        ).table["drop"]
+        yield interp.track_lifecycle(checkpoints=[tiny_folder], device=device).arrays["state"]
+
+    for on_device, on_host in zip(results("gpu"), results("cpu"), strict=True):
+        close(np.asarray(on_device), np.asarray(on_host), 1e-3)
