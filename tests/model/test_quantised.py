@@ -39,22 +39,18 @@ def distance(a, b):
     return float((a - b).norm() / b.norm())
 
 
-def test_nf4_is_the_model_with_dequantised_weights(folder):
-    model, reference = interp.load(folder, quantize="nf4"), by_transformers(folder, "nf4").dequantize()
+@pytest.mark.parametrize("kind", CONFIGS)
+def test_the_numbers_are_those_of_the_dequantised_weights(folder, kind):
+    model, quantised = interp.load(folder, quantize=kind), by_transformers(folder, kind)
+    assert distance(model.logits(ids(20)), plain.logits(by_transformers(folder, kind), ids(20))) < 0.08
+    reference = quantised.dequantize().float()
     close(model.logits(ids(20)), plain.logits(reference, ids(20)))
-    assert distance(model.logits(ids(20)), interp.load(folder).logits(ids(20))) > 0.02
-    ours, theirs = (interp.attribute(m, ids(20)) for m in (model, interp.load(reference, tiny.tokenizer())))
+    assert distance(model.logits(ids(20)), interp.load(folder).logits(ids(20))) > 0.005
+    both = model, interp.load(reference, tiny.tokenizer())
+    ours, theirs = (interp.attribute(one, ids(20)) for one in both)
     for name in ("heads", "sources", "rest"):
         close(ours.arrays[name], theirs.arrays[name])
-
-
-def test_int8_is_transformers_own_and_its_remainder_is_reported(folder):
-    model = interp.load(folder, quantize="int8")
-    assert distance(model.logits(ids(20)), plain.logits(by_transformers(folder, "int8"), ids(20))) < 0.03
-    found = interp.attribute(model, ids(20))
-    close(sum(found.arrays[name].sum() for name in ("heads", "mlps", "rest")), found.arrays["logit"][0])
-    assert 0 < abs(found.arrays["rounding"][0]) < 0.1
-    assert "int8 rounds" in found.notes[-1]
+    close(*(interp.capture(one, ids(6), target=" the").gradient("blocks.0.hook_resid_post") for one in both))
 
 
 @pytest.mark.parametrize("kind", CONFIGS)
@@ -135,5 +131,5 @@ def test_a_real_models_heads_survive_int8(smol):
         interp.attribute(model, prompt, target=" Oliver", chat=False).scores().ravel()
         for model in (smol, interp.load(SMALL, device="cpu", quantize="int8"))
     ]
-    assert np.corrcoef(maps)[0, 1] > 0.98
+    assert np.corrcoef(maps)[0, 1] > 0.995
     assert torch.equal(*(torch.tensor(scores).argmax() for scores in maps))

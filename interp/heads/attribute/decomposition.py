@@ -79,24 +79,19 @@ def summing_terms(
     mlps = u.new_zeros(2, u.shape[1], info.n_layers)
     d, beta = norm.pull_back(u, reading.resid), bias(norm.module)
     rest = from_bias.to(u) + (0 if beta is None else u @ beta.to(u)) + _along(reading, 0, "resid_pre", d)
-    is_rounded, rounding = model.placement.quantize == "int8", u.new_zeros(u.shape[1])
     for layer in range(info.n_layers):
         g = directions(model, layer, reading, u)
         z, forms = reading.sites[Site(layer, "z")].float(), torch.stack([g.exact, g.centred, g.raw])
         written = einsum(z, forms, "step head d, form step head d -> form step head").to(d)
         heads[:, :, layer, : z.shape[1]], mlps[:, :, layer] = written, _along(reading, layer, "mlp_out", d)
-        block_input = (layer - 1, "resid_post") if layer else (0, "resid_pre")
-        if layer in bypassed or is_rounded:  # what the block's change has beyond what its parts wrote
+        if layer in bypassed:  # the edit's term is the block's change less what its parts wrote
+            block_input = (layer - 1, "resid_post") if layer else (0, "resid_pre")
             change = _along(reading, layer, "resid_post", d) - _along(reading, *block_input, d)
-            beyond = change - written[:2].sum(-1) - mlps[:, :, layer]
+            rest += change - written[:2].sum(-1) - mlps[:, :, layer]
         else:
-            beyond = g.from_bias.to(d)
-        rest += beyond
-        if layer not in bypassed:
-            rounding += (beyond - g.from_bias.to(d))[1]
+            rest += g.from_bias.to(d)
         by_source(layer, g)
     terms = dict(zip(("heads", "heads_centred", "heads_raw"), heads, strict=True))
-    terms |= {"rounding": rounding} if is_rounded else {}
     return terms | dict(zip(("mlps", "mlps_centred", "rest", "rest_centred"), (*mlps, *rest), strict=True))
 
 

@@ -33,15 +33,6 @@ def _by_source(arrays: Mapping[str, np.ndarray], name: str) -> Float[np.ndarray,
     return arrays[name].sum(0) if name in arrays else arrays[f"{name}_summed"]
 
 
-def rounding_notes(arrays: Mapping[str, np.ndarray]) -> list[str]:
-    if "rounding" not in arrays:
-        return []
-    return [
-        "int8 rounds the heads' outputs before it projects them. What that moves is counted in the rest: "
-        f"{np.abs(arrays['rounding']).mean():.3f} centred logits for each target token, on average."
-    ]
-
-
 class Attribution(HeadScores):
     """Each array's first axis is the target's tokens.
 
@@ -83,7 +74,6 @@ class Attribution(HeadScores):
             tokens = turns_at(record, np.arange(len(written))).assign(written=written)
             tables["turns"] = tokens.groupby(["turn", "role"], sort=False, as_index=False).sum()
             tables["summary"]["source_turn"] = tokens.turn.to_numpy()[source]
-        record.notes += rounding_notes(output.arrays)
         return Output(tables, dict(output.arrays))
 
     def _since_corrected(self) -> list[str]:

@@ -11,7 +11,7 @@ import plotly.graph_objects as go
 from interp.analysis.figures import GREY, head_map
 from interp.analysis.ranking import ranked, with_head_numbers
 from interp.analysis.sets.means import OverPrompts, in_words, mean_over_rows
-from interp.heads.attribute.result import TERMS, Attribution, rounding_notes
+from interp.heads.attribute.result import TERMS, Attribution
 from interp.heads.reading import HeadReading
 from interp.runs.output import Output
 from interp.runs.record import Record
@@ -40,7 +40,6 @@ class MeanAttribution(OverPrompts, Attribution):
         for column, name in (("centred", "heads_centred"), ("contribution", "heads")):
             summary = summary.assign(**mean_over_rows(own[name][index], rows.group).columns(column))
         summary = summary.assign(raw=means["heads_raw"][index][0], n=len(rows))
-        record.notes += rounding_notes(own)
         arrays = means | {f"rows.{name}": values for name, values in own.items()}
         return Output({"summary": with_head_numbers(summary), "rows": rows}, arrays)
 
@@ -67,8 +66,7 @@ class MeanAttribution(OverPrompts, Attribution):
         for name in (name.removeprefix("rows.") for name in self.arrays if name.startswith("rows.")):
             values = self.arrays[f"rows.{name}"]
             by_token = values[start : start + own.tokens]
-            is_by_row = name in (*TERMS, "rounding")
-            arrays[name] = values[place : place + 1] if is_by_row else np.moveaxis(by_token, 0, -1)[None]
+            arrays[name] = values[place : place + 1] if name in TERMS else np.moveaxis(by_token, 0, -1)[None]
         names = {"id": [own.id], "token": own.token, "versus": own.versus_token}
         tables = {
             "tokens": pd.DataFrame({"position": range(own.tokens), "id": own.ids, "token": own.pieces}),

@@ -1,7 +1,7 @@
 """Weights that bitsandbytes has quantised.
 
-A twin gets modules of its own on the same packed bytes, which call that library's products. The library's modules
-would not do: on their first call they repack or move their weights in place, under every model that shares them.
+A twin gets modules of its own on the same packed bytes. The library's modules would not do: on their first call they
+repack or move their weights in place, under every model that shares them.
 """
 
 import copy
@@ -101,26 +101,42 @@ class _FourBits(QuantisedLinear):
         return dequantize_4bit(self.weight.data, self.state)
 
 
+class _ScaledProduct(torch.autograd.Function):
+    """x (s W)ᵀ, which saves the int8 W for the backward pass instead of a wide copy."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, scale: Float[Tensor, "d_out 1"]) -> Tensor:
+        ctx.save_for_backward(weight, scale)
+        return nn.functional.linear(x, weight * scale)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None, None]:
+        (gradient,), (weight, scale) = gradients, ctx.saved_tensors
+        return gradient @ (weight * scale), None, None
+
+
 class _EightBits(QuantisedLinear):
-    """LLM.int8 (Dettmers et al., arXiv 2208.07339), which also rounds its input, except for outlying channels."""
+    """The weights of LLM.int8 (Dettmers et al., arXiv 2208.07339). `state` is each row's largest magnitude.
+
+    The library's product also rounds its input, except in the channels that are large in any token of the pass. A
+    row's result would then depend on its batch, by more than most heads matter. So the input is left as it is.
+    """
 
     @classmethod
     def of(cls, source: Any) -> QuantisedLinear:
-        state = copy.copy(source.state)
-        if source.weight.SCB is not None:  # its first call moves them to the state
-            state.SCB = source.weight.SCB
-        state.CB, state.is_training = source.weight.data, False
-        return cls(source, source.weight.data, state)
+        # Its first call moves the scales from the weight to the module's state.
+        return cls(
+            source, source.weight.data, source.state.SCB if source.weight.SCB is None else source.weight.SCB
+        )
 
     def forward(self, input: Tensor) -> Tensor:
-        from bitsandbytes import matmul
-
-        return matmul(input, self.weight, bias=self.bias, state=self.state)
+        result = _ScaledProduct.apply(input, self.weight, (self.state[:, None] / 127).to(input.dtype))
+        return result if self.bias is None else result + self.bias
 
     def dequantised(self) -> Float[Tensor, "d_out d_in"]:
         from bitsandbytes.functional import int8_vectorwise_dequant
 
-        return int8_vectorwise_dequant(self.weight.data, self.state.SCB)
+        return int8_vectorwise_dequant(self.weight.data, self.state)
 
 
 def for_a_twin(module: Any) -> QuantisedLinear | None:

@@ -25,8 +25,6 @@ _READ, _NEW_TOKENS = 16, 6
 
 def tolerance(model: Model) -> float:
     """The `error` that rounding can explain."""
-    if model.placement.quantize == "int8":
-        return 0.25
     return {"float32": 5e-3, "float16": 0.04, "bfloat16": 0.12}[model.placement.compute_dtype]
 
 

@@ -35,8 +35,6 @@ _SCORE_TOLERANCE = 2e-2
 """Of z, at the least: where q·k is in the hundred thousands, as in Pythia, float32's rounding shows in α."""
 _EXPERT_TOLERANCE = 0.75
 """In half precision a near tie between two experts can round either way."""
-_INT8_TOLERANCE = 0.25
-"""int8 rounds each product's input, except for the channels that are large in any token of the pass."""
 _COMPARED = ("resid_pre", "q", "k", "v", "z", "attn_out", "mlp_out", "resid_post")
 _REFERENCE = "interp_reference"
 _LENGTH = 5
@@ -88,8 +86,6 @@ class _Proof:
     def __init__(self, model: Runner) -> None:
         self.model, self.anatomy, self.info = model, model.anatomy, model.info
         self.tolerance = _TOLERANCE[model.placement.compute_dtype]
-        if model.placement.quantize == "int8":
-            self.tolerance = _INT8_TOLERANCE
         self.epsilon = torch.finfo(DTYPES[model.placement.compute_dtype]).eps
         length = min(_LENGTH, self.info.context)
         tokens = [(7 * i + 11) % self.info.d_vocab for i in range(2 * length)]
@@ -242,8 +238,7 @@ class _Proof:
 
     def of_experts(self, layer: int) -> float:
         """The least tolerance for what a block's MLP writes."""
-        placement = self.model.placement
-        is_rounded = placement.compute_dtype != "float32" or placement.quantize == "int8"
+        is_rounded = self.model.placement.compute_dtype != "float32"
         return _EXPERT_TOLERANCE if is_rounded and self.anatomy.blocks[layer].mlp_down is None else 0
 
 
