@@ -21,7 +21,7 @@ def test_every_type_is_right_or_refused_and_the_docs_list_the_right_ones():
     assert "adds to the residual stream" in verdicts["granite"]
     assert "logits come from its last block" in verdicts["cohere"]
     in_the_docs = every_type.LIST.search(every_type.DOC.read_text())[0]
-    assert in_the_docs == every_type.listed(verdicts), "run: python -m tests.model.every_type"
+    assert set(in_the_docs.split("`")[1::2]) == right, "run: python -m tests.model.every_type"
 
 
 def test_a_type_without_a_row_loads_from_its_folder_and_in_half_precision(tmp_path):
