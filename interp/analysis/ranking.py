@@ -51,7 +51,7 @@ class HeadScores(Result):
         """None for heads that were read from another project's file."""
         return ModelInfo(**self.record.model) if self.record.model else None
 
-    def is_recurrent(self, head: Head) -> bool:
+    def _is_recurrent(self, head: Head) -> bool:
         return head.layer in self.record.model.get("recurrent", ())
 
     def head(self, name: Any) -> Head:

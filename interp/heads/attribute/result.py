@@ -147,7 +147,7 @@ class Attribution(HeadScores):
             target,
             self.caption,
             unit=form.unit,
-            is_recurrent=self.is_recurrent(head),
+            is_recurrent=self._is_recurrent(head),
         )
 
     def head_measures(self) -> dict[str, np.ndarray]:

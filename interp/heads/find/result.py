@@ -217,7 +217,7 @@ class RetrievalHeads(HeadScores):
             self.caption,
             needle,
             form.unit,
-            self.is_recurrent(head),
+            self._is_recurrent(head),
         )
 
     def head_measures(self) -> dict[str, np.ndarray]:
