@@ -14,7 +14,6 @@ from interp.apps.topics import FORMS, topic_of
 from interp.apps.widgets import chart, errors_shown, plain
 from interp.errors import InterpError
 from interp.heads.settings import TrialSettings
-from interp.oracle.released import released_for
 from interp.runs.record import Record
 from interp.runs.settings import was_in_memory
 from interp.wording import excerpt
@@ -46,7 +45,7 @@ def request(kind: str, options: Mapping[str, Any], model: ModelSettings, edits: 
     for name in instrument(kind).settings.source_names():
         refuse_data_in_memory(kind, name, options.get(name))
     setting, maker = FORMS[kind].needs or ("", "")
-    is_released = maker == "oracle-train" and released_for(model.model or "")
+    is_released = maker == "oracle-train" and store.released(model.model)
     if setting and not options.get(setting) and not is_released:
         shared = {name: value for name, value in options.items() if name in TrialSettings.model_fields}
         before = Request(maker, instrument(maker).settings.build(shared if maker == "heads" else {}), model)

@@ -12,6 +12,8 @@ import streamlit as st
 
 from interp import compare
 from interp.errors import InterpError
+from interp.inputs import read_json
+from interp.oracle.released import Released, released_for
 from interp.runs.folder import RunFolder
 from interp.runs.output import write_atomically
 from interp.runs.record import Record
@@ -203,6 +205,14 @@ def model_id(name: str) -> str:
     """As records have it: a folder by its whole path."""
     folder = os.path.expanduser(name.strip())  # noqa: PTH111 (any text may be typed)
     return os.path.realpath(folder) if os.path.isdir(folder) else name.strip()  # noqa: PTH112
+
+
+def released(model: str | None) -> Released | None:
+    """The released adapters for a model, or for the base of a LoRA's folder."""
+    with suppress(InterpError, AttributeError):
+        if model and os.path.isfile(config := os.path.join(model, "adapter_config.json")):  # noqa: PTH113, PTH118
+            return released_for(read_json(config).get("base_model_name_or_path"))
+    return released_for(model or "")
 
 
 def _launch_options() -> dict[str, Any]:

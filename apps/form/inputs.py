@@ -12,7 +12,6 @@ from interp.apps.topics import FORMS
 from interp.apps.widgets import bound, errors_shown, remark
 from interp.errors import InterpError
 from interp.heads.settings import TrialSettings
-from interp.oracle.released import released_for
 from interp.wording import excerpt
 
 _USUAL, _UPLOAD, _PASTE, _PATH = "\0usual", "\0upload", "\0paste", "\0path"
@@ -52,7 +51,7 @@ def run_label(run: store.Run) -> str:
 def _offered(draft: Draft, name: str) -> dict[str, str]:
     """The options that need no further entry, with their labels."""
     usual = contents.input_of(draft.kind, name).usual
-    if name == "oracle" and released_for(address.model()):
+    if name == "oracle" and store.released(address.model()):
         usual = "The released oracle"
     offered = {_USUAL: usual} if usual else {}
     if name in FORMS[draft.kind].example_files:
@@ -149,7 +148,7 @@ def _entry(draft: Draft, name: str, way: str) -> None:
 def _content(draft: Draft, name: str) -> str:
     value, bundled = draft.values.get(name), contents.input_of(draft.kind, name).bundled
     if not value:
-        if name == "oracle" and (released := released_for(address.model())):
+        if name == "oracle" and (released := store.released(address.model())):
             return released.oracle
         is_used = bundled and name not in draft.awaited and not {"prompt", "prompt_a"} & draft.sent().keys()
         return contents.bundled(bundled) if is_used else ""

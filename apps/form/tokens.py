@@ -10,7 +10,7 @@ from interp.apps.widgets import remark, token_view
 from interp.errors import InterpError
 from interp.massive.settings import LifecycleSettings
 from interp.model import as_prompt, one_prompt, prompt_text
-from interp.oracle.released import USUAL_TOKENS, released_for, tokens_read
+from interp.oracle.released import USUAL_TOKENS, tokens_read
 from interp.views.token_view import TokenView, Track
 from interp.wording import counted
 from interp.workbench.instruments import instrument
@@ -47,7 +47,7 @@ def _usual_count(draft: Draft) -> int:
         return max(1, int(draft.get("tokens")))
     if oracle := store.at(draft.get("oracle")):
         return tokens_read(oracle.record) if "questions" in oracle.record.facts else USUAL_TOKENS
-    trains_first = not draft.get("oracle") and not released_for(draft.model or "")
+    trains_first = not draft.get("oracle") and not store.released(draft.model)
     return (
         instrument("oracle-train").settings.model_fields["tokens"].default if trains_first else USUAL_TOKENS
     )

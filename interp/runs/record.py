@@ -120,6 +120,7 @@ class Record(BaseModel):
         """By the hash of all weights where both runs have one, else by the commit."""
         weights = [record.fingerprints.get("weights") for record in (self, other)]
         same_weights = not all(weights) or weights[0] == weights[1]
+        same_weights &= self.placement.get("quantize") == other.placement.get("quantize")
         return same_weights and self.model.get("commit") == other.model.get("commit")
 
 

@@ -152,5 +152,5 @@ def outcomes(model: Model) -> Iterator[Outcome]:
 
     yield (loading := _outcome("load", load, model, FAILED))
     for name, work in _steps(model) if loading.status == PASSED else ():
-        # A weak model may never give the answer on which heads are found.
-        yield _outcome(name, work, model, DECLINED if name == "heads" else FAILED)
+        # A weak model may never give the answer on which heads are found, and not every LoRA can give way to an oracle.
+        yield _outcome(name, work, model, DECLINED if name in ("heads", "oracle") else FAILED)

@@ -51,7 +51,8 @@ def title(record: Record, path: Path | None) -> str:
 
 def marks(record: Record) -> list[str]:
     """What must be said wherever a run is named beside others."""
-    return list(filter(None, [record.edits_in_words, "" if record.status == "finished" else record.state]))
+    state = "" if record.status == "finished" else record.state
+    return list(filter(None, [record.placement.get("quantize"), record.edits_in_words, state]))
 
 
 def legend_names(runs: Mapping[str, tuple[Record, Path | None]]) -> dict[str, str]:

@@ -95,6 +95,8 @@ def test_detectors_of_attention_are_absent_and_the_others_cover_every_head(heads
         of_attention = detector in ("attention_spatial", "wu", "contrastive", "headkv", "copying")
         has_values_for(found.scores(detector), ATTENDS if of_attention else EXISTS)
     found.plot("spectrum", head="0.0")
+    chance = interp.compare([found]).tables["agreement"].set_index(["a", "b"]).chance
+    assert (chance["locos", "locos"], chance["wu", "wu"]) == (5, 8)
     np.testing.assert_allclose(
         interp.import_heads(found.export(tmp_path / "h.json")).scores(), found.scores(), 1e-5
     )

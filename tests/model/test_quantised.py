@@ -98,6 +98,16 @@ def test_a_run_records_the_quantisation_and_is_not_reused_under_another(folder, 
         interp.attribute(interp.load(folder), ids(9), out=tmp_path)
 
 
+def test_a_recipe_compares_quantised_with_unquantised_weights(folder, tmp_path):
+    step = "[[steps]]\ninstrument = 'attribute'\nprompt = 'A'"
+    (tmp_path / "study.toml").write_text(f"model = {folder!r}\n[grid]\nquantize = ['none', 'int8']\n{step}")
+    interp.run_recipe(tmp_path / "study.toml", out=tmp_path / "runs")
+    runs = [interp.open_run(path.parent) for path in sorted((tmp_path / "runs").glob("attribute/*/run.json"))]
+    assert [run.record.placement.get("quantize") for run in runs] == ["int8", None]
+    assert not runs[0].record.is_of_the_same_model(runs[1].record)
+    assert not interp.compare(runs).record.facts["same_model"]
+
+
 def test_the_estimate_is_the_memory_that_the_weights_take(tmp_path):
     folder = tiny.save(tmp_path, hidden_size=256, intermediate_size=512, head_dim=64)
     for kind in CONFIGS:

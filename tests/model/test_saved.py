@@ -68,6 +68,21 @@ def test_a_variant_loads_from_its_folder_and_in_memory_is_right_or_named(tiny_fo
     require_right(interp.load(network, tiny.tokenizer()), network)
 
 
+@pytest.mark.parametrize(
+    "config",
+    [
+        lambda: lora("q_proj", "embed_tokens", modules_to_save=["norm"]),
+        lambda: lora("q_proj", "lm_head", use_dora=True),
+        lambda: lora("q_proj", "embed_tokens", "lm_head", ensure_weight_tying=True),
+    ],
+)
+def test_merging_keeps_tied_embeddings_apart(tmp_path, config):
+    network = tuned(tiny.save(tmp_path / "base", tie_word_embeddings=True), config())
+    network.save_pretrained(tmp_path / "adapter")
+    shutil.copy(tmp_path / "base" / "config.json", tmp_path / "adapter")  # as some trainers do
+    require_right(interp.load(tmp_path / "adapter"), network)
+
+
 @pytest.mark.parametrize("name", NOT_MERGEABLE)
 def test_other_variants_are_refused_by_name(tiny_folder, tmp_path, name):
     network = tuned(tiny_folder, NOT_MERGEABLE[name]())

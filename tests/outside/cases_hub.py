@@ -30,8 +30,12 @@ def lora(running_hub, tmp_path_factory):
     network.name_or_path = "lab/base"
     tuned = get_peft_model(network, LoraConfig(r=2, target_modules=["o_proj"], init_lora_weights=False))
     tuned.save_pretrained(folder / "lora", save_embedding_layers=False)
-    for name in ("oracle", *WORDS):
+    for name in WORDS:
         running_hub.publish(f"lab/{name}", folder / "lora")
+    (folder / "lora" / "config.json").write_bytes(
+        (folder / "base" / "config.json").read_bytes()
+    )  # as some do
+    running_hub.publish("lab/oracle", folder / "lora")
     return tuned
 
 

@@ -8,13 +8,16 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import torch
-from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+from huggingface_hub import errors, file_exists, hf_hub_download, try_to_load_from_cache
 
 from interp.errors import InterpError, advice
 from interp.hashing import file_hash, fingerprint, remembered_hash
 
 ADAPTER_CONFIG = "adapter_config.json"
 CONFIGS = ("config.json", ADAPTER_CONFIG)
+_WHOLE_WEIGHTS = [
+    f"{name}{index}" for name in ("model.safetensors", "pytorch_model.bin") for index in ("", ".index.json")
+]
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
@@ -128,9 +131,24 @@ def locate(source: str, revision: str | None) -> tuple[str, str]:
 
 
 def _config_file(name: str, commit: str) -> Path:
-    if not Path(name).is_dir():
-        return hub_file(name, CONFIGS, commit)
-    return next(path for file in CONFIGS if (path := Path(name, file)).is_file())
+    """Some trainers save the base's config.json beside an adapter, so what decides is whose weights are there."""
+    if Path(name).is_dir():
+        found = next(path for file in CONFIGS if (path := Path(name, file)).is_file())
+    else:
+        found = hub_file(name, CONFIGS, commit)
+    if any(found.with_name(file).is_file() for file in _WHOLE_WEIGHTS) or not has_file(
+        name, commit, ADAPTER_CONFIG
+    ):
+        return found
+    is_whole = found.name != ADAPTER_CONFIG and not Path(name).is_dir() and _has_whole_weights(name, commit)
+    return found if is_whole else found.with_name(ADAPTER_CONFIG)
+
+
+def _has_whole_weights(name: str, commit: str) -> bool:
+    """Of a repository that also has an adapter. Without the hub, and with none cached, it counts as having none."""
+    with suppress(Exception):  # the hub's and the network's
+        return any(file_exists(name, file, revision=commit) for file in _WHOLE_WEIGHTS)
+    return False
 
 
 def base_of(name: str, commit: str) -> tuple[str, str] | None:

@@ -5,6 +5,8 @@ import warnings
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from interp.errors import InterpError
 from interp.model.storage.hub import ADAPTER_CONFIG, explained, hub_file
 
@@ -47,7 +49,9 @@ def variant(config: Any) -> str:
     """peft's name for what sets an adapter apart from a plain LoRA, if anything does."""
     if config.peft_type != "LORA":
         return config.peft_type.value
-    if getattr(config, "ensure_weight_tying", False) and getattr(config, "target_modules_to_tie", None):
+    if getattr(config, "ensure_weight_tying", False) and re.search(
+        "embed|lm_head|wte", str(config.target_modules)
+    ):
         return "ensure_weight_tying"
     return next((name for name in _VARIANTS if getattr(config, name, None)), "")
 
@@ -78,6 +82,7 @@ def with_adapter(network: Any, source: str, revision: str | None) -> Any:
     from peft import PeftModel, load_peft_weights
 
     folder, config = str(adapter_folder(source, revision, weights=True)), adapter_config(source, revision)
+    is_plain = not stored_variant(config)  # peft changes the configuration as it goes
     config.inference_mode, renamed = True, _renaming(network)
     if isinstance(getattr(config, "target_modules", None), set):
         config.target_modules = {re.sub(*renamed, name) for name in config.target_modules}
@@ -100,10 +105,29 @@ def with_adapter(network: Any, source: str, revision: str | None) -> Any:
             f"The adapter {source} lacks weights for some of the modules that it names, so it does not fit "
             f"{config.base_model_name_or_path}. Name its own base model in its {ADAPTER_CONFIG}."
         )
-    if not stored_variant(config):
+    if is_plain and not stored_variant(config):
         return tuned.get_base_model()
+    if is_plain and getattr(network.config, "quantization_config", None):
+        raise InterpError(f"peft applies {source} with {stored_variant(config)}. Load it without quantize.")
     with explained(source, revision):
-        return tuned.merge_and_unload()
+        return _merged(tuned.eval(), source)
+
+
+@torch.no_grad()
+def _merged(tuned: Any, source: str) -> Any:
+    tokens = torch.arange(2, 10, device=tuned.device)[None]
+    before, seen = tuned(input_ids=tokens).logits.float(), set()
+    for module in tuned.modules():  # an update of a tied embedding must not reach the unembedding too
+        for name, weight in list(module.named_parameters(recurse=False)):
+            if weight.data_ptr() in seen and not weight.is_meta:
+                setattr(module, name, torch.nn.Parameter(weight.clone(), requires_grad=False))
+            seen.add(weight.data_ptr())
+    tuned.config.tie_word_embeddings = tuned.config.get_text_config().tie_word_embeddings = False
+    network = tuned.merge_and_unload()
+    tolerance = 1e-2 if network.dtype == torch.float32 else 0.15
+    if (network(tokens).logits - before).norm() > tolerance * before.norm():
+        raise InterpError(f"Merging {source} into its base with peft gives another model. Use a plain LoRA.")
+    return network
 
 
 def _renaming(network: Any) -> tuple[str, str]:

@@ -65,7 +65,7 @@ def agreement(scores: Mapping[str, np.ndarray], k: int) -> pd.DataFrame:
             both = scored[a] & scored[b]
             rho = (unit_ranks(a, both.tobytes()) * unit_ranks(b, both.tobytes())).sum()
             overlap = len(tops[a] & tops[b])
-            chance = len(tops[a]) * len(tops[b]) / both.size
+            chance = both.sum() * len(tops[a]) / scored[a].sum() * len(tops[b]) / scored[b].sum()
             rows.append((a, b, min(max(rho, -1.0), 1.0), overlap, chance, np.count_nonzero(both)))
     return pd.DataFrame(rows, columns=["a", "b", "rank_correlation", "overlap", "chance", "heads"])
 
@@ -146,7 +146,10 @@ def plan(_: None, settings: CompareSettings) -> Plan:
     opened = [open_run(run) if isinstance(run, str) else run for run in settings.runs]
     results, notes = dict(zip(_names(settings.runs), opened, strict=True)), list[str]()
     output = Output.join([_tables(results, settings.top, published), differences(results, notes)])
-    alike = [(run.record.model.get("commit"), run.record.edits) for run in opened]
+    alike = [
+        (run.record.model.get("commit"), run.record.placement.get("quantize"), run.record.edits)
+        for run in opened
+    ]
     facts: dict[str, Any] = {"same_model": all(one == alike[0] for one in alike)}
     # If one sweep's model answers in sentences, only accuracy shows the effect in all of them.
     if any(isinstance(run, AblationSweep) and run.metrics[0] == "accuracy" for run in opened):
