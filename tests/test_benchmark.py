@@ -12,6 +12,7 @@ import interp
 from interp.errors import InterpError
 from interp.experiments.benchmark import browser, checkpoint, circuits, harness, retrieval
 from interp.experiments.benchmark.__main__ import main
+from interp.model import timing
 from tests import tiny
 
 CHECKS = {
@@ -39,7 +40,7 @@ def trials(folder):
 
 @pytest.fixture
 def run(folder, monkeypatch):
-    monkeypatch.setattr(harness, "gc", SimpleNamespace(collect=int))  # it takes longer than the tiny work
+    monkeypatch.setattr(timing, "gc", SimpleNamespace(collect=int))  # it takes longer than the tiny work
     return lambda *words: main(
         [*words, "--model", folder, "--device", "cpu", "--scale", "0.01", "--repeats", "1"]
     )
@@ -105,6 +106,7 @@ def test_growth(run):
     assert run("growth").work.str.startswith("ten times").tolist() == [True] * 4 + [False] * 2
 
 
+@pytest.mark.exhaustive
 def test_limits(run):
     assert run("limits").work.str.split().str[0].str.strip(",").tolist() == [
         *("attribute", "capture", "calibrate", "calibrate", "compare", "refuse", "refuse")

@@ -1,6 +1,7 @@
 # All that code outside the engine may use.
 
 # A model, and what is known of it
+from .comparison import Comparison as Comparison, tolerance as tolerance
 from .core import Model as Model
 from .loading import (
     FLAGSHIP as FLAGSHIP,
@@ -23,7 +24,6 @@ from .storage.hub import (
 from .storage.tuned import adapter_config as adapter_config
 from .untrained import initialised as initialised, untrained_twin as untrained_twin
 from .weights.altered import unwrapped as unwrapped
-from .weights.comparison import Comparison as Comparison, tolerance as tolerance
 from .weights.twin import runner_on as runner_on
 
 # isort: split

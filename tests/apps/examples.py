@@ -2,9 +2,11 @@
 
 from functools import cache
 
+import pytest
+
 import interp
 from interp.apps.topics import FORMS
-from interp.workbench.instruments import instrument
+from interp.workbench.instruments import INSTRUMENTS, instrument
 from tests import tiny
 from tests.runs import study
 
@@ -67,3 +69,10 @@ def prepare(base):
         settings = tool.settings.build(FORMS[kind].example | options)
         tool.run(model if tool.needs_model else None, settings, out=home / "runs" / kind)
     return home
+
+
+def every_kind(always):
+    """As parameters. `make test` takes only the kinds in `always`, and `make test-all` the rest too."""
+    return [
+        kind if kind in always else pytest.param(kind, marks=pytest.mark.exhaustive) for kind in INSTRUMENTS
+    ]

@@ -11,6 +11,7 @@ import interp
 pytestmark = pytest.mark.browser
 
 
+@pytest.mark.exhaustive
 def test_a_click_in_the_graph_opens_a_card(new_tab):
     tab = new_tab("circuit?run=circuit")
     circuit = tab.result("circuit")

@@ -29,6 +29,7 @@ def test_a_click_opens_a_card_and_a_tick_ablates_it(new_tab, home, server):
     expect(again.page.get_by_label("Select this head")).to_be_checked()
 
 
+@pytest.mark.exhaustive
 def test_two_tabs_keep_their_own_ablation(new_tab):
     first = new_tab("card?run=attribute")
     first.enter("Selected heads", "0.1,1.2")

@@ -5,8 +5,7 @@ from playwright.sync_api import expect
 
 import interp
 from interp.apps.topics import FORMS
-from interp.workbench.instruments import INSTRUMENTS
-from tests.apps.examples import typed
+from tests.apps.examples import every_kind, typed
 from tests.runs.study import assert_same
 
 pytestmark = pytest.mark.browser
@@ -20,7 +19,10 @@ def test_home_gives_a_result_in_one_click(kept_tab):
     expect(tab.chart("promotes and suppresses")).to_be_visible()
 
 
-@pytest.mark.parametrize("kind", INSTRUMENTS)
+@pytest.mark.parametrize(
+    "kind",
+    every_kind(always=("cite", "card", "heads", "ablate", "oracle-ask", "massive", "forget", "compare")),
+)
 def test_the_form_gives_the_numbers_of_python(kept_tab, home, kind):
     tab, options = kept_tab.go_home().visit(kind), dict(typed(home)[kind])
     tab.pick("Run shown", "A new run")

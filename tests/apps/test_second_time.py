@@ -8,14 +8,12 @@ import interp
 from interp.apps.labels import label
 from interp.apps.topics import TOPICS
 from interp.workbench.instruments import INSTRUMENTS
-from tests.apps.examples import typed
+from tests.apps.examples import every_kind, typed
 from tests.apps.tab import Tab
 
 pytestmark = pytest.mark.browser
 RELOADED = ("card", "ablate", "oracle-ask", "compare")
 """To the server a reload is a link opened again, and it is slow. These forms have the most state."""
-RETURNED_TO = (*RELOADED, "cite", "lifecycle")
-"""All forms share this path, and the test after a restart reads every page's form."""
 
 
 def assert_shows(tab, kind, home):
@@ -29,13 +27,7 @@ def assert_shows(tab, kind, home):
     return shown
 
 
-@pytest.mark.parametrize(
-    "kind",
-    [
-        kind if kind in RETURNED_TO else pytest.param(kind, marks=pytest.mark.exhaustive)
-        for kind in INSTRUMENTS
-    ],
-)
+@pytest.mark.parametrize("kind", every_kind(always=(*RELOADED, "cite")))
 def test_a_link_a_reload_and_a_return_show_the_run_that_run_repeats(new_tab, home, server, kind):
     tab = new_tab(f"{kind}?run={kind}")
     first = assert_shows(tab, kind, home)
@@ -60,13 +52,16 @@ def test_unsent_changes_wait_for_the_return_and_can_be_undone(new_tab, home):
     expect(tab.box("Prompt")).to_have_value(typed(home)["steer"]["prompt"])
 
 
-def test_every_page_after_a_restart_and_then_on_another_model(new_tab, home, server):
+@pytest.mark.parametrize(
+    "switching", [("card", "oracle-ask"), pytest.param(TOPICS, marks=pytest.mark.exhaustive)]
+)
+def test_every_page_after_a_restart_and_then_on_another_model(new_tab, home, server, switching):
     server.restart()
     tab = new_tab("")
     for topic in TOPICS:
         tab.visit(topic)
         assert_shows(tab, interp.open_run(server.runs / tab.query("run")).kind, home)
-        if INSTRUMENTS[topic].needs_model:
+        if topic in switching and INSTRUMENTS[topic].needs_model:
             tab.switch_model(home / "other")
             expect(tab.form).to_contain_text(
                 "Run will use other, unedited. The run shown is of model, unedited."
