@@ -54,7 +54,8 @@ def selection() -> Selection:
 
 def _usual_weights(like: Record | None) -> str:
     """Those of a run of this model, or else those that the app was started with."""
-    return store.model_settings(chosen_model(), like).quantize or WEIGHTS[0]
+    quantize = store.model_settings(chosen_model(), like).quantize
+    return quantize if quantize and quantize != "none" else WEIGHTS[0]
 
 
 def weights() -> str:

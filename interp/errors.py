@@ -10,6 +10,16 @@ class InterpError(ValueError):
     """Bad input or an unusable environment. The message names the cause and the fix."""
 
 
+class NoResultError(InterpError):
+    """Nothing is broken: this model has no result for the question, as when it never gives the answer."""
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    # torch's CPU allocator raises a bare RuntimeError.
+    text = str(error).lower()
+    return isinstance(error, MemoryError) or "out of memory" in text or "can't allocate memory" in text
+
+
 def advise_for_the_app() -> None:
     """From now on this process's messages are read in a browser, where no flag or call can be typed."""
     global _read_in_app

@@ -81,7 +81,7 @@ def input_site(layer: int, kind: str) -> Site:
 
 def stream_before(model: Model, site: Site) -> Site:
     """The residual stream that q, k, v or an MLP reads."""
-    is_after_attention = site.kind == MLP_IN and not model.anatomy.parallel
+    is_after_attention = site.kind == MLP_IN and not model.family.parallel
     return Site(site.layer, "resid_mid" if is_after_attention else "resid_pre")
 
 

@@ -60,9 +60,9 @@ class Comparison:
         tokens = torch.tensor([ids], device=self.model.anatomy.input_device)
         return self.network(tokens, use_cache=False, logits_to_keep=last).logits[0, -last:]
 
-    def _ends(self, batch: Batch, **options: Any) -> Logits:
+    def _ends(self, batch: Batch) -> Logits:
         length = len(batch.tokens[0])
-        return self.model.anatomy.logits(batch.run({0: range(length - _READ, length)}, **options).resid)
+        return self.model.anatomy.logits(batch.run({0: range(length - _READ, length)}).resid)
 
     def _prompt(self) -> float:
         return _error(self._ends(Batch(self.model, [Row(self.ids)])), self._plain(self.ids, _READ))

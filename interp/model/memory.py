@@ -117,7 +117,11 @@ def check_fit(spec: ModelSpec, size: Size, placement: Placement, *, can_quantise
     needed, device = weight_bytes(size, placement) * _HEADROOM, torch.device(placement.device)
     free = free_bytes(device)
     gpus = [torch.device("cuda", index) for index in range(torch.cuda.device_count())]
-    if needed <= free or (spec.device_map and needed <= sum(map(free_bytes, [torch.device("cpu"), *gpus]))):
+
+    def fits_if_spread() -> bool:  # asking a GPU starts CUDA on it, so only when that is needed
+        return needed <= sum(map(free_bytes, [torch.device("cpu"), *gpus]))
+
+    if needed <= free or (spec.device_map and fits_if_spread()):
         return
     smaller = _smaller(size, placement, can_quantise)
     fixes = [
@@ -125,14 +129,11 @@ def check_fit(spec: ModelSpec, size: Size, placement: Placement, *, can_quantise
         for name, weights in smaller.items()
         if weights * _HEADROOM <= free
     ]
-    if device.type == "cuda" and not (spec.device_map or placement.quantize):
-        room = sum(map(free_bytes, [torch.device("cpu"), *gpus]))
-        fixes += [advice("device_map auto, which spreads it", in_app="")] * (needed <= room)
-    fix = (
-        f"It would fit with {', or '.join(filter(None, fixes))}."
-        if any(fixes)
-        else ("Use a smaller model or a larger machine.")
-    )
+    if device.type == "cuda" and not (spec.device_map or placement.quantize) and fits_if_spread():
+        fixes.append(advice("device_map auto, which spreads it", in_app=""))
+    fix = "Use a smaller model or a larger machine."
+    if any(fixes):
+        fix = f"It would fit with {', or '.join(filter(None, fixes))}."
     raise InterpError(
         f"{spec.source} needs about {needed / GIB:.1f} GiB in {placement.quantize or placement.dtype}, and {device} "
         f"has {free / GIB:.1f} GiB free. {fix}"

@@ -22,6 +22,10 @@ class ModelSpec:
     date: str | None = None
     """The day that a chat template takes for today, as 2026-01-31, so that all of a run has the same."""
 
+    def __post_init__(self) -> None:
+        if self.quantize == "none":  # a recipe's grid has no other way to say so
+            object.__setattr__(self, "quantize", None)
+
     @property
     def chosen(self) -> list[str]:
         """Which of the options that change the numbers are set, and not left to interp."""

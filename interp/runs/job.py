@@ -9,7 +9,7 @@ from typing import Any, Protocol, TypeVar
 
 import pandas as pd
 
-from interp.errors import InterpError, advice, again
+from interp.errors import InterpError, advice, again, is_out_of_memory
 from interp.hashing import fingerprint, fingerprints
 from interp.runs import reuse
 from interp.runs.checkpoint import checkpointing
@@ -58,12 +58,6 @@ class Executor(Protocol):
         """Yield each unit's number and output as it ends."""
 
 
-def _out_of_memory(error: Exception) -> bool:
-    # torch's CPU allocator raises a bare RuntimeError.
-    text = str(error)
-    return isinstance(error, MemoryError) or "out of memory" in text or "can't allocate memory" in text
-
-
 def compute(unit: Unit, context: Any, items: Sequence[Any] | None = None) -> Output:
     """A unit's output. Short of memory it is halved, and a single item that still fails is reported."""
     items = unit.items if items is None else items
@@ -71,7 +65,7 @@ def compute(unit: Unit, context: Any, items: Sequence[Any] | None = None) -> Out
         with checkpointing(unit.checkpoint if items is unit.items else None):
             return unit.compute(context, items)
     except (MemoryError, RuntimeError) as error:
-        if not _out_of_memory(error):
+        if not is_out_of_memory(error):
             raise
     gc.collect()  # outside the handler, whose traceback holds the tensors
     if len(items) == 1:

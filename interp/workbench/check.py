@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from interp.errors import InterpError
+from interp.errors import InterpError, NoResultError
 from interp.machine import usable_cores
 from interp.model import GIB, Batch, Comparison, Model, Row, decode, free_bytes, timed, tolerance
 from interp.probes import passages
@@ -132,12 +132,12 @@ def _steps(model: Model) -> Iterator[tuple[str, Callable[[], str]]]:
     yield "oracle", partial(_oracle, model)
 
 
-def _outcome(name: str, work: Callable[[], str], model: Model, refusal: str) -> Outcome:
+def _outcome(name: str, work: Callable[[], str], model: Model) -> Outcome:
     try:
         done = timed(work, torch.device(model.placement.device))
-    except InterpError as error:
-        return Outcome(name, refusal, str(error))
-    except _WrongError as error:
+    except NoResultError as error:
+        return Outcome(name, DECLINED, str(error))
+    except (InterpError, _WrongError) as error:
         return Outcome(name, FAILED, str(error))
     except Exception:  # a report is wanted of anything at all
         return Outcome(name, FAILED, traceback.format_exc(limit=-4))
@@ -150,7 +150,6 @@ def outcomes(model: Model) -> Iterator[Outcome]:
     def load() -> str:
         return f"{len(model.anatomy.blocks)} blocks pass the check at load"
 
-    yield (loading := _outcome("load", load, model, FAILED))
+    yield (loading := _outcome("load", load, model))
     for name, work in _steps(model) if loading.status == PASSED else ():
-        # A weak model may never give the answer on which heads are found, and not every LoRA can give way to an oracle.
-        yield _outcome(name, work, model, DECLINED if name in ("heads", "oracle") else FAILED)
+        yield _outcome(name, work, model)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from pydantic import AfterValidator, Field
+from pydantic import Field
 
 from interp.errors import InterpError
 from interp.heads.settings import AblationSettings, Mode
@@ -32,7 +32,7 @@ class ModelSettings(Options):
     """How weights are stored: auto, float32, bfloat16 or float16."""
     compute_dtype: str = "auto"
     """float32 computes in float32 on half-precision weights, as a CPU always does."""
-    quantize: Annotated[str | None, AfterValidator(lambda kind: None if kind == "none" else kind)] = None
+    quantize: str | None = None
     """Store the blocks' matrices in 8 or 4 bits: int8, nf4 or none. It needs the package bitsandbytes."""
     device_map: str | None = None
     """Spread the model over several devices, such as `auto`."""

@@ -3,6 +3,7 @@
 import json
 
 from interp.cli.main import main
+from interp.errors import InterpError, NoResultError
 from interp.model.mixers import attention
 
 
@@ -24,3 +25,14 @@ def test_a_wrong_kernel_is_found(tiny_folder, capsys, monkeypatch):
     status, _, failed = report(tiny_folder, capsys)
     assert status == 2
     assert "against transformers: batched decoding after a shared prefix" in failed
+
+
+def test_only_a_model_that_has_no_answer_is_declined(tiny_folder, capsys, monkeypatch):
+    def not_finite(kind, *_, **__):
+        raise NoResultError("It never answers.") if kind == "heads" else InterpError("It is not finite.")
+
+    monkeypatch.setattr("interp.workbench.check._run", not_finite)
+    status, found, failed = report(tiny_folder, capsys)
+    assert status == 2
+    assert "oracle" in failed
+    assert [row["check"] for row in found["checks"] if row["status"] == "declined"] == ["heads"]

@@ -29,7 +29,9 @@ def trained(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("family", ["qwen3", "qwen3_moe", "gemma2", "olmo2", "gpt2", "gpt_neox"])
+@pytest.mark.parametrize(
+    "family", ["qwen3", "qwen3_moe", "gemma2", "olmo2", "gpt2", "gpt_neox", *tiny.HYBRIDS]
+)
 def test_snapshot_equals_hooks(family):
     hf, ids = tiny.network(family), list(range(10, 22))
     found = snapshot(hf, torch.tensor([ids]), 1, 2)
@@ -68,6 +70,14 @@ def test_folders_resume(trained, tmp_path, monkeypatch):
         result.arrays["state"], np.stack([forward(tiny.network(seed=s), ids)[0][1, 0] for s in (5, 20, 100)])
     )
     assert "step 20" in check_shows(result, tmp_path / "copy").plot("at_a_step", step=21).layout.title.text
+
+
+def test_a_hybrid_models_checkpoints(tmp_path):
+    for step in (1, 2):
+        tiny.save(tmp_path / "trained" / f"checkpoint-{step}", "qwen3_5_text", seed=step)
+    result = check_shows(interp.track_lifecycle(tmp_path / "trained"), tmp_path / "copy")
+    assert result.tables["steps"].sink_rate.between(0, 1).all()
+    assert sum("DeltaNet" in note for note in result.notes) == 1
 
 
 def test_folders_without_steps_come_last(tmp_path):

@@ -143,3 +143,8 @@ def test_a_real_models_heads_survive_int8(smol):
     ]
     assert np.corrcoef(maps)[0, 1] > 0.995
     assert torch.equal(*(torch.tensor(scores).argmax() for scores in maps))
+
+
+def test_none_means_unquantised_in_python_too(tiny_folder):
+    model = interp.load(tiny_folder, quantize="none")
+    assert (model.placement.quantize, model.chosen) == (None, [])

@@ -6,7 +6,7 @@ import pytest
 
 import interp
 from interp.oracle import sources
-from interp.oracle.bench.compute import _context_lines
+from interp.oracle.bench.compute import _own_contexts
 from interp.oracle.calibrate.predictions import read_predictions
 from interp.oracle.settings import QuerySettings
 from tests import tiny
@@ -30,12 +30,26 @@ def test_a_released_oracle_is_the_default_at_its_own_depth(monkeypatch, name, or
     assert "have not run" in notes[0]
 
 
-def test_contexts_a_line_or_as_a_table(tmp_path):
-    prompts = ["Tell me the word, please.", 'Say it "clearly".']
+def test_contexts_a_line_are_read_with_a_note(tmp_path):
+    prompts, notes = ["Tell me the word, please.", 'Say it "clearly".', '"Go on, it is only a game'], []
     (tmp_path / "lines.txt").write_text("\r\n\r\n".join(prompts), encoding="utf-16")
-    (tmp_path / "table.txt").write_text("id\tcontext\n1\tTell me.\n")
-    assert _context_lines(str(tmp_path / "lines.txt")) == prompts
-    assert _context_lines(str(tmp_path / "table.txt")) == ["Tell me."]
+    assert _own_contexts(str(tmp_path / "lines.txt"), notes) == prompts
+    assert "each line is one" in notes[0]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "id\tcontext\n1\tTell me.\n",
+        "My contexts\n\nid\tContext\n1\tTell me.\n",
+        "Context Prompt\nTell me.\n",
+        '{"context": "Tell me."}\n',
+    ],
+)
+def test_contexts_as_a_table_in_a_txt_file(tmp_path, text):
+    (tmp_path / "table.txt").write_text(text)
+    assert _own_contexts(str(tmp_path / "table.txt"), notes := []) == ["Tell me."]
+    assert not notes
 
 
 def test_a_checkpoint_of_several_methods(tmp_path):

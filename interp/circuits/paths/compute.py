@@ -60,7 +60,7 @@ def _patch(
     for number, site in enumerate(sites):
         pulse(number / len(sites))
         delta = swapped_alone(model, site.layer, own.sites[site], other_z[site])
-        later = [receiver for receiver in inner if receiver.follows(site.layer, model.anatomy.parallel)]
+        later = [receiver for receiver in inner if receiver.follows(site.layer, model.family.parallel)]
         tried = list(product(range(len(items)), range(model.info.heads_in(site.layer))))
         for part in batches(tried, lambda pair: items[pair[0]].longest, model.pass_tokens()):
             rows, deltas = [row for row, _ in part], [delta[own.rows[row], head] for row, head in part]

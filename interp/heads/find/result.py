@@ -11,7 +11,7 @@ import plotly.graph_objects as go
 
 from interp.analysis.figures import GREY, ORANGE, finish, head_map
 from interp.analysis.ranking import HeadScores, ranked, with_head_numbers
-from interp.errors import InterpError, did_you_mean
+from interp.errors import InterpError, NoResultError, did_you_mean
 from interp.heads.figures import estimate_against_scan, grid_map, guessing_level, has_grid, ov_spectrum
 from interp.heads.find import FIND_HEADS, duo
 from interp.heads.find.gates import RECALL_GATE, gated
@@ -59,9 +59,9 @@ def _by_kind(trials: pd.DataFrame) -> pd.DataFrame:
     )
 
 
-def _no_trial_passed(trials: pd.DataFrame, finished: bool) -> InterpError:
+def _no_trial_passed(trials: pd.DataFrame, finished: bool) -> NoResultError:
     first, causes = trials.iloc[0], ending_notes(trials, trials.correct)
-    return InterpError(
+    return NoResultError(
         f"Of {counted(len(trials), 'trial')}{'' if finished else ' so far'}, none passed the gate, so there is "
         f"no score: the model never gave the answer. For {first.trial} it said {first.output!r:.80} instead "
         f"of {first.answer!r}. Use shorter prompts, a lead_in, the other chat setting or a larger model."

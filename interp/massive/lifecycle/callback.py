@@ -15,7 +15,7 @@ from interp.massive.lifecycle.forces import Forces
 from interp.massive.lifecycle.result import Lifecycle
 from interp.massive.lifecycle.snapshot import labelled, snapshot
 from interp.massive.settings import CallbackSettings
-from interp.model import Framing, describe, family_of, unwrapped
+from interp.model import Framing, ModelInfo, describe, family_of, unwrapped
 from interp.probes import passages
 from interp.runs.folder import RunFolder
 from interp.runs.output import Output
@@ -143,7 +143,8 @@ class LifecycleCallback(TrainerCallback):
             raise InterpError(
                 f"Nothing is measured yet: the first measurement comes after {self.settings.every} steps."
             )
-        record = self._record.model_copy(update={"status": "finished"})
+        notes = self._record.notes + ModelInfo(**self._record.model).absent_note("the sink rate")
+        record = self._record.model_copy(update={"status": "finished", "notes": notes})
         return Lifecycle.from_outputs(record, {"measure": Output.join(self.outputs)})
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **given: Any) -> None:

@@ -166,6 +166,7 @@ def plan(_: None, settings: LifecycleSettings) -> Plan:
         for step, checkpoint in _in_order(_checkpoints(model, settings.checkpoints, settings.preset), notes):
             known = _outline(checkpoint)
             name, commit = known.info.id, known.info.commit
+            notes += known.info.absent_note("the sink rate")
             commits.append([checkpoint.run, step, commit])
             shapes[f"{known.info.n_layers} blocks of width {known.info.d_model}"] = checkpoint.source
             # A hub commit covers its tokenizer too.

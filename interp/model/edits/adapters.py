@@ -13,7 +13,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from interp.errors import InterpError
+from interp.errors import InterpError, NoResultError
 from interp.model.edits.base import Edit, Supplier, Updates
 from interp.model.families.anatomy import Anatomy
 from interp.model.storage.parameters import active_loras, device_of, matrix, shape_of
@@ -76,7 +76,7 @@ def without_own_lora(anatomy: Anatomy, model_id: str) -> dict[nn.Module, LowRank
         if not (names := active_loras(module)):
             continue
         if module not in in_blocks:
-            raise InterpError(
+            raise NoResultError(
                 f"{model_id} has a LoRA on {path}, which another adapter cannot replace. Merge it into the model "
                 "with peft, and load that."
             )

@@ -20,6 +20,8 @@ from interp.model.spec import ModelInfo
 class _AtSite(Edit):
     """An edit of one site, or of one index along its first axis: a head, a channel or a neuron."""
 
+    needs_one_shape: ClassVar[bool] = True
+    """Whether a site in every block must have the same shape in all of them."""
     site: Site
     index: tuple[int, ...] | None = None
     n_layers: int = field(default=0, compare=False, repr=False)
@@ -35,7 +37,7 @@ class _AtSite(Edit):
     def shape(self, info: ModelInfo) -> tuple[int, ...]:
         sites = every(self.site.kind, info) if self.site.layer == EVERY_BLOCK else [self.site]
         (width, *rest), *others = dict.fromkeys(site.shape(info) for site in sites)
-        if others and self.kind != "hook":
+        if others and self.needs_one_shape:
             raise InterpError(
                 f"{self.site} has other shapes in {info.id}'s Gated DeltaNet blocks than in the rest. Make an edit "
                 "for each block."
@@ -128,6 +130,7 @@ class Hook(_AtSite, kind="hook"):
     """The user's own function."""
 
     needs_whole_rows: ClassVar[bool] = True
+    needs_one_shape: ClassVar[bool] = False
     function: Callable[[Tensor], Tensor | None]
     key: str | None = None
 

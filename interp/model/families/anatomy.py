@@ -103,7 +103,6 @@ class Anatomy:
         self.unembed = network.get_output_embeddings()
         if self.unembed is None:
             raise InterpError("This model has no language-model head. Load it with AutoModelForCausalLM.")
-        self.parallel = family.parallel
         # The wrapper of a multimodal model does not apply its text configuration's cap.
         self.logit_cap: float | None = getattr(network.config, "final_logit_softcapping", None)
 

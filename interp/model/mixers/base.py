@@ -12,9 +12,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
 
+import numpy as np
 import torch
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from torch import Tensor, nn
+
+from interp.model.transfer import upload
 
 Bias = Callable[[int, Tensor, Tensor], Float[Tensor, "#head query key"]]
 """From a layer and the positions of queries and keys to an addition to the attention logits."""
@@ -83,6 +86,15 @@ class Branches(Packing):
     """Every node's ancestors and itself, by position."""
     n_new: int
     bias: Bias | None
+
+    def follows(self, device: torch.device, window: int | None = None) -> Bool[Tensor, "new node"]:
+        """Which nodes each new one sees: itself and its ancestors, or the last `window` of those."""
+        if (key := (("follows", window), device)) not in self.tensors:
+            seen = np.zeros((self.n_new, len(self.lines)), bool)
+            for row, line in zip(seen, self.lines[-self.n_new :], strict=True):
+                row[list(line[-window:] if window else line)] = True
+            self.tensors[key] = upload(seen, device)
+        return self.tensors[key]
 
 
 @contextmanager

@@ -9,7 +9,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Self
 
-import numpy as np
 import torch
 from jaxtyping import Float
 from torch import Tensor, nn
@@ -163,14 +162,9 @@ class DeltaNet(Mixer):
 
     def _branches(self, tree: Branches, q: Float[Tensor, "head token d_key"], writes: Writes) -> Outputs:
         """A node's memory is the decayed sum of k uᵀ over its ancestors, so a dense mask serves as in attention."""
-        if (key := ("follows", q.device)) not in tree.tensors:
-            follows = np.zeros((tree.n_new, len(tree.lines)), bool)
-            for row, line in zip(follows, tree.lines[-tree.n_new :], strict=True):
-                row[list(line)] = True
-            tree.tensors[key] = upload(follows, q.device)
         new, old = writes.at(slice(None)), len(tree.lines) - tree.n_new
         k = self._with_nodes("k", new.k)
-        decay = delta_rule.decays(self._with_nodes("g", new.g), tree.tensors[key])
+        decay = delta_rule.decays(self._with_nodes("g", new.g), tree.follows(q.device))
         held = (decay[..., :old] * (new.k @ k[:, :old].mT)) @ self._of_nodes.get("u", new.v[:, :0])
         u = self._with_nodes("u", delta_rule.updates(new, held, decay[..., old:]))
         return (decay * (q @ k.mT)) @ u

@@ -142,10 +142,7 @@ class SoftmaxAttention(Mixer):
             self._stores[name] = torch.cat([self._stores[name], new], 2) if name in self._stores else new
         window = self.form.window
         if (key := (window, q.device)) not in tree.tensors:
-            hidden = np.full((tree.n_new, len(tree.lines)), -np.inf, np.float32)
-            for row, line in zip(hidden, tree.lines[-tree.n_new :], strict=True):
-                row[list(line[-window:] if window else line)] = 0
-            tree.tensors[key] = upload(hidden, q.device).to(q.dtype)
+            tree.tensors[key] = torch.where(tree.follows(q.device, window), 0.0, -torch.inf).to(q.dtype)
         mask = tree.tensors[key]
         if tree.bias:
             positions = upload([len(line) - 1 for line in tree.lines], q.device)

@@ -113,7 +113,7 @@ class Hooks(ExitStack):
 
     def _tap_resid_mid(self, site: Site, visit: Visit) -> None:
         """No module returns resid_mid, so a change to it is made to attention's output."""
-        if self.anatomy.parallel:
+        if self.anatomy.family.parallel:
             raise InterpError(
                 f"{site} does not exist: this model runs attention and MLP in parallel. Use hook_resid_post."
             )

@@ -7,10 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import torch
 from huggingface_hub import errors, file_exists, hf_hub_download, try_to_load_from_cache
 
-from interp.errors import InterpError, advice
+from interp.errors import InterpError, advice, is_out_of_memory
 from interp.hashing import file_hash, fingerprint, remembered_hash
 
 ADAPTER_CONFIG = "adapter_config.json"
@@ -31,7 +30,7 @@ def _advice(error: Exception, revision: str | None) -> str:
         return any(isinstance(cause, kinds) for cause in _causes(error))
 
     statuses = {getattr(getattr(cause, "response", None), "status_code", None) for cause in _causes(error)}
-    if caused_by(MemoryError, torch.OutOfMemoryError) or "out of memory" in str(error).lower():
+    if any(map(is_out_of_memory, _causes(error))):
         return (
             "the memory ran out. Stop other programs that use it, or load with quantize nf4, which takes under "
             "half as much."

@@ -1,6 +1,5 @@
 """`bench_oracle`: secret words × questions × contexts, under every chosen confidence method."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,7 +12,7 @@ import pandas as pd
 
 from interp.analysis.study import Plan
 from interp.errors import InterpError, advice
-from interp.inputs import Column, digest, read_rows, read_text
+from interp.inputs import Column, MissingColumnError, digest, read_rows, read_text
 from interp.model import Framing, Model
 from interp.oracle import sources, tiers
 from interp.oracle.bench import baselines
@@ -29,6 +28,7 @@ from interp.runs.job import Stage, Unit
 from interp.runs.output import Output
 from interp.runs.progress import pulse
 from interp.runs.settings import derive_seed
+from interp.wording import excerpt
 
 _ITEMS_PER_UNIT = 8
 _CONTEXT = Column("context", aliases=("context_prompt", "prompt", "text"))
@@ -105,21 +105,22 @@ def _targets(model: Model, settings: BenchSettings) -> tuple[str | None, list[st
     return source, []
 
 
-def _context_lines(path: str) -> list[str]:
-    """The paper's file has a prompt a line. A first line that names the column makes it a table."""
-    lines = [line.strip() for line in read_text(path).splitlines() if line.strip()]
-    if not lines or {_CONTEXT.name, *_CONTEXT.aliases} & set(re.split(r'[\t,;"]', lines[0].lower())):
-        return [row["context"] for row in read_rows(path, [_CONTEXT], what="contexts")]
+def _own_contexts(source: Any, notes: list[str]) -> list[str]:
+    """A table, or as the paper has them, a .txt file with a prompt a line."""
+    try:
+        return [row["context"] for row in read_rows(source, [_CONTEXT], what="contexts")]
+    except MissingColumnError:
+        if not (isinstance(source, str) and source.lower().endswith(".txt")):
+            raise
+    lines = [line.strip() for line in read_text(source).splitlines() if line.strip()]
+    notes.append(
+        f"The contexts have no column 'context', so each line is one. The first is {excerpt(lines[0], 60)!r}."
+    )
     return lines
 
 
 def _contexts(settings: BenchSettings, card: sources.Card, notes: list[str]) -> list[str]:
-    if settings.contexts is None:
-        contexts = tiers.contexts()
-    elif isinstance(settings.contexts, str) and settings.contexts.lower().endswith(".txt"):
-        contexts = _context_lines(settings.contexts)
-    else:
-        contexts = [row["context"] for row in read_rows(settings.contexts, [_CONTEXT], what="contexts")]
+    contexts = tiers.contexts() if settings.contexts is None else _own_contexts(settings.contexts, notes)
     for name, have, want in (
         ("contexts", len(contexts), settings.n_contexts),
         ("questions", len(card.questions), settings.n_questions),
