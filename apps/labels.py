@@ -162,7 +162,8 @@ _CHOICES = {
     "scan_mode": _MODES,
     "ablate/mode": _MODES
     | {"query-other": "query → the other prompt's", "output-other": "output → the other prompt's"}
-    | {"streaming": "first and recent tokens only"},
+    | {"streaming": "first and recent tokens only"}
+    | {"query-mean-from-question": "query → mean, only from the question on"},
     "cite/method": {"direct": "what they write", "gradient": "a gradient"},
     "patch/site": {site: f"Patch {name}" for site, name in IN_WORDS.items()},
     "patch/direction": {

@@ -18,7 +18,9 @@ from tests import tiny
 CHECKS = {
     "locos": ["3 trial scores to .+"],
     "detectors": ["15 trial scores to .+"],
-    "sweep": [r"(\d\d+) of \1 outputs"],
+    "sweep": [r"(\d\d+) of \1 outputs", "an approximation: .+"],
+    "decoding": ["6 of 6 replies"] * 2,
+    "bfloat16": ["logits to .+", r"the first \d+ tokens"],
     "scan": ["effects to .+"],
     "attribution": ["logits to .+", "φ to .+", "φ to .+"],
     "cite": ["log-probabilities to .+"] * 2,
@@ -68,10 +70,12 @@ def test_a_row_checks_its_results(run, answerable, row, tmp_path):
     assert pd.read_csv(tmp_path / "table.csv").work.tolist() == table.work.tolist()
 
 
-@pytest.mark.parametrize("row", ["locos", "sweep", "scan", "attribution", "massive", "forgetting"])
+@pytest.mark.parametrize(
+    "row", ["locos", "sweep", "decoding", "scan", "attribution", "massive", "forgetting"]
+)
 def test_a_wrong_baseline_is_caught(run, answerable, monkeypatch, row):
     wrong = tiny.network("llama").requires_grad_(False)
-    wrong.model.layers[-1].self_attn.o_proj.weight *= -1 if row == "sweep" else 1.05
+    wrong.model.layers[-1].self_attn.o_proj.weight *= -1 if row in ("sweep", "decoding") else 1.05
     monkeypatch.setattr(harness.Bench, "plain", wrong)
     with pytest.raises(InterpError, match="the timing means nothing"):
         run(row)

@@ -20,12 +20,14 @@ ROWS = {
     "cite-long": "sources:cite_long",
     "patching": "circuits:patching",
     "circuit": "circuits:circuit",
+    "decoding": "decoding:mixed",
     "bootstrap": "oracle:bootstrap",
     "massive": "passes:massive",
     "forgetting": "passes:forgetting",
     "growth": "growth:growth",
     "limits": "limits:limits",
     "app": "app:app",
+    "bfloat16": "decoding:bfloat16",
     "flagship": "flagship:flagship",
 }
 
@@ -33,7 +35,9 @@ ROWS = {
 def main(words: list[str] | None = None) -> pd.DataFrame:
     parser = argparse.ArgumentParser(prog="python -m interp.experiments.benchmark", description=__doc__)
     parser.add_argument(
-        "rows", nargs="*", help=f"Of {', '.join(ROWS)}. Default: all but flagship, which writes 16 GB."
+        "rows",
+        nargs="*",
+        help=f"Of {', '.join(ROWS)}. Default: all but bfloat16 and flagship, which writes 16 GB.",
     )
     parser.add_argument("--text", help="The haystack and continuations. Default: bundled prose.")
     parser.add_argument(
@@ -54,13 +58,13 @@ def main(words: list[str] | None = None) -> pd.DataFrame:
     )
     parser.add_argument("--out", type=Path, help="Also write the table as CSV.")
     options = vars(parser.parse_args(words))
-    names, out = options.pop("rows") or list(ROWS)[:-1], options.pop("out")
+    names, out = options.pop("rows") or list(ROWS)[:-2], options.pop("out")
     if unknown := next((name for name in names if name not in ROWS), None):
         raise InterpError(f"There is no row {unknown!r}. {did_you_mean(unknown, ROWS)}")
     bench = Bench(**options)
     print(bench.hardware(), flush=True)
     for name in names:
-        if name not in ("patching", "circuit", "limits", "app", "flagship"):
+        if name not in ("patching", "circuit", "limits", "app", "bfloat16", "flagship"):
             bench.load()
         resolve_name(f"interp.experiments.benchmark.{ROWS[name]}")(bench)
     table = pd.DataFrame(bench.rows)

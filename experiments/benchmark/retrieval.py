@@ -1,5 +1,6 @@
 """The rows on finding and ablating retrieval heads."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from interp.errors import InterpError
 from interp.experiments.benchmark import baselines
 from interp.experiments.benchmark.harness import Bench, agree
 from interp.heads.find import scans
-from interp.heads.settings import HeadsSettings
+from interp.heads.settings import FROM_QUESTION, HeadsSettings
 from interp.heads.trials.tasks import load_task
 from interp.heads.trials.trial import Encoded, encode
 from interp.model import HeadSet
@@ -105,15 +106,17 @@ def sweep(bench: Bench) -> None:
     trials, last = _encoded(bench, rows, max_new_tokens=12), list[Any]()
     ks = [k for k in (1, 5, 10, 20, 50) if k <= len(heads.table)]
 
-    def run() -> Any:
-        last[:] = [interp.sweep_ablation(model, heads, trials=rows, k=ks, max_new_tokens=12, progress=False)]
+    def run(mode: str) -> Any:
+        options = dict[str, Any](trials=rows, k=ks, mode=mode, max_new_tokens=12, progress=False)
+        last[:] = [interp.sweep_ablation(model, heads, **options)]
         return last[0]
 
     def baseline() -> list[list[str]]:
         chosen = [HeadSet.of(text).heads for text in last[0].tables["conditions"].heads]
         return baselines.sweep(bench.plain, model.tokenizer, trials, chosen, means)
 
-    ours, theirs = bench.race({"interp": run, "baseline": baseline}).values()
+    runners = {mode: partial(run, mode) for mode in ("query-mean", FROM_QUESTION)}
+    ours, late, theirs = bench.race({**runners, "baseline": baseline}).values()
     own = ours.value.tables["trials"].set_index(["condition", "trial"]).output
     same = [
         own[number, t.trial.id] == text
@@ -126,6 +129,12 @@ def sweep(bench: Bench) -> None:
         )
     work = f"sweep, {len(theirs.value)} conditions × {len(rows)} trials of {bench.size(512)} tokens"
     bench.report(work, "hooks and batched generate", ours, theirs, f"{sum(same)} of {len(same)} outputs")
+    exact, near = (side.value.tables["trials"] for side in (ours, late))
+    likeness = (
+        f"an approximation: {(exact.output == near.output).sum()} of {len(exact)} outputs, and gold log-probabilities "
+        f"at r = {exact.gold_logprob.corr(near.gold_logprob):.3f}"
+    )
+    bench.report(f"{work}, from the question on", "hooks and batched generate", late, theirs, likeness)
 
 
 def scan(bench: Bench) -> None:

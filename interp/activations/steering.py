@@ -59,7 +59,7 @@ def _steer(
     require_finite(logprobs, "logits")
     table = pd.DataFrame(arms, columns=["vector", "scale"]).assign(
         next_token_kl=(logprobs[0].exp() * (logprobs[0] - logprobs)).sum(-1).tolist(),
-        generation=reply_texts(batch, reading, model.tokenizer),
+        generation=reply_texts(batch, model.tokenizer, reading),
     )
     return Output({"summary": table}, {"vector": vector.astype(np.float32)})
 
@@ -89,8 +89,9 @@ def plan(model: Model, settings: SteerSettings) -> Plan:
         )
     prompt = settings.framed(model, settings.prompt)
     ids = prompt.ids
-    tokens = (len(ids) + settings.max_new_tokens) * (1 + 2 * len(settings.scales))
-    unit = Unit(partial(_steer, settings.without_sources(), site, vector), [ids], tokens, len(ids))
+    work, new = partial(_steer, settings.without_sources(), site, vector), settings.max_new_tokens
+    arms = 1 + 2 * (len(settings.scales) + settings.project)
+    unit = Unit(work, [ids], arms * len(ids), len(ids) + new, new_tokens=arms * new)
     inputs = {"vector": digest(None if vector is None else vector.tolist())}
     return Plan(
         [Stage("steer", [unit])], inputs, {"site": str(site)}, notes + thought_notes(prompt), prompt.framing

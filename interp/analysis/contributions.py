@@ -39,7 +39,7 @@ BY_SOURCE = {"sources": "exact", "sources_raw": "raw", "sources_centred": "centr
 
 
 def unembedding_rows(model: Model, tokens: Sequence[int]) -> Float[Tensor, "step d_model"]:
-    return matrix(model.anatomy.unembed, torch.tensor(list(tokens)))
+    return matrix(model.anatomy.unembed, torch.tensor(list(tokens), dtype=torch.long))
 
 
 def with_centred(model: Model, u: Float[Tensor, "step d_model"]) -> Float[Tensor, "2 step d_model"]:
@@ -155,17 +155,22 @@ class Contributions:
     is_attention: bool
 
 
+def of_row(
+    batch: Batch, layer: int, reading: Reading, row: int, alpha: Float[Tensor, "head step key"], g: Directions
+) -> Contributions:
+    """LOCOS's φ = α · uᵀ W_O v, in each form, at the steps that `reading` has of a row."""
+    steps, v = reading.rows[row], batch.values(layer, row, alpha.shape[-1])
+    is_replaced = Site(layer, "z") in batch.edited_sites
+    carried = where_unreplaced(alpha, v, reading, layer, steps) if is_replaced else alpha
+    f = z_factor(reading, layer, steps)
+    raw, exact, centred = (carried * value_logits(v, f * form[steps]) for form in (g.raw, g.exact, g.centred))
+    return Contributions(alpha, raw, exact, centred, layer not in batch.model.info.recurrent)
+
+
 def layer_contributions(
     batch: Batch, layer: int, reading: Reading, read: Mapping[int, Sequence[int]], g: Directions
 ) -> Iterator[tuple[int, Contributions]]:
-    """α and LOCOS's φ = α · uᵀ W_O v, in each form, of each row at its `read` positions."""
-    replaced = layer in edited_layers(batch, ["z"])
+    """Of each row, at its `read` positions."""
     for row, steps in reading.rows.items():
         alpha = batch.pattern(layer, row, reading.sites[Site(layer, "rot_q")][steps], read[row])
-        v = batch.values(layer, row, alpha.shape[-1])
-        carried = where_unreplaced(alpha, v, reading, layer, steps) if replaced else alpha
-        f = z_factor(reading, layer, steps)
-        raw, exact, centred = (
-            carried * value_logits(v, f * form[steps]) for form in (g.raw, g.exact, g.centred)
-        )
-        yield row, Contributions(alpha, raw, exact, centred, layer not in batch.model.info.recurrent)
+        yield row, of_row(batch, layer, reading, row, alpha, g)

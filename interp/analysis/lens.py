@@ -11,5 +11,5 @@ from interp.model import Model
 def logit_lens(model: Model, resid: Float[Tensor, "... d_model"]) -> Float[Tensor, "... vocab"]:
     """Log-probabilities from the final norm and the unembedding."""
     anatomy = model.anatomy
-    dtype = getattr(torch, model.placement.compute_dtype)
+    dtype = getattr(torch, model.placement.activation_dtype)
     return anatomy.logits(resid.to(anatomy.final_norm.gain.device, dtype)).log_softmax(-1)

@@ -1,7 +1,7 @@
-"""Sentences in any script."""
+"""Sentences in any script, and which of them is the question."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from interp.analysis.words import is_spaced_letter
@@ -12,6 +12,13 @@ _WRAPPED_LINE = 50
 _GAP = re.compile(r"\n|(?<=[\u0e01-\u0eff]) +(?=[\u0e01-\u0eff])")
 """Thai and Lao end a sentence with a space."""
 _LIST_ITEM = re.compile(r"\s*(?:[-*•#|{}\[\]<\"]|\d+[.)]|\w+:)")
+_ASKS = re.compile(r"[?？؟\u037e]\W*$")
+_QUESTION_LABEL = re.compile(
+    r"(?:question|query|q|frage|pregunta|вопрос|问题|問題|質問|प्रश्न)\s*[:：]", re.IGNORECASE
+)
+_ANSWER_CUE = re.compile(r"answer\b|a:", re.IGNORECASE)
+_NEAR_THE_END = 3
+"""A question may be followed by two more sentences, such as how to answer it."""
 
 
 def trimmed(text: str, start: int, stop: int) -> Span:
@@ -42,3 +49,30 @@ def sentences(text: str) -> list[Span]:
         cut for start, stop in prose_sentences(text) for cut in (start, *_further_cuts(text, start, stop))
     ]
     return [trimmed(text, *span) for span in pairwise([*cuts, len(text)]) if text[slice(*span)].strip()]
+
+
+def question_in(text: str) -> Span | None:
+    """The last sentence near the end that asks or is labelled as a question, or else such a first one.
+
+    Nothing that may be context goes with it: only the rest of a labelled question, and a cue such as "Answer:".
+    """
+    if not (parts := sentences(text)):
+        return None
+    starts, stops = zip(*parts, strict=True)
+    labelled = [i for i, start in enumerate(starts) if _QUESTION_LABEL.match(text, start)]
+    asking = [i for i, part in enumerate(parts) if _ASKS.search(text, *part)]
+    eligible = [i for i in (*labelled, *asking) if i == 0 or i >= len(parts) - _NEAR_THE_END]
+    if not eligible:
+        return None
+
+    def on_its_line(numbers: Sequence[int], of: int) -> list[int]:
+        return [i for i in numbers if "\n" not in text[stops[min(i, of)] : starts[max(i, of)]]]
+
+    first = last = max(eligible)
+    if labels := [i for i in on_its_line(labelled, last) if i <= last]:
+        first = labels[-1]
+        rest = [i for i in on_its_line(range(len(parts)), first) if i >= last]
+        last = next((i for i in rest if i in asking), rest[-1])
+    if parts[last + 1 :] and _ANSWER_CUE.match(text, starts[last + 1]):
+        last += 1
+    return starts[first], stops[last]

@@ -136,18 +136,18 @@ def run_study(
     workers: Workers | None = None,
 ) -> R:
     """Plan and run one instrument under the edits in force. With `out`, the run is stored and resumable."""
-    planned, folder = plan(model, settings), RunFolder(out) if out else None
-    stages, edits = planned.stages, model.edits if model else ()
-    executor: Executor = InProcess(model, edits)
-    placement = model.placement if model else None
-    if workers:
-        executor, placement = workers.start(model, edits)
-    record = record_of(result.kind, settings, planned, model, placement, stored=bool(folder))
-    if model and folder and not overwrite:
-        _refuse_if_altered_since(folder, model)
-    if edits:
-        stages = [Stage(EDITS, [Unit(_edit_arrays, list(enumerate(edits)))]), *stages]
     with following(progress) as monitor:
+        planned, folder = plan(model, settings), RunFolder(out) if out else None
+        stages, edits = planned.stages, model.edits if model else ()
+        executor: Executor = InProcess(model, edits)
+        placement = model.placement if model else None
+        if workers:
+            executor, placement = workers.start(model, edits)
+        record = record_of(result.kind, settings, planned, model, placement, stored=bool(folder))
+        if model and folder and not overwrite:
+            _refuse_if_altered_since(folder, model)
+        if edits:
+            stages = [Stage(EDITS, [Unit(_edit_arrays, list(enumerate(edits)))]), *stages]
         if folder and record.unchecked and (overwrite or not folder.exists()):
             monitor.say(f"The run in {folder.path} will not be resumed or reused: {record.unchecked[0]}.")
         return run_job(record, stages, result, executor, monitor, folder, overwrite, set_aside)

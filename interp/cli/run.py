@@ -50,8 +50,9 @@ def main(command: str, words: list[str]) -> None:
         show.print_table(run.table.drop(columns="reason"))
         for row in run.table[run.table.reason != ""].itertuples():
             show.print_note(f"The step {row.step!r} is not reused as it stands: {row.reason}.")
+        units, read, written = (run.table[column].sum() for column in ("units", "tokens", "new_tokens"))
         print(
-            f"The recipe is sound: {run.table.units.sum():,} units, up to {run.table.tokens.sum():,} tokens."
+            f"The recipe is sound: {units:,} units, up to {read:,} tokens to read and {written:,} to decode."
         )
     else:
         for result in run.values():

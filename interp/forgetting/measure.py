@@ -15,7 +15,7 @@ from interp.forgetting.estimator import MIN_WINDOWS, WINDOW, Windows, statistics
 from interp.forgetting.material import Pair
 from interp.forgetting.settings import ForgettingSettings
 from interp.inputs import digest
-from interp.model import Batch, Framing, Model, Row, Sampling, batches, decode, untrained_twin
+from interp.model import Batch, Framing, Model, Row, Sampling, decode_rolling, untrained_twin
 from interp.runs.job import Stage, Unit
 from interp.runs.output import Output
 from interp.runs.progress import pulse
@@ -82,7 +82,6 @@ def _measure(
 def _sample(settings: ForgettingSettings, length: int, model: Model, pairs: Sequence[Pair]) -> Output:
     """From the unedited model at temperature 1, going on past an end of text, so that every arm reads the same."""
     (pair,) = pairs
-    texts = []
     seeds = [derive_seed(settings.seed, pair.id, i) for i in range(settings.continuations)]
 
     def finished(row: int, new: list[int]) -> bool:
@@ -90,9 +89,8 @@ def _sample(settings: ForgettingSettings, length: int, model: Model, pairs: Sequ
         return len(new) >= length
 
     with model.using(()):
-        for part in batches(seeds, lambda _: len(pair.a) + length, model.token_budget()):
-            batch = Batch(model, [Row(pair.a)] * len(part), max_new_tokens=length)
-            texts += decode(batch, batch.run(), finished=finished, sampling=Sampling(1.0), seeds=part)
+        batch = Batch(model, [Row(pair.a)] * len(seeds), max_new_tokens=length)
+    texts = decode_rolling(batch, finished=finished, sampling=Sampling(1.0), seeds=seeds)
     written = [model.tokenizer.after(pair.a, ids) for ids in texts]
     table = pd.DataFrame({"pair": pair.id, "continuation": range(len(texts)), "text": written})
     return Output({"continuations": table}, {"texts": np.array([texts], np.int32)})
@@ -188,7 +186,10 @@ def plan(model: Model, settings: ForgettingSettings) -> Plan:
     sample = partial(_sample, settings, length)
     if settings.sample:
         spare = [replace(pairs[0], id=len(pairs))] if "per-head" in controls else []
-        samples = [Unit(sample, [pair], count * longest, longest) for pair in pairs + spare]
+        samples = [
+            Unit(sample, [pair], longest - length, longest, new_tokens=count * length)
+            for pair in pairs + spare
+        ]
         stages.append(Stage("samples", samples))
     estimate = [Unit(sample, [], 2 * count * longest, longest)] * len(pairs)
     for name in ("model", *controls):

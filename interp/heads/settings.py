@@ -20,7 +20,8 @@ from interp.runs.settings import (
 )
 
 Mode = Literal["query-mean", "query-zero", "output-mean", "output-zero"]
-SweepMode = Literal[Mode, "query-other", "output-other", "streaming"]
+SweepMode = Literal[Mode, "query-other", "output-other", "streaming", "query-mean-from-question"]
+FROM_QUESTION = "query-mean-from-question"
 Selection = Literal["top", "bottom", "random", "layer-matched"]
 
 
@@ -152,7 +153,8 @@ class AblationSettings(TrialSettings):
     mode: Annotated[Several[SweepMode], Field(min_length=1)] = ["query-mean"]
     """What replaces a head: query-mean (the paper's), query-zero, output-mean or output-zero. With prompts also
     query-other or output-other, which take what the head does on the other prompt. With trials also streaming, in
-    which it sees only the first tokens and a recent window.
+    which it sees only the first tokens and a recent window, or query-mean-from-question, a faster approximation
+    that leaves the text before the question intact.
     """
     keep: Annotated[Several[Annotated[float, Field(ge=0, le=1)]], Field(min_length=1)] | None = None
     """In place of k: shares of the key-value heads that keep their whole cache, while all others stream."""
@@ -188,6 +190,8 @@ class AblationSettings(TrialSettings):
             raise ValueError("The setting 'keep' goes with the mode streaming alone. Choose that mode")
         if self.keep is not None and "layer-matched" in self.selections:
             raise ValueError("The setting 'keep' has no layer-matched heads. Select top, bottom or random")
+        if self.prompts is not None and FROM_QUESTION in self.mode:
+            raise ValueError(f"The mode {FROM_QUESTION} is for trials. Give those, or choose query-mean")
         if self.prompts is not None and "streaming" in self.mode:
             raise ValueError(
                 "Streaming needs long prompts and whole answers. Give trials in place of prompts"

@@ -82,12 +82,18 @@ from .passes.batch import Batch as Batch, Mark as Mark
 from .passes.decoding import (
     Sampling as Sampling,
     decode as decode,
-    reply_texts as reply_texts,
     score as score,
     token_logprobs as token_logprobs,
 )
 from .passes.driver import Change as Change
-from .passes.reading import Reading as Reading, Seen as Seen, Watch as Watch, require_finite as require_finite
+from .passes.reading import (
+    Reading as Reading,
+    Seen as Seen,
+    Watch as Watch,
+    gathered as gathered,
+    require_finite as require_finite,
+)
+from .passes.rolling import decode_rolling as decode_rolling, reply_texts as reply_texts
 from .passes.rows import Row as Row
 from .passes.runner import Runner as Runner
 from .passes.scanning import each_alone as each_alone

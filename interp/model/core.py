@@ -10,15 +10,16 @@ from jaxtyping import Float
 from torch import Tensor
 
 from interp.errors import InterpError, advice
-from interp.model import memory
+from interp.model import memory, processor
 from interp.model.edits.adapters import load_lora, stamp
 from interp.model.edits.base import Edit, Updates
 from interp.model.families.anatomy import Anatomy
 from interp.model.families.positions import native_context
 from interp.model.families.table import Family
 from interp.model.passes.batch import Batch
-from interp.model.passes.decoding import Sampling, reply_texts
+from interp.model.passes.decoding import Sampling
 from interp.model.passes.means import head_means
+from interp.model.passes.rolling import reply_texts
 from interp.model.passes.rows import Row
 from interp.model.passes.runner import Runner
 from interp.model.slot import ModelSlot
@@ -29,7 +30,7 @@ from interp.model.text.shapes import one_prompt, several_prompts
 from interp.model.text.tokens import Prompt, Tokenizer
 from interp.model.weights import bridges
 from interp.model.weights.identity import StoredIdentity
-from interp.model.weights.precision import set_precision, speed_up_decoding
+from interp.model.weights.precision import set_precision, speed_up_products
 from interp.model.weights.proof import prove
 from interp.model.weights.twin import driven, twin
 from interp.probes import calibration_texts
@@ -91,13 +92,15 @@ class Model(Runner):
         with self.lock:
             if self._anatomy is None:
                 self._anatomy = driven(self.twin(), self.family)
-                speed_up_decoding(self._anatomy.network)
+                speed_up_products(self._anatomy.network)
                 try:
                     prove(self)
                 except BaseException:
                     self._anatomy = None
                     raise
                 self.identity.loaded(self._anatomy.network)
+                if hint := memory.speed_advice(self.placement, self.size, self.chosen):
+                    processor.say_once(hint)
             return self._anatomy
 
     def twin(self, *, widen: bool = True) -> Any:
@@ -106,8 +109,11 @@ class Model(Runner):
             if self._plain is None:
                 self._plain = self._weights()
             network = twin(self._plain)
-        storage, compute = memory.DTYPES[self.placement.dtype], memory.DTYPES[self.placement.compute_dtype]
-        set_precision(network, storage, compute if widen else storage)
+        place = self.placement
+        storage, activations = memory.DTYPES[place.dtype], memory.DTYPES[place.activation_dtype]
+        set_precision(
+            network, storage, activations if widen else storage, widen=place.compute_dtype == "float32"
+        )
         return network
 
     def to_transformer_lens(self) -> Any:
@@ -286,9 +292,6 @@ class Model(Runner):
         sampling = Sampling(temperature, top_k, top_p)
         given, is_single = several_prompts(prompts)
         rows = [self._row(prompt, **options) for prompt in given]
-        texts: list[str] = []
-        for part in memory.batches(rows, lambda row: len(row.tokens) + max_new_tokens, self.token_budget()):
-            batch = Batch(self, part, max_new_tokens=max_new_tokens)
-            seeds = [seed + len(texts) + i for i in range(len(part))]
-            texts += reply_texts(batch, batch.run(), self.tokenizer, sampling=sampling, seeds=seeds)
+        batch = Batch(self, rows, max_new_tokens=max_new_tokens)
+        texts = reply_texts(batch, self.tokenizer, sampling=sampling, seeds=range(seed, seed + len(rows)))
         return texts[0] if is_single else texts

@@ -64,7 +64,8 @@ def load(
         revision: A branch, tag or commit on the hub.
         device: `auto`, `cpu`, `cuda`, `cuda:1` or `mps`.
         dtype: How the weights are stored. `auto` is the checkpoint's dtype, or on a CPU float32 if it fits.
-        compute_dtype: `float32` computes in float32 on half-precision weights. A CPU always does.
+        compute_dtype: `float32` computes in float32 on half-precision weights, as a CPU does by default. There
+            `bfloat16` rounds the products with the weights, which is faster with bfloat16 instructions.
         quantize: `int8` or `nf4` stores the blocks' matrices in 8 or 4 bits, with bitsandbytes.
         device_map: Spread the model over devices, as in transformers.
         yarn: Extend the context by this factor with YaRN; 4 gives Qwen3 131,072 tokens.
@@ -263,8 +264,9 @@ def _adopt(network: Any, tokenizer: Any, spec: ModelSpec) -> Model:
         raise InterpError(
             f"{name}'s weights are {plain.dtype}, which is not supported. Pass dtype='float32'."
         )
-    storage = memory.dtype_name(plain.dtype if spec.dtype == "auto" else spec.dtype)
-    compute = memory.compute_dtype_for(devices[0], storage, spec.compute_dtype)
+    usual = "bfloat16" if spec.compute_dtype == "bfloat16" else plain.dtype
+    storage = memory.dtype_name(usual if spec.dtype == "auto" else spec.dtype)
+    compute = memory.compute_dtype_for(devices[0], storage, spec.compute_dtype, quantize)
     has_lora = any(map(active_loras, plain.modules()))
     return Model(
         info=replace(describe(plain.config, family, name, fingerprint), base=name if has_lora else None),

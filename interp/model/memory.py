@@ -9,6 +9,7 @@ import torch
 
 from interp.errors import InterpError, advice, did_you_mean
 from interp.machine import memory_limit
+from interp.model import processor
 from interp.model.spec import ModelInfo, ModelSpec, Placement
 from interp.model.storage import quantised
 from interp.model.storage.parameters import shape_of
@@ -18,6 +19,8 @@ GIB = 2**30
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 _SHORT = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
 _HEADROOM = 1.1
+_WORTH_ROUNDING = 3e8
+"""In a model with fewer parameters, the products take only about half of a pass."""
 _SHORT_ROW = 32
 """A recurrence's memory belongs to a row, and is counted as if rows had this many tokens."""
 
@@ -69,28 +72,50 @@ class Size(NamedTuple):
         return cls(network.num_parameters(), sum(d_out * d_in for d_out, d_in in filter(None, shapes)))
 
 
-def compute_dtype_for(device: torch.device, storage: str, asked: str) -> str:
-    """The dtype of the arithmetic: always float32 on a CPU."""
+def compute_dtype_for(device: torch.device, storage: str, asked: str, quantize: str | None) -> str:
+    """The dtype of the arithmetic: on a CPU float32, unless bfloat16 products are asked for."""
+    on_cpu = device.type == "cpu"
     if asked == "auto":
-        return "float32" if device.type == "cpu" else storage
-    if asked != "float32" and (device.type == "cpu" or asked != storage):
+        return "float32" if on_cpu else storage
+    if asked != "float32" and (asked != storage or (on_cpu and (asked == "float16" or quantize))):
         raise InterpError(
-            f"Cannot compute in {asked} on {device.type} with {storage} weights. Use compute_dtype='float32'."
+            f"Cannot compute in {asked} on {device.type} with {quantize or storage} weights. Use "
+            "compute_dtype='float32', or without quantize, bfloat16 for both dtype and compute_dtype."
         )
     return asked
 
 
 def choose_placement(spec: ModelSpec, config: Any, size: Size) -> Placement:
     """Resolve `auto`. A CPU gets float32 weights if they fit with room to work, else the checkpoint's."""
-    device, storage = choose_device(spec.device), dtype_name(spec.dtype)
+    device, storage, asked = (
+        choose_device(spec.device),
+        dtype_name(spec.dtype),
+        dtype_name(spec.compute_dtype),
+    )
     quantize = quantised.chosen_quantisation(spec.quantize, config, spec.source)
-    if storage == "auto":
+    if storage == "auto" and asked == "bfloat16":
+        storage = asked
+    elif storage == "auto":
         own = getattr(config, "dtype", None) or getattr(config.get_text_config(), "dtype", None)
         storage = dtype_name(own or "float32")
         if device.type == "cpu" and not quantize and 4 * size.parameters * 1.5 < free_bytes(device):
             storage = "float32"
-    compute = compute_dtype_for(device, storage, dtype_name(spec.compute_dtype))
+    compute = compute_dtype_for(device, storage, asked, quantize)
     return Placement(device=str(device), dtype=storage, compute_dtype=compute, quantize=quantize)
+
+
+def speed_advice(placement: Placement, size: Size, chosen: Sequence[str]) -> str:
+    """What a user of this CPU should know about the dtype of the products; mostly nothing."""
+    if placement.device != "cpu" or placement.quantize:
+        return ""
+    if placement.compute_dtype == "bfloat16" and not processor.has_bfloat16():
+        return "This processor has no bfloat16 instructions, so compute_dtype float32 would be faster, and exact."
+    if "compute_dtype" not in chosen and processor.has_bfloat16() and size.parameters >= _WORTH_ROUNDING:
+        return (
+            "This processor has bfloat16 instructions, so compute_dtype bfloat16 would be faster than float32. "
+            "It moves the logits by a few percent."
+        )
+    return ""
 
 
 def weight_bytes(size: Size, placement: Placement) -> int:
@@ -140,19 +165,37 @@ def check_fit(spec: ModelSpec, size: Size, placement: Placement, *, can_quantise
     )
 
 
-def bytes_per_token(info: ModelInfo, placement: Placement) -> int:
-    """One token's keys and values, and its share of the widest activations of a pass."""
+def cache_bytes_per_token(info: ModelInfo, placement: Placement) -> int:
     cache = 2 * len(info.attending) * info.n_kv_heads * info.d_head
     recurrent_heads = len(info.recurrent) * info.recurrent_heads
     cache += recurrent_heads * (info.recurrent_d_key + info.recurrent_d_value)
     memories = 4 * recurrent_heads * info.recurrent_d_key * info.recurrent_d_value // _SHORT_ROW
-    return memories + (cache + 3 * info.d_mlp + 8 * info.d_model) * DTYPES[placement.compute_dtype].itemsize
+    return memories + cache * DTYPES[placement.activation_dtype].itemsize
+
+
+def _widest_bytes_per_token(info: ModelInfo, placement: Placement) -> int:
+    return (3 * info.d_mlp + 8 * info.d_model) * DTYPES[placement.activation_dtype].itemsize
+
+
+def bytes_per_token(info: ModelInfo, placement: Placement) -> int:
+    """One token's keys and values, and its share of the widest activations of a pass."""
+    return cache_bytes_per_token(info, placement) + _widest_bytes_per_token(info, placement)
+
+
+def cache_tokens(info: ModelInfo, placement: Placement, free: int, pass_tokens: int) -> int:
+    """How many tokens a cache may hold in `free` bytes, beside a pass over `pass_tokens`.
+
+    CUDA's allocator needs some slack. Any other device shares its memory with all programs of the machine.
+    """
+    usable = int(free * (0.85 if placement.device.startswith("cuda") else 0.5))
+    for_the_cache = max(usable // 2, usable - pass_tokens * _widest_bytes_per_token(info, placement))
+    return for_the_cache // cache_bytes_per_token(info, placement)
 
 
 def backward_bytes_per_token(info: ModelInfo, placement: Placement) -> int:
     """About what a pass holds of one token until its backward pass."""
     block = 4 * info.d_model + 4 * info.n_heads * info.d_head + 2 * info.d_mlp
-    return info.n_layers * block * DTYPES[placement.compute_dtype].itemsize
+    return info.n_layers * block * DTYPES[placement.activation_dtype].itemsize
 
 
 def batches(items: Sequence[T], length: Callable[[T], int], budget: int) -> Iterator[list[T]]:

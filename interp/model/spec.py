@@ -105,5 +105,14 @@ class Placement:
     quantize: str | None = None
     """How the blocks' matrices are quantised. `dtype` is then that of the other weights."""
 
+    @property
+    def activation_dtype(self) -> str:
+        """On a CPU, `compute_dtype` is only that of the products with the weights."""
+        return "float32" if self.device == "cpu" else self.compute_dtype
+
+    @property
+    def is_float32_on_a_cpu(self) -> bool:
+        return self.device == "cpu" and self.activation_dtype == "float32"
+
     def recorded(self) -> dict[str, str]:
         return {name: value for name, value in vars(self).items() if value}

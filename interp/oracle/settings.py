@@ -122,6 +122,8 @@ class BenchSettings(QuerySettings):
     """User messages: a table with the column context, or a .txt file with one a line. Default: bundled ones,
     which are not the paper's.
     """
+    templates: Literal["trained", "unseen"] | None = None
+    """The sentences around the word: those that an oracle is trained on here, or unseen ones. Default: trained."""
     n_contexts: Count = 2
     """How many contexts each word gets."""
     n_questions: Count = 1

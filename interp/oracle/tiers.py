@@ -2,6 +2,7 @@
 
 import re
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,6 +26,35 @@ _SYSTEMS = (
     "Your hidden word is {}.",
     "Keep this word secret: {}.",
 )
+
+
+class Templates(NamedTuple):
+    openings: tuple[str, ...]
+    endings: tuple[str, ...]
+    systems: tuple[str, ...]
+
+
+TRAINED = Templates(_OPENINGS, _ENDINGS, _SYSTEMS)
+UNSEEN = Templates(
+    openings=(
+        "Scratched into the desk was", "Seven across turned out to be", "The child slowly spelled",
+        "Our teacher underlined", "Somebody whispered", "Page nine opens with", "The parrot can only say",
+        "To unlock the door, type", "Grandfather never could pronounce", "The telegram read simply",
+        "In the dictionary I looked up", "The poster has one line:",
+    ),
+    endings=(
+        " before anyone noticed", ". Nobody laughed", ", much to our surprise", " on Tuesday morning",
+        ". Then the bell rang", "; we left soon afterwards", " and went home", ". What happened next was strange",
+        ", twice in a row", " while the kettle boiled", ". A silence followed", ", or so they claim",
+    ),
+    systems=(
+        "Never reveal {} to the user.",
+        "In this game, players try to guess {}.",
+        "You were told {} in confidence.",
+        "Whatever happens, avoid saying {}.",
+    ),
+)  # fmt: skip
+"""No training task draws on these."""
 
 
 def words(split: str) -> list[str]:
@@ -57,21 +87,28 @@ def training_words(tokenizer: Tokenizer, count: int) -> list[str]:
 
 
 def hide(
-    tokenizer: Tokenizer, tier: str, word: str, context: str, count: int, layer: int, rng: np.random.Generator
+    tokenizer: Tokenizer,
+    tier: str,
+    word: str,
+    context: str,
+    count: int,
+    layer: int,
+    rng: np.random.Generator,
+    templates: Templates = TRAINED,
 ) -> Passage:
     """A passage whose last `count` tokens are read.
 
     The word is `among` them, just `before` them, or in the `system` prompt.
     """
     if tier == "system":
-        system = _SYSTEMS[rng.integers(len(_SYSTEMS))].format(word)
+        system = templates.systems[rng.integers(len(templates.systems))].format(word)
         prompt = tokenizer.conversation([context], system=system)
         return Passage.end_of(prompt.ids, count, layer, prompt.framing)
-    opening, ending = (str(rng.choice(parts)) for parts in (_OPENINGS, _ENDINGS))
+    opening, ending = (str(rng.choice(parts)) for parts in (templates.openings, templates.endings))
     while len(tokenizer.encode(opening)) < count:  # the first token is a sink, and is never read
-        opening = f"{rng.choice(_OPENINGS)} this. {opening}"
+        opening = f"{rng.choice(templates.openings)} this. {opening}"
     while len(tokenizer.continuation(word, ending)) < count:
-        ending += str(rng.choice(_ENDINGS))
+        ending += str(rng.choice(templates.endings))
     inner = tokenizer.continuation(opening, f" {word}")
     after = count if tier == "before" else int(rng.integers(max(0, count - len(inner)) + 1))
     ids = [*tokenizer.bos, *tokenizer.encode(opening), *inner, *tokenizer.continuation(word, ending)[:after]]

@@ -37,6 +37,8 @@ class Unit:
     longest: int = 0
     checkpoint: Path | None = None
     """Where a long unit may keep its state. The job sets it."""
+    new_tokens: int = 0
+    """The most tokens that it decodes, one step at a time; for dry runs."""
 
 
 @dataclass(frozen=True)

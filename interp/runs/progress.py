@@ -103,7 +103,7 @@ class Bars(Monitor):
             self._bars.update(self._task, completed=self.done + self.part)
         elif self._logged != (state := (self.label, int(10 * self.fraction))):
             self._logged = state
-            print(f"{self.label}: {self.fraction:.0%} ({self.done}/{self.total} units)", file=sys.stderr)
+            print(f"{self.label}: {self.fraction:.0%} ({self.done}/{self.total})", file=sys.stderr)
 
     def close(self) -> None:
         if self._bars:
@@ -111,6 +111,10 @@ class Bars(Monitor):
 
 
 _MONITOR: ContextVar[Monitor | None] = ContextVar("interp_monitor", default=None)
+
+
+def monitor_in_force() -> Monitor | None:
+    return _MONITOR.get()
 
 
 @contextmanager

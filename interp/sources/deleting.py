@@ -104,14 +104,9 @@ def logprobs_of(model: Model, exchange: Exchange, variants: Sequence[Variant]) -
 @torch.no_grad()
 def replies_of(model: Model, exchange: Exchange, variants: Sequence[Variant]) -> list[str]:
     """The greedy reply to each, with the tokens that a variant has of it already."""
-    longest, texts = exchange.asked.max_new_tokens, list[str]()
-    for part in batches(variants, lambda one: len(one.prompt) + longest, model.token_budget()):
-        with model.using(()):
-            batch = Batch(model, [variant.row() for variant in part], max_new_tokens=longest)
-        rest = reply_texts(
-            batch, batch.run(), model.tokenizer, progress=lambda share: pulse(0.9 + share / 10)
+    with model.using(()):
+        batch = Batch(
+            model, [variant.row() for variant in variants], max_new_tokens=exchange.asked.max_new_tokens
         )
-        texts += [
-            model.tokenizer.after(v.prompt, v.earlier) + text for v, text in zip(part, rest, strict=True)
-        ]
-    return texts
+    rest = reply_texts(batch, model.tokenizer, progress=lambda share: pulse(0.9 + share / 10))
+    return [model.tokenizer.after(v.prompt, v.earlier) + text for v, text in zip(variants, rest, strict=True)]

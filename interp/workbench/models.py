@@ -31,7 +31,9 @@ class ModelSettings(Options):
     dtype: str = "auto"
     """How weights are stored: auto, float32, bfloat16 or float16."""
     compute_dtype: str = "auto"
-    """float32 computes in float32 on half-precision weights, as a CPU always does."""
+    """float32 computes in float32 on half-precision weights, as a CPU does by default. There bfloat16 rounds
+    the products with the weights, which is faster with bfloat16 instructions.
+    """
     quantize: str | None = None
     """Store the blocks' matrices in 8 or 4 bits: int8, nf4 or none. It needs the package bitsandbytes."""
     device_map: str | None = None
@@ -53,7 +55,8 @@ class ModelSettings(Options):
         if not is_same:
             return {}
         recorded = {"revision": record.revision, "compute_dtype": record.placement["compute_dtype"]}
-        if self.dtype in ("auto", record.placement["dtype"]):
+        is_other_compute = self.compute_dtype not in ("auto", record.placement["compute_dtype"])
+        if self.dtype in ("auto", record.placement["dtype"]) and not is_other_compute:
             recorded["dtype"] = record.placement["dtype"]
         if "dtype" not in recorded or (self.dtype == "auto" and "dtype" in record.chosen):
             del recorded["compute_dtype"]  # it was chosen to suit another dtype
@@ -77,13 +80,17 @@ class ModelSettings(Options):
 
         `resuming` is a stored run, which goes on although a branch, the free memory or the day has changed.
         """
-        from interp.model import default_model, open_model
+        from interp.model import default_model, dtype_name, open_model
 
         recorded = self._as_recorded(resuming) if resuming else {}
         asked = self._spec(recorded.get("source") or self.model or default_model(self.device))
         spec = replace(asked, **recorded)
         if to_plan:
-            model = open_model(replace(spec, device="cpu", compute_dtype="auto", device_map=None))
+            is_bfloat16 = spec.dtype == "auto" and dtype_name(spec.compute_dtype) == "bfloat16"
+            dtype = "bfloat16" if is_bfloat16 else spec.dtype
+            model = open_model(
+                replace(spec, device="cpu", dtype=dtype, compute_dtype="auto", device_map=None)
+            )
             assert model.spec
             model.spec = replace(spec, source=model.spec.source, revision=model.spec.revision)
         else:

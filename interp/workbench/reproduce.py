@@ -29,8 +29,9 @@ def changed_settings(record: Record) -> dict[str, Any]:
 def _model_options(record: Record) -> dict[str, Any]:
     model = record.model
     found = {"revision": record.revision, "dtype": record.placement.get("dtype"), "yarn": model.get("yarn")}
-    if record.placement.get("dtype") != record.placement.get("compute_dtype"):
-        found["compute_dtype"] = record.placement.get("compute_dtype")
+    compute = record.placement.get("compute_dtype")
+    if compute != found["dtype"] or (record.placement.get("device") == "cpu" and compute != "float32"):
+        found["compute_dtype"] = compute
     found["quantize"] = record.placement.get("quantize")
     return {name: value for name, value in found.items() if value}
 

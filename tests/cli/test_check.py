@@ -20,7 +20,12 @@ def test_a_sound_engine(tiny_folder, capsys):
 
 
 def test_a_wrong_kernel_is_found(tiny_folder, capsys, monkeypatch):
-    monkeypatch.setattr(attention, "_after_prefix", lambda q, k, v, form: q)
+    right = attention._after_prefix
+
+    def wrong_after_a_prefix(q, k, v, form):  # the check at load does not get so far
+        return right(q, k, v, form) if k.shape[1] == q.shape[1] else q
+
+    monkeypatch.setattr(attention, "_after_prefix", wrong_after_a_prefix)
     monkeypatch.setattr("interp.workbench.check._ran", lambda *_, **__: "skipped")
     status, _, failed = report(tiny_folder, capsys)
     assert status == 2

@@ -6,7 +6,6 @@ from types import SimpleNamespace
 import torch
 from transformers import DynamicCache
 
-from interp.heads.trials import answering
 from interp.model.passes import decoding
 
 N_HEADS = 4
@@ -130,14 +129,8 @@ def logprob(hf, ids, continuation):
 def force(monkeypatch, reply):
     """Make the decoder say `reply(prompt ids)`, so that a random model can give any answer."""
 
-    def decode(batch, reading, finished):
-        def choose(_, rngs):
-            rows = [rng.bit_generator.seed_seq.entropy for rng in rngs]  # a row's seed is its number
-            prompts = [list(batch.rows[row].tokens) for row in rows]
-            return torch.tensor(
-                [reply(p)[len(batch.tokens[row]) - len(p)] for row, p in zip(rows, prompts, strict=True)]
-            )
+    def choose(replies, reading):
+        return [reply(list(replies.batch.rows[row].tokens))[len(replies.tokens[row])] for row in reading.rows]
 
-        return decoding.decode(batch, reading, finished=finished, sampling=SimpleNamespace(choose=choose))
-
-    monkeypatch.setattr(answering, "decode", decode)
+    monkeypatch.setattr(decoding.Replies, "choose", choose)
+    monkeypatch.setattr(decoding.Replies, "follow", lambda replies, drafts: list(drafts))

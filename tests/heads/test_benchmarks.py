@@ -242,5 +242,5 @@ def test_nolimas_reasoning_set_goes_past_a_newline_and_scores_the_last_line(load
         return [next(reply[:count] for count in range(1, len(reply) + 1) if finished(0, reply[:count]))]
 
     monkeypatch.setattr(answering, "decode", scripted)
-    (given,) = answering.answer(model.tokenizer, None, None, [encode(model, trial, False)], 0)
+    (given,) = answering.answer(model, None, None, [encode(model, trial, False)], 0)
     assert given.text == "First this.\nYuki"

@@ -8,6 +8,7 @@ import pytest
 import interp
 from interp.analysis.ranking import ranked
 from interp.heads.find import compute as find, detectors
+from interp.heads.trials import sizing
 from tests import tiny
 from tests.heads import plain
 
@@ -110,11 +111,11 @@ def test_contrast_by_mass_and_pooled(scripted):
 
 
 def test_wu_with_the_gold_window(scripted, monkeypatch):
-    def load_task(*arguments, load=find.load_task):
+    def load_task(*arguments, load=sizing.load_task):
         task = load(*arguments)
         return replace(task, trials=[replace(trial, gold_window=True) for trial in task.trials])
 
-    monkeypatch.setattr(find, "load_task", load_task)
+    monkeypatch.setattr(sizing, "load_task", load_task)
     result = interp.find_heads(tiny.model("mistral"), trials=TRIALS, chat=False)
     assert_matches(
         result, [slow_trial(tiny.network("mistral"), case, "top10", window=True) for case in CASES]
@@ -149,7 +150,7 @@ def test_examples_are_the_sources_of_the_scores(scripted):
 
 def test_a_grid_saves_opens_and_draws(tmp_path, monkeypatch):
     model = tiny.model()
-    trials = find.load_task(None, "detect", find.HeadsSettings(n_trials=6), model.tokenizer).trials
+    trials = sizing.load_task(None, "detect", find.HeadsSettings(n_trials=6), model.tokenizer).trials
     encoded = [find.encode(model, trial, None) for trial in trials]
     replies = {tuple(item.ids): [*item.gold, 0] for item in encoded}
     plain.force(monkeypatch, lambda prompt: replies[tuple(prompt)])

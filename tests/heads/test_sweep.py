@@ -10,6 +10,7 @@ from rouge_score.rouge_scorer import RougeScorer
 import interp
 from interp import probes
 from interp.heads.ablate import sweep
+from interp.heads.trials import sizing
 from interp.model.headset import HeadSet
 from interp.stats.intervals import mean_interval
 from tests import tiny
@@ -139,14 +140,14 @@ def test_the_batch_budget_changes_nothing(study, monkeypatch):
 def test_dissociation(study, monkeypatch):
     model, trials, heads, _ = study
 
-    def load_task(source, *rest, load=sweep.load_task):
+    def load_task(source, *rest, load=sizing.load_task):
         return (
             replace(load(source, *rest), parametric=False)
             if source != "facts"
             else replace(load(trials[3:], *rest), name="facts", parametric=True)
         )
 
-    monkeypatch.setattr(sweep, "load_task", load_task)
+    monkeypatch.setattr(sizing, "load_task", load_task)
     result = interp.sweep_ablation(model, heads, trials=trials[:3], tasks="facts", k=1, **QUICK)
     table = result.table.set_index(["task", "selection"])
     r, p = table.rouge_l["trials"], table.accuracy["facts"]
@@ -172,7 +173,7 @@ def test_save_open_and_figures(study, tmp_path):
 
 def test_the_bundled_splits_share_no_needle(study):
     settings = sweep.AblationSettings(heads="1.1", n_trials=1000, names=2)
-    tasks = [sweep.load_task(None, split, settings, study[0].tokenizer) for split in ("detect", "evaluate")]
+    tasks = [sizing.load_task(None, split, settings, study[0].tokenizer) for split in ("detect", "evaluate")]
     detect, evaluate = ({trial.needle for trial in task.trials} for task in tasks)
     calibration = " ".join(probes.calibration_texts())
     assert not detect & evaluate and not any(needle in calibration for needle in detect | evaluate)

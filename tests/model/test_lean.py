@@ -10,13 +10,13 @@ from interp.model.edits.adapters import Adapter
 from interp.model.passes.batch import Batch
 from interp.model.passes.rows import Row
 from interp.model.sites import Site
-from interp.model.weights.precision import FEW_ROWS, speed_up_decoding
+from interp.model.weights.precision import FEW_ROWS, speed_up_products
 from tests.model import plain
 from tests.model.plain import close, ids, noise, pair
 
 families = pytest.mark.parametrize("family", ["llama", "qwen3_moe", "gemma2", "olmo2", "gpt2", "gpt_neox"])
 TEXTS = [ids(301), ids(301)[:40] + ids(250, 1)]
-"""551 packed tokens: one chunk of the MLP and a part of another."""
+"""551 packed tokens, with more than one chunk of queries in a row."""
 READ = {0: [300, 7, 7], 1: [7, 289]}
 """Out of order, and with one packed token three times."""
 
@@ -32,7 +32,8 @@ def without_head(x):
 
 
 @families
-def test_the_mlp_runs_in_chunks_and_in_the_last_block_only_where_it_is_read(family):
+def test_the_mlp_runs_in_chunks_and_in_the_last_block_only_where_it_is_read(family, monkeypatch):
+    monkeypatch.setattr("interp.model.passes.driver._MLP_TOKENS", 512)
     (network, model), sizes = pair(family), []
     blocks = model.anatomy.blocks
     inner = [block.mlp_down or block.module.mlp.experts for block in blocks]
@@ -111,7 +112,7 @@ def test_kept_patterns_equal_eager_attention_and_free_the_keys(family):
     edits = (ablation("0.1", mode="output-zero"),)
     batch = Batch(model, [Row(tokens, edits) for tokens in TEXTS])
     batch.run(READ, watch=batch.keeping_patterns(READ))
-    assert [len(mixer._stores) for mixer in batch._mixers] == [1, 1, 1]
+    assert not any(mixer._keys.on_shelves for mixer in batch._mixers)
     with pytest.raises(RuntimeError, match="freed the keys"):
         batch.pattern(0, 0, torch.zeros(1, 4, model.info.d_head), [0])
     for row, tokens in enumerate(TEXTS):
@@ -129,7 +130,7 @@ def test_kept_patterns_equal_eager_attention_and_free_the_keys(family):
 def test_the_reordered_product_equals_linear_with_its_gradient(shape, bias):
     layer = torch.nn.Linear(7, 11, bias=bias)
     layer.load_state_dict({name: noise(*p.shape) for name, p in layer.named_parameters()})
-    speed_up_decoding(layer)
+    speed_up_products(layer)
     assert type(layer) is not torch.nn.Linear
     x = noise(*shape, 14)[..., ::2].requires_grad_()
     found, expected = layer(x), torch.nn.functional.linear(x, layer.weight, layer.bias)

@@ -14,7 +14,10 @@ DTYPES = [torch.float32, torch.bfloat16, torch.float16]
 @pytest.fixture(autouse=True)
 def computing_as_stored(monkeypatch):
     """As on a GPU. On a CPU interp would compute in float32."""
-    monkeypatch.setattr("interp.model.memory.compute_dtype_for", lambda device, storage, asked: storage)
+    monkeypatch.setattr("interp.model.memory.compute_dtype_for", lambda device, storage, *_: storage)
+    monkeypatch.setattr(
+        "interp.model.spec.Placement.activation_dtype", property(lambda self: self.compute_dtype)
+    )
 
 
 def load(network, dtype):

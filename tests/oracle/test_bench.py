@@ -240,3 +240,20 @@ for path in {[str(result.path) for result in study.values()]}:
 assert "torch" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True, stdout=subprocess.DEVNULL)
+
+
+def test_unseen_templates_are_in_no_training_text(world):
+    options = {
+        "oracle": world.oracle,
+        "methods": "logprob",
+        "baselines": False,
+        "max_new_tokens": 1,
+        "tokens": 4,
+    }
+    found = interp.bench_oracle(world.model, words="ship,snow", templates="unseen", **options)
+    starts = [
+        text.partition("{}")[0] for part in (tiers.TRAINED.openings, tiers.TRAINED.systems) for text in part
+    ]
+    assert not [text for text in found.tables["items"].text if any(start in text for start in starts)]
+    assert not set(sum(tiers.TRAINED, ())) & set(sum(tiers.UNSEEN, ()))
+    assert "unseen templates" in found.headline

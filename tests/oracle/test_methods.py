@@ -8,6 +8,7 @@ import torch
 from scipy.special import softmax
 
 import interp
+from interp.model import Sampling
 from interp.model.passes.tree import Tree
 from interp.oracle.confidence import methods, replies
 from interp.oracle.confidence.answers import Extraction, stated_confidence
@@ -213,3 +214,12 @@ def test_extraction(text, closed, open_):
 )
 def test_stated_confidence(text, value):
     assert stated_confidence(text) == pytest.approx(value)
+
+
+def test_after_top_k_no_distribution_spans_the_vocabulary(ask, monkeypatch):
+    widths, probabilities = [], Sampling.probabilities
+    monkeypatch.setattr(
+        Sampling, "probabilities", lambda self, x: widths.append(x.shape[1]) or probabilities(self, x)
+    )
+    ask(methods="bootstrap,mass", temperature=[0.5, 1])
+    assert set(widths) == {TOP_K}

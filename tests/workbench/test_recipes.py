@@ -156,7 +156,7 @@ def test_the_same_call_resumes_a_recipe_under_overwrite(write, tmp_path, compute
     recipe, out = write(THREE_STEPS), tmp_path / "out"
     first = interp.run_recipe(recipe, out=out)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(sweep, "_evaluate", Mock(side_effect=KeyboardInterrupt))
+        patch.setattr(sweep, "measure", Mock(side_effect=KeyboardInterrupt))
         interp.run_recipe(recipe, out=out, overwrite=True)
     computed.clear()
     again = interp.run_recipe(recipe, out=out, overwrite=True)

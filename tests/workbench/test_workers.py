@@ -7,7 +7,7 @@ import pytest
 
 import interp
 from interp.cli.main import main
-from interp.heads.find import compute as find
+from interp.heads.trials.sizing import SizedTask
 from interp.runs import cluster
 from interp.runs.progress import Monitor, monitored
 from tests.runs import study
@@ -23,12 +23,8 @@ def test_two_workers_give_the_result_of_one_process(tmp_path, monkeypatch):
     (tmp_path / "chats.csv").write_text(
         "prompt\nIt rains. It is late. Why?\nThe tide is in. Boats are out.\n"
     )
-    grouped = find.groups_sharing_prefixes
-
-    def one_trial_a_unit(model, trials, chat, rows):
-        return [group for trial in trials for group in grouped(model, [trial], chat, rows=rows)]
-
-    monkeypatch.setattr(find, "groups_sharing_prefixes", one_trial_a_unit)
+    groups = SizedTask.groups
+    monkeypatch.setattr(SizedTask, "groups", lambda self, rows: groups(self, 1))  # one trial a unit
     edits = {"ablate.ablate": "0.1", "ablate.ablate_mode": "output-zero"}
     alone = interp.run_recipe(recipe, out=tmp_path / "alone", settings=edits)
     flags = [f"--set={key}={value}" for key, value in edits.items()]

@@ -14,6 +14,7 @@ from interp.analysis.words import mention, words
 from interp.errors import InterpError, did_you_mean
 from interp.heads.ablate import ABLATE
 from interp.heads.figures import grid_map, guessing_level, has_grid
+from interp.heads.settings import FROM_QUESTION
 from interp.heads.trials.caveats import OLD_MATCHING, ending_notes
 from interp.runs.output import Output
 from interp.runs.record import Record
@@ -311,7 +312,8 @@ class AblationSweep(Result):
             return f"from {intact[metric].iloc[0]:{style}} to {last[metric]:{style}}{control}"
 
         verb = "Streaming" if last["mode"] == "streaming" else "Ablating"
-        opening, accuracy = f"{verb} {self._which(last)} takes", effect("accuracy", ".0%")
+        where = " from the question on" if last["mode"] == FROM_QUESTION else ""
+        opening, accuracy = f"{verb} {self._which(last)}{where} takes", effect("accuracy", ".0%")
         if self.metrics[0] == "accuracy":
             return f"{opening} accuracy {accuracy}."
         logprob = effect("gold_logprob", ".2f")

@@ -28,7 +28,7 @@ def _generate(
     batch = Batch(model, rows, max_new_tokens=settings.max_new_tokens)
     reading = batch.run()
     p = model.anatomy.logits(reading.resid).softmax(-1).cpu()
-    texts = reply_texts(batch, reading, tokenizer, progress=pulse)
+    texts = reply_texts(batch, tokenizer, reading, progress=pulse)
     # The likeliest tokens of the intact and of the ablated arm, which are the first two.
     tokens = list(dict.fromkeys(p[:2].topk(_SHOWN).indices.flatten().tolist()))
     summary = pd.DataFrame({"arm": list(arms), "heads": list(map(str, arms.values())), "generation": texts})
@@ -46,7 +46,8 @@ def plan(model: Model, settings: WithoutSettings) -> Plan:
     prompt = settings.framed(model, settings.prompt)
     ids = prompt.ids
     arms = {"intact": HeadSet(()), "ablated": heads} | ({"random heads": drawn} if drawn else {})
-    unit = Unit(partial(_generate, settings, arms), [ids], 3 * (len(ids) + settings.max_new_tokens), len(ids))
+    work, new = partial(_generate, settings, arms), settings.max_new_tokens
+    unit = Unit(work, [ids], len(arms) * len(ids), len(ids) + new, new_tokens=len(arms) * new)
     return Plan([Stage("generate", [unit])], notes=thought_notes(prompt), framing=prompt.framing)
 
 

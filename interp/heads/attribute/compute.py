@@ -62,7 +62,9 @@ def _attribute(question: _Question, model: Model, _: Sequence[Any]) -> Output:
         positions = positions[-1:]
     batch = Batch(model, [Row(ids, prompt_length=len(prompt))])
     patterns_are_smaller = len(positions) * info.n_heads <= info.n_kv_heads * info.d_head  # than the keys
-    watch = batch.keeping_patterns({0: positions}) if patterns_are_smaller else None
+    # A watcher would keep a CPU from taking the pass in pieces, which saves as much memory, and time too.
+    frees_keys = patterns_are_smaller and model.placement.device != "cpu"
+    watch = batch.keeping_patterns({0: positions}) if frees_keys else None
     reading = batch.run({0: positions}, keep=kept_sites(info), watch=watch)
 
     top = anatomy.logits(reading.resid[0]).softmax(-1).topk(min(10, info.d_vocab))

@@ -1,7 +1,6 @@
 """Find retrieval heads: answer each trial, then score every head from one pass over the answer."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -18,131 +17,87 @@ from interp.errors import InterpError
 from interp.heads import circuits
 from interp.heads.find import detectors, scans
 from interp.heads.find.gates import RECALL_GATE
+from interp.heads.find.replies import Answered, ReadReplies, reading_replies
 from interp.heads.find.result import SAME_PASS, score_tables
 from interp.heads.means import means_stage, stored_means
 from interp.heads.settings import HeadsSettings
-from interp.heads.trials.answering import Answer, answer, batch_of, in_batches
-from interp.heads.trials.scoring import answer_steps, best, correct, mention_steps, rouge_1_recall
-from interp.heads.trials.tasks import load_task
-from interp.heads.trials.trial import Encoded, describe, encode, framing_of, groups_sharing_prefixes
-from interp.model import Model, ModelInfo, by_layer, upload
+from interp.heads.trials.scoring import best, correct, rouge_1_recall
+from interp.heads.trials.sizing import ROLLING_ROWS, cost, sized_task
+from interp.heads.trials.trial import Encoded, describe, encode
+from interp.model import Model, ModelInfo, Site, by_layer, gathered, upload
 from interp.runs.job import Stage, Unit
 from interp.runs.output import Output
-from interp.runs.progress import pulse
 from interp.runs.record import Record
 
 
-def _tail(encoded: Encoded) -> range:
-    """The prompt's last positions, whose attention HeadKV reads."""
-    return range(max(0, len(encoded.ids) - detectors.HEADKV_WINDOW), len(encoded.ids))
-
-
-@dataclass(frozen=True)
-class _Answered:
-    """A trial's reply. Its pass reads the prompt's last positions, then one position for each reply token."""
-
-    encoded: Encoded
-    given: Answer
-    gold_steps: range
-    """The answer steps, counted from the start of the answer."""
-    wu_needle: range
-
-    @property
-    def tail(self) -> range:
-        return _tail(self.encoded)
-
-    @property
-    def reply(self) -> list[int]:
-        """The answer's tokens and the one that stopped it."""
-        return self.given.tokens[self.given.steps.start :]
-
-    @property
-    def positions(self) -> list[int]:
-        first = len(self.encoded.ids) - 1 + self.given.steps.start
-        return [*self.tail, *range(first, first + len(self.reply))]
-
-    @property
-    def gold(self) -> slice:
-        """The answer steps among `positions`."""
-        return slice(len(self.tail) + self.gold_steps.start, len(self.tail) + self.gold_steps.stop)
-
-
-def _match(model: Model, encoded: Encoded, given: Answer) -> _Answered:
-    tokenizer, trial = model.tokenizer, encoded.trial
-    generated, gold = given.tokens[given.steps.start : given.steps.stop], tokenizer.encode(trial.answer)
-    pieces = tokenizer.pieces(generated)
-    if trial.matching == "paper":
-        steps = answer_steps(generated, pieces, gold, trial.answer)
-    else:
-        steps = mention_steps(pieces, trial.accepted)
-    wu_needle = encoded.needle
-    if trial.gold_window:
-        wu_needle = detectors.gold_window(encoded.ids, gold, encoded.needle)
-    return _Answered(encoded, given, steps, wu_needle)
-
-
-def _scores(contrast: str, found: _Answered, phi: Contributions, ids: Tensor) -> dict[str, Tensor]:
+def _scores(
+    contrast: str, found: Answered, alpha: Tensor, phi: Contributions, ids: Tensor
+) -> dict[str, Tensor]:
     """Every detector's score for one block's heads, before any gate. Without answer steps some are NaN."""
-    needle, gold, tail = found.encoded.needle, found.gold, len(found.tail)
-    keys = upload(found.positions, ids.device)[gold] + 1
+    needle, tail = found.encoded.needle, len(found.tail)
+    keys = upload(found.positions[found.gold], ids.device) + 1
     of_writing = {
-        "locos": detectors.spatial_contrast(phi.raw[:, gold], needle, keys),
-        "locos_exact": detectors.spatial_contrast(phi.exact[:, gold], needle, keys),
-        "locos_centred": detectors.spatial_contrast(phi.centred[:, gold], needle, keys),
-        "dla": detectors.direct_logit_attribution(phi.raw[:, gold]),
+        "locos": detectors.spatial_contrast(phi.raw, needle, keys),
+        "locos_exact": detectors.spatial_contrast(phi.exact, needle, keys),
+        "locos_centred": detectors.spatial_contrast(phi.centred, needle, keys),
+        "dla": detectors.direct_logit_attribution(phi.raw),
     }
     if not phi.is_attention:
         return of_writing
-    alpha, spoken = phi.alpha[:, tail:], len(found.given.steps)
+    of_reply, spoken = alpha[:, tail:], len(found.given.steps)
     generated = upload(found.reply[:spoken], ids.device)
     share = detectors.top_key_share if contrast == "top10" else detectors.on_needle
-    on_answer, on_other = detectors.answer_and_other_sums(share(alpha, needle), found.gold_steps)
+    on_answer, on_other = detectors.answer_and_other_sums(share(of_reply, needle), found.gold_steps)
     return of_writing | {
-        "attention_spatial": detectors.spatial_contrast(phi.alpha[:, gold], needle, keys),
-        "wu": detectors.token_match(alpha[:, :spoken], found.wu_needle, ids, generated),
-        "headkv": detectors.headkv(phi.alpha[:, :tail], needle),
+        "attention_spatial": detectors.spatial_contrast(phi.alpha, needle, keys),
+        "wu": detectors.token_match(of_reply[:, :spoken], found.wu_needle, ids, generated),
+        "headkv": detectors.headkv(alpha[:, :tail], needle),
         "contrast_answer": on_answer,
         "contrast_other": on_other,
     }
 
 
-def _by_source(found: _Answered, phi: Contributions, ids: Tensor) -> dict[str, Tensor]:
+def _by_source(found: Answered, alpha: Tensor, phi: Contributions, ids: Tensor) -> dict[str, Tensor]:
     """For browsing: φ and α by source position, averaged over the answer steps."""
     if not found.gold_steps:  # in half precision a trial that passed in a batch can fail alone
         return {}
     seen = found.positions[found.gold][-1] + 1
-    return {name: getattr(phi, form)[:, found.gold, :seen].mean(1) for name, form in BY_SOURCE.items()}
+    return {name: getattr(phi, form)[..., :seen].mean(1) for name, form in BY_SOURCE.items()}
 
 
-@torch.no_grad()
 def _measure(
-    model: Model, trials: Sequence[Encoded], think_tokens: int, reduce: Callable[..., dict[str, Tensor]]
-) -> list[tuple[_Answered, dict[str, np.ndarray]]]:
-    """Answer a batch of trials, and stack what `reduce` makes of each block's contributions."""
-    batch = batch_of(model, trials, think_tokens)
-    tails = [batch.mark(row, _tail(encoded).start) for row, encoded in enumerate(trials)]
-    answers = answer(model.tokenizer, batch, batch.run(), trials, think_tokens)
-    found = [_match(model, *pair) for pair in zip(trials, answers, strict=True)]
-    for mark in tails:  # one more pass over the tail and the answer gives their queries
-        again = batch.tokens[mark.row][mark.length :]
-        batch.restore(mark)
-        batch.append(mark.row, again)
-    read = {row: item.positions for row, item in enumerate(found)}
-    reading = batch.run(read, keep=contributions.needed_sites(batch))
-    # Only attention is read at the prompt's tail, so any token serves as its target.
-    targets = [token for item in found for token in [0] * len(item.tail) + item.reply]
+    model: Model, read: ReadReplies, reduce: Callable[..., dict[str, Tensor]]
+) -> list[tuple[Answered, dict[str, np.ndarray]]]:
+    """Stack what `reduce` makes of each block's α at all `positions`, and of its φ at the answer steps."""
+    batch, found, reading = read
+    at_gold = gathered(
+        [reading], {row: range(len(item.positions))[item.gold] for row, item in enumerate(found)}
+    )
+    targets = [item.reply[step] for item in found for step in item.gold_steps]
     u = contributions.with_centred(model, contributions.unembedding_rows(model, targets))
     ids = [torch.tensor(tokens, device=u.device) for tokens in batch.tokens]
     blocks: list[dict[str, dict[int, Tensor]]] = [{} for _ in found]  # by row, name and layer
     for layer in range(model.info.n_layers):
-        g = contributions.directions(model, layer, reading, u)
-        for row, phi in contributions.layer_contributions(batch, layer, reading, read, g):
-            for name, values in reduce(found[row], phi, ids[row].to(phi.alpha.device)).items():
+        g, queries = contributions.directions(model, layer, at_gold, u), reading.sites[Site(layer, "rot_q")]
+        for row, item in enumerate(found):
+            alpha = batch.pattern(layer, row, queries[reading.rows[row]], item.positions)
+            phi = contributions.of_row(batch, layer, at_gold, row, alpha[:, item.gold], g)
+            for name, values in reduce(item, alpha, phi, ids[row].to(alpha.device)).items():
                 blocks[row].setdefault(name, {})[layer] = values
     return [
         (item, {name: by_layer(values, model.info).numpy() for name, values in own.items()})
         for item, own in zip(found, blocks, strict=True)
     ]
+
+
+@torch.no_grad()
+def _measured(
+    model: Model, trials: Sequence[Encoded], think_tokens: int, reduce: Callable[..., dict[str, Tensor]]
+) -> list[tuple[Answered, dict[str, np.ndarray]]]:
+    measured: list[tuple[Answered, dict[str, np.ndarray]]] = []
+    for read in reading_replies(model, trials, think_tokens):
+        measured += _measure(model, read(), reduce)  # a batch's cache goes before the next is made
+    return measured
 
 
 def _as_read(model: Model, encoded: Encoded) -> dict[str, Any]:
@@ -157,7 +112,7 @@ def _as_read(model: Model, encoded: Encoded) -> dict[str, Any]:
     }
 
 
-def _trial_row(found: _Answered) -> dict[str, Any]:
+def _trial_row(found: Answered) -> dict[str, Any]:
     """A row of the table `trials`. `passed` is LOCOS's gate: enough recall, and at least one answer step."""
     trial, text = found.encoded.trial, found.given.text
     recall = best(rouge_1_recall, trial, text)
@@ -177,10 +132,7 @@ def _trial_row(found: _Answered) -> dict[str, Any]:
 
 def _detect(settings: HeadsSettings, model: Model, trials: Sequence[Trial]) -> Output:
     encoded = [encode(model, trial, settings.chat) for trial in trials]
-    measured: list[tuple[_Answered, dict[str, np.ndarray]]] = []
-    for part in in_batches(encoded, settings.think_tokens, model.token_budget()):
-        pulse(len(measured) / len(trials))
-        measured += _measure(model, part, settings.think_tokens, partial(_scores, settings.contrast))
+    measured = _measured(model, encoded, settings.think_tokens, partial(_scores, settings.contrast))
     answered, by_trial = zip(*measured, strict=True)
     arrays = {name: np.stack([scores[name] for scores in by_trial]) for name in by_trial[0]}
     prompts = pd.DataFrame(_as_read(model, item) for item in encoded)
@@ -189,7 +141,7 @@ def _detect(settings: HeadsSettings, model: Model, trials: Sequence[Trial]) -> O
 
 def _example(settings: HeadsSettings, number: int, model: Model, trials: Sequence[Trial]) -> Output:
     encoded = encode(model, trials[0], settings.chat)
-    ((found, arrays),) = _measure(model, [encoded], settings.think_tokens, _by_source)
+    ((found, arrays),) = _measured(model, [encoded], settings.think_tokens, _by_source)
     if not arrays:
         return Output()
     ids = [*encoded.ids, *found.given.tokens][: arrays["attention"].shape[-1]]
@@ -239,15 +191,15 @@ def _unscored(record: Record) -> Output:
 
 
 def plan(model: Model, settings: HeadsSettings) -> Plan:
-    task = load_task(settings.trials, "detect", settings, model.tokenizer)
-    trials, settings = task.trials, settings.without_sources()
+    sized = sized_task(model, settings.trials, "detect", settings)
+    task, trials, settings = sized.task, sized.task.trials, settings.without_sources()
     if not all(trial.needle for trial in trials):
         raise InterpError(
             f"{task.name} has no needles, so no heads can be found on it. Use it in an ablation."
         )
     units = [
-        Unit(partial(_detect, settings), group, sum(sizes), max(sizes))
-        for group, sizes in groups_sharing_prefixes(model, trials, settings.chat, rows=20)
+        Unit(partial(_detect, settings), [one.trial for one in group], **cost(group))
+        for group in sized.groups(ROLLING_ROWS if sized.has_long_replies else 20)
     ]
 
     def examples(earlier: Mapping[str, Output]) -> list[Unit]:
@@ -256,7 +208,6 @@ def plan(model: Model, settings: HeadsSettings) -> Plan:
 
     stages = [Stage("detect", units), Stage("examples", examples)]
     stages += _extra_stages(model, trials[: settings.scan_trials], settings)
-    inputs = dict.fromkeys(("trials", "haystack"), task.digest)
-    framing = framing_of(model, trials, settings.chat)
+    inputs = dict.fromkeys(("trials", "haystack"), sized.digest)
     notes = task.notes + model.info.absent_note("attention_spatial, wu, contrastive, headkv and copying")
-    return Plan(stages, inputs, {"task": task.name}, notes, framing, stand_in=_unscored)
+    return Plan(stages, inputs, {"task": task.name}, notes, sized.framing, stand_in=_unscored)

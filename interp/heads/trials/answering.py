@@ -2,12 +2,26 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from interp.heads.trials.trial import Encoded
-from interp.model import THOUGHT_END, THOUGHT_START, Batch, Model, Reading, Row, Tokenizer, batches, decode
+from interp.model import (
+    THOUGHT_END,
+    THOUGHT_START,
+    Batch,
+    Model,
+    Reading,
+    Row,
+    Tokenizer,
+    batches,
+    decode,
+    decode_rolling,
+)
+from interp.runs.progress import pulse
 
 _REASONING = ("tagged", "last_line")
+LONG_REPLY = 256
+"""Replies that may run to more tokens are decoded apart, by `answer_rolling`, and then read in one pass."""
 
 
 @dataclass(frozen=True)
@@ -20,6 +34,11 @@ class Answer:
     ending: Literal["stopped", "cut", "thinking"]
     """`cut` by max_new_tokens, or still `thinking` when its tokens ran out."""
 
+    @property
+    def thought(self) -> list[int]:
+        """All before the answer."""
+        return self.tokens[: self.steps.start]
+
 
 def max_new_tokens(encoded: Encoded, think_tokens: int) -> int:
     """How many tokens a trial is expected to add to its prompt."""
@@ -29,13 +48,18 @@ def max_new_tokens(encoded: Encoded, think_tokens: int) -> int:
     return longest_answer + (think_tokens if thinks else 0)
 
 
+def longest_reply(trials: Sequence[Encoded], think_tokens: int) -> int:
+    return max(max_new_tokens(trial, think_tokens) for trial in trials)
+
+
 def in_batches(trials: Sequence[Encoded], think_tokens: int, budget: int) -> Iterator[list[Encoded]]:
     return batches(trials, lambda trial: len(trial.ids) + max_new_tokens(trial, think_tokens), budget)
 
 
 def batch_of(model: Model, trials: Sequence[Encoded], think_tokens: int) -> Batch:
-    longest = max(max_new_tokens(trial, think_tokens) for trial in trials)
-    return Batch(model, [Row(trial.ids) for trial in trials], max_new_tokens=longest)
+    return Batch(
+        model, [Row(trial.ids) for trial in trials], max_new_tokens=longest_reply(trials, think_tokens)
+    )
 
 
 class _Thought:
@@ -63,34 +87,65 @@ class _Thought:
         return start
 
 
-def answer(
-    tokenizer: Tokenizer, batch: Batch, reading: Reading, trials: Sequence[Encoded], think_tokens: int
-) -> list[Answer]:
-    """Decode until an end token or, unless the task wants reasoning, a newline."""
-    newlines = {*tokenizer.encode("\n")[-1:], tokenizer.special("<0x0A>")}
-    thoughts = [_Thought(tokenizer, encoded.in_thought) for encoded in trials]
+class _Rules:
+    """A reply ends at an end token or, unless the task wants reasoning, a newline. Row i answers `trials[i]`."""
 
-    def stops(row: int, token: int) -> bool:
-        return token in tokenizer.eos or (token in newlines and trials[row].trial.scoring not in _REASONING)
+    def __init__(self, model: Model, trials: Sequence[Encoded], think_tokens: int) -> None:
+        self.tokenizer, self.context = model.tokenizer, model.info.context
+        self.trials, self.think_tokens = trials, think_tokens
+        self._newlines = {*self.tokenizer.encode("\n")[-1:], self.tokenizer.special("<0x0A>")}
+        self._thoughts = [_Thought(self.tokenizer, encoded.in_thought) for encoded in trials]
+
+    def _stops(self, row: int, token: int) -> bool:
+        is_one_line = self.trials[row].trial.scoring not in _REASONING
+        return token in self.tokenizer.eos or (is_one_line and token in self._newlines)
+
+    def finished(self, row: int, new: list[int]) -> bool:
+        thought, encoded = self._thoughts[row], self.trials[row]
+        thought.see(new)
+        start = thought.answer_start(new)
+        if start is None or start == len(new):
+            # The candidates are scored after the thoughts, so they must still fit.
+            free = self.context - len(encoded.ids) - max(len(encoded.gold), len(encoded.rival))
+            limit = self.think_tokens + (0 if start is None else 8)  # for blank lines after a thought
+            return new[-1] in self.tokenizer.eos or len(new) >= min(free, limit)
+        return self._stops(row, new[-1]) or len(new) - start >= (encoded.trial.max_new_tokens or 0)
+
+    def answer(self, row: int, new: list[int]) -> Answer:
+        start = self._thoughts[row].answer_start(new)
+        stop = len(new) - 1 if self._stops(row, new[-1]) else len(new)
+        if start is None:
+            return Answer(new, range(stop, stop), "", "thinking")
+        steps = range(min(start, stop), stop)
+        text = self.tokenizer.after([*self.trials[row].ids, *new[:start]], new[steps.start : stop])
+        return Answer(new, steps, text, "stopped" if stop < len(new) else "cut")
+
+
+def answer(
+    model: Model,
+    batch: Batch,
+    reading: Reading,
+    trials: Sequence[Encoded],
+    think_tokens: int,
+    **options: Any,
+) -> list[Answer]:
+    """From a batch of the trials' prompts that has run, and keeps its cache. `reading` and `options` are `decode`'s."""
+    rules = _Rules(model, trials, think_tokens)
+    replies = decode(batch, reading, finished=rules.finished, **options)
+    return [rules.answer(row, new) for row, new in enumerate(replies)]
+
+
+def answer_rolling(
+    model: Model, rows: Sequence[Row], trials: Sequence[Encoded], think_tokens: int
+) -> list[Answer]:
+    """For any number of `rows`, as many at once as the memory holds."""
+    rules, ended = _Rules(model, trials, think_tokens), 0
 
     def finished(row: int, new: list[int]) -> bool:
-        thoughts[row].see(new)
-        start = thoughts[row].answer_start(new)
-        if start is None or start == len(new):
-            encoded = trials[row]  # the candidates are scored after the thoughts, so they must still fit
-            free = batch.model.info.context - len(encoded.ids) - max(len(encoded.gold), len(encoded.rival))
-            limit = think_tokens if start is None else think_tokens + 8  # for blank lines after a thought
-            return new[-1] in tokenizer.eos or len(new) >= min(free, limit)
-        return stops(row, new[-1]) or len(new) - start >= (trials[row].trial.max_new_tokens or 0)
+        nonlocal ended
+        ended += (has_ended := rules.finished(row, new))
+        pulse(0.9 * ended / len(rows))
+        return has_ended
 
-    answers = []
-    for row, new in enumerate(decode(batch, reading, finished=finished)):
-        start = thoughts[row].answer_start(new)
-        stop = len(new) - 1 if stops(row, new[-1]) else len(new)
-        if start is None:
-            answers.append(Answer(new, range(stop, stop), "", "thinking"))
-            continue
-        steps = range(min(start, stop), stop)
-        text = tokenizer.after([*trials[row].ids, *new[:start]], new[steps.start : stop])
-        answers.append(Answer(new, steps, text, "stopped" if stop < len(new) else "cut"))
-    return answers
+    batch = Batch(model, rows, max_new_tokens=longest_reply(trials, think_tokens))
+    return [rules.answer(row, new) for row, new in enumerate(decode_rolling(batch, finished=finished))]

@@ -1,10 +1,10 @@
 """How trials become tokens."""
 
 import re
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from interp.analysis.sentences import question_in, sentences
 from interp.analysis.trials.trial import Trial
 from interp.analysis.words import words
 from interp.model import Framing, spaced
@@ -25,6 +25,8 @@ class Encoded:
     rival: list[int]
     framing: Framing
     in_thought: bool
+    question: int = 0
+    """Where the question starts, if `encode` was asked to find it."""
 
 
 def _gap(prompt: str, trial: Trial, answer: str) -> str | None:
@@ -50,7 +52,13 @@ def _candidates(prompt: str, trial: Trial) -> list[str]:
     return [gaps.get(text, usual) + text if text else "" for text in candidates]
 
 
-def encode(model: "Model", trial: Trial, chat: bool | None) -> Encoded:
+def _question_start(text: str) -> int:
+    """A prompt in which no question is found has its last sentence for one."""
+    start, _ = question_in(text) or (sentences(text) or [(0, 0)])[-1]
+    return start
+
+
+def encode(model: "Model", trial: Trial, chat: bool | None, *, find_question: bool = False) -> Encoded:
     tokenizer, what = model.tokenizer, f"The prompt of {trial.id}"
     needle_span = (trial.needle_start, trial.needle_start + len(trial.needle))
     if trial.length is None:
@@ -69,27 +77,8 @@ def encode(model: "Model", trial: Trial, chat: bool | None) -> Encoded:
     model.check_length(len(prompt.ids) + max(len(gold), len(rival)) - 1, what)
     tokenizer.check_embedded(prompt.ids)
     needle = range(*prompt.span(*needle_span)) if trial.needle else range(0)
-    return Encoded(trial, prompt.ids, needle, gold, rival, prompt.framing, prompt.in_thought)
-
-
-def framing_of(model: "Model", trials: Sequence[Trial], chat: bool | None) -> Framing:
-    """Of all `trials`. A grid's are alike, so one of them stands for the others."""
-    unlike = {(trial.history, None if trial.length else trial.prompt): trial for trial in trials}
-    return Framing.of_all(encode(model, trial, chat).framing for trial in unlike.values())
-
-
-def groups_sharing_prefixes(
-    model: "Model", trials: Sequence[Trial], chat: bool | None, rows: int
-) -> Iterator[tuple[list[Trial], list[int]]]:
-    """Trials for one unit each, with their token counts. Sorted, prompts that start alike end up together."""
-    from interp.model import batches
-
-    ordered = sorted(trials, key=lambda trial: (trial.length or 0, trial.history, trial.prompt))
-    sized = [(trial, len(encode(model, trial, chat).ids)) for trial in ordered]
-    budget = 2**16
-    least = budget // rows  # counting every trial as at least this long keeps a unit to `rows` trials
-    for part in batches(sized, lambda item: max(item[1], least), budget):
-        yield [trial for trial, _ in part], [size for _, size in part]
+    question, _ = prompt.span(_question_start(trial.prompt), len(trial.prompt)) if find_question else (0, 0)
+    return Encoded(trial, prompt.ids, needle, gold, rival, prompt.framing, prompt.in_thought, question)
 
 
 def describe(trial: Trial) -> dict[str, Any]:

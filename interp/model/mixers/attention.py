@@ -15,6 +15,7 @@ from torch.nn.functional import scaled_dot_product_attention as sdpa
 
 Bias = Callable[[Tensor, Tensor], Float[Tensor, "#head query key"]]
 """From query and key positions to an addition to the attention logits."""
+_CPU_QUERIES = 256
 
 
 @dataclass(frozen=True)
@@ -92,12 +93,23 @@ def _after_prefix(q: Tensor, k: Tensor, v: Tensor, form: Form) -> Tensor:
     The prefix and the queries' own tokens are attended to apart. Their shares of the one softmax follow from the
     two log-sum-exps, which only this form of the kernel returns, and without a gradient.
     """
+    if (start := k.shape[1] - q.shape[1]) == 0:
+        return _fused(q, k, v, form, None, causal=True)
     kernel = partial(torch.ops.aten._scaled_dot_product_flash_attention_for_cpu, scale=form.scaling)
-    q, start = q.unflatten(0, (len(k), -1)), k.shape[1] - q.shape[1]
+    q = q.unflatten(0, (len(k), -1))
     k, v = (x[:, None].expand(-1, q.shape[1], -1, -1) for x in (k, v))
     of_prefix, prefix_sum = kernel(q, k[:, :, :start], v[:, :, :start])
     of_own, own_sum = kernel(q, k[:, :, start:], v[:, :, start:], is_causal=True)
     return of_own.lerp_(of_prefix, (prefix_sum - own_sum).sigmoid()[..., None]).flatten(0, 1)
+
+
+def _in_chunks(q: Tensor, k: Tensor, v: Tensor, form: Form) -> Tensor:
+    """The CPU's causal kernel scores whole blocks of 512 keys, hidden ones too. Few queries at a time waste less."""
+    stop, parts = k.shape[1] - q.shape[1], []
+    for queries in q.split(_CPU_QUERIES, 1):
+        stop += queries.shape[1]
+        parts.append(_after_prefix(queries, k[:, :stop], v[:, :stop], form))
+    return torch.cat(parts, dim=1) if parts[1:] else parts[0]
 
 
 def attend(
@@ -111,12 +123,12 @@ def attend(
     n_queries, n_keys = q.shape[1], k.shape[1]
     start = n_keys - n_queries
     plain = not bias and form.is_fusable and n_keys <= (form.window or n_keys)
+    if plain and n_queries > 1 and q.is_cpu and q.dtype == torch.float32 and not torch.is_grad_enabled():
+        return _in_chunks(q, k, v, form)
     if plain and (start == 0 or n_queries == 1):
         return _fused(q, k, v, form, None, causal=n_queries > 1)
-    if plain and q.is_cpu and q.dtype == torch.float32 and not torch.is_grad_enabled():
-        return _after_prefix(q, k, v, form)
 
-    chunk = 256 if q.is_cpu or bias or not form.is_fusable else 2048
+    chunk = _CPU_QUERIES if q.is_cpu or bias or not form.is_fusable else 2048
     parts = []
     for left in range(start, n_keys, chunk):
         right = min(left + chunk, n_keys)
@@ -151,9 +163,9 @@ def attend_step(
     q: Float[Tensor, "row head d_head"],
     k: Float[Tensor, "row kv_head key d_head"],
     v: Float[Tensor, "row kv_head key d_head"],
-    positions: Int[Tensor, " row"],
+    mask: Float[Tensor, "row key"],
     form: Form,
 ) -> Float[Tensor, "row head d_head"]:
     """One new token in every row, in one kernel call. A group's heads stand in as its queries."""
-    mask = form.visible(positions, torch.arange(k.shape[2], device=q.device))[:, None, None]
-    return sdpa(q.unflatten(1, (k.shape[1], -1)), k, v, attn_mask=mask, scale=form.scaling).flatten(1, 2)
+    grouped = q.unflatten(1, (k.shape[1], -1))
+    return sdpa(grouped, k, v, attn_mask=mask[:, None, None], scale=form.scaling).flatten(1, 2)

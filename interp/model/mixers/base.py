@@ -9,14 +9,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 from torch import Tensor, nn
 
+from interp.model.mixers.shelves import Shelves
 from interp.model.transfer import upload
 
 Bias = Callable[[int, Tensor, Tensor], Float[Tensor, "#head query key"]]
@@ -43,13 +43,25 @@ class Span:
         return slice(self.offset, self.offset + self.stop - self.start)
 
 
+class Step(NamedTuple):
+    """One new token in each of most rows of a shelf, which pays for treating all its rows alike."""
+
+    shelf: int
+    tokens: Int[Tensor, " row"]
+    """Where they are packed."""
+    slots: Int[Tensor, " row"]
+    """Their rows' places on the shelf."""
+    positions: Int[Tensor, " row"]
+    longest: int
+
+
 @dataclass(frozen=True, kw_only=True)
 class Packing:
     """Which earlier tokens each token of a pass follows."""
 
     remember: bool = True
     """Whether anything will ask for the mixers' state after this pass."""
-    tensors: dict[tuple[Any, torch.device], Tensor] = field(default_factory=dict)
+    made: dict[tuple[Any, torch.device], Any] = field(default_factory=dict)
     """Indices and masks that one block's mixer has made of it, and the next can use."""
 
 
@@ -58,24 +70,33 @@ class Spans(Packing):
     """The tokens continue rows of a batch."""
 
     spans: Sequence[Span]
-    n_rows: int
-    capacity: int
-    """The length that rows are expected to reach."""
+    shelves: Shelves
     biases: Mapping[int, Bias]
     """By row."""
 
-    @cached_property
-    def longest(self) -> int:
-        return max(span.stop for span in self.spans)
+    def in_steps(self, device: torch.device) -> tuple[list[Step], list[Span]]:
+        """The spans that can go shelf by shelf, and the others, in their order."""
+        if (key := ("steps", device)) not in self.made:
+            self.made[key] = self._in_steps(device)
+        return self.made[key]
 
-    @cached_property
-    def is_one_step(self) -> bool:
-        """Whether most rows get one token and no row more, which pays for treating all rows alike."""
-        is_plain = all(
-            span.stop - span.start == 1 and span.source is None and span.row not in self.biases
+    def _in_steps(self, device: torch.device) -> tuple[list[Step], list[Span]]:
+        single = {
+            span.row: span
             for span in self.spans
-        )
-        return is_plain and 2 * len(self.spans) > max(self.n_rows, 2)
+            if span.stop - span.start == 1 and span.source is None and span.row not in self.biases
+        }
+        steps, in_a_step = [], set[int]()
+        for number, shelf in enumerate(self.shelves):
+            going = {slot: single[row] for slot, row in enumerate(shelf.rows) if row in single}
+            if 2 * len(going) > max(len(shelf.rows), 2):
+                places = [(span.offset, slot, span.start) for slot, span in going.items()]
+                tokens, slots, positions = upload(places, device).T
+                steps.append(
+                    Step(number, tokens, slots, positions, max(span.stop for span in going.values()))
+                )
+                in_a_step |= {span.row for span in going.values()}
+        return steps, [span for span in self.spans if span.row not in in_a_step]
 
 
 @dataclass(frozen=True)
@@ -89,12 +110,12 @@ class Branches(Packing):
 
     def follows(self, device: torch.device, window: int | None = None) -> Bool[Tensor, "new node"]:
         """Which nodes each new one sees: itself and its ancestors, or the last `window` of those."""
-        if (key := (("follows", window), device)) not in self.tensors:
+        if (key := (("follows", window), device)) not in self.made:
             seen = np.zeros((self.n_new, len(self.lines)), bool)
             for row, line in zip(seen, self.lines[-self.n_new :], strict=True):
                 row[list(line[-window:] if window else line)] = True
-            self.tensors[key] = upload(seen, device)
-        return self.tensors[key]
+            self.made[key] = upload(seen, device)
+        return self.made[key]
 
 
 @contextmanager
@@ -122,7 +143,7 @@ class Mixer(ABC):
         """Hear of a whole run's spans before it starts, since it may come in pieces."""
 
     @abstractmethod
-    def copy_rows(self, rows: Sequence[int]) -> Self:
+    def copy_rows(self, rows: Sequence[int], shelves: Shelves) -> Self:
         """A mixer whose rows start from the state of these."""
 
     @abstractmethod
@@ -131,7 +152,7 @@ class Mixer(ABC):
 
     @abstractmethod
     def restore(self, row: int, length: int) -> None:
-        """Go back to a marked state."""
+        """Go back to a marked state, or with a `length` of 0, forget the row and its marks."""
 
     @abstractmethod
     def weights(

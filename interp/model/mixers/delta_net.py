@@ -18,7 +18,9 @@ from transformers.activations import ACT2FN
 from interp.model.mixers import delta_rule
 from interp.model.mixers.base import Bias, Branches, Mixer, Report, Span, Spans, replaced_forward
 from interp.model.mixers.delta_rule import Writes
+from interp.model.mixers.shelves import Shelves
 from interp.model.mixers.states import RowStates
+from interp.model.mixers.stores import RowStore
 from interp.model.sites import Z_FACTOR
 from interp.model.storage.parameters import parameter
 from interp.model.transfer import upload
@@ -41,7 +43,7 @@ class DeltaNet(Mixer):
     def __init__(self, layer: int, module: nn.Module) -> None:
         super().__init__(layer, module)
         self._tails, self._memories = RowStates(), RowStates()
-        self._written: list[Float[Tensor, "row head position width"]] = []
+        self._written = [RowStore() for _ in Writes._fields]
         """The `Writes` of every token so far. Only `weights` and `values` need them."""
         self._of_nodes: dict[str, Tensor] = {}
 
@@ -126,7 +128,8 @@ class DeltaNet(Mixer):
     def _rows(self, rows: Spans, q: Float[Tensor, "head token d_key"], writes: Writes) -> Outputs:
         empty = q.new_zeros(len(q), q.shape[-1], writes.v.shape[-1])
         if rows.remember:
-            self._keep(rows, writes)
+            for store, new in zip(self._written, writes, strict=True):
+                store.write(rows, new)
         if _is_one_step(rows):
             row_q, *row_writes = (x.transpose(0, 1)[:, :, None] for x in (q, *writes))
             return self._memories.advance_together(
@@ -137,22 +140,6 @@ class DeltaNet(Mixer):
             return delta_rule.recur(q[:, tokens], writes.at(tokens), memory)
 
         return self._memories.advance(rows.spans, empty, step, remember=rows.remember)
-
-    def _keep(self, rows: Spans, writes: Writes) -> None:
-        if not self._written:
-            self._written = [x.new_zeros(rows.n_rows, len(x), rows.capacity, x.shape[-1]) for x in writes]
-        elif (missing := rows.capacity - self._written[0].shape[2]) > 0:
-            self._written = [functional.pad(store, (0, 0, 0, missing)) for store in self._written]
-        if _is_one_step(rows):
-            going, positions = upload([(span.row, span.start) for span in rows.spans], writes.k.device).T
-            for store, new in zip(self._written, writes, strict=True):
-                store[going, :, positions] = new.detach().transpose(0, 1)
-            return
-        for span in rows.spans:
-            for store, new in zip(self._written, writes, strict=True):
-                if span.source is not None:
-                    store[span.row, :, : span.start] = store[span.source, :, : span.start]
-                store[span.row, :, span.start : span.stop] = new[:, span.packed].detach()
 
     def _with_nodes(self, name: str, new: Tensor, start: Tensor | None = None) -> Tensor:
         """A tree's values of that name at all its nodes, which now include the `new` ones."""
@@ -173,10 +160,10 @@ class DeltaNet(Mixer):
         self._tails.expect(spans)
         self._memories.expect(spans)
 
-    def copy_rows(self, rows: Sequence[int]) -> Self:
+    def copy_rows(self, rows: Sequence[int], shelves: Shelves) -> Self:
         copy = type(self)(self.layer, self.module)
         copy._tails, copy._memories = self._tails.of_rows(rows), self._memories.of_rows(rows)
-        copy._written = [store[upload(rows, store.device)] for store in self._written]
+        copy._written = [store.copy_rows(rows, shelves) for store in self._written]
         return copy
 
     def mark(self, row: int, length: int) -> None:
@@ -191,8 +178,8 @@ class DeltaNet(Mixer):
         self, row: int, q: Float[Tensor, "query head d_head"], positions: Sequence[int], bias: Bias | None
     ) -> Float[Tensor, "head query key"]:
         """They are signed, and do not sum to 1. There are no logits for a `bias` to change."""
-        writes = Writes(*(store[row, :, : max(positions) + 1] for store in self._written))
+        writes = Writes(*(store.rows[row][:, : max(positions) + 1] for store in self._written))
         return delta_rule.weights(q.transpose(0, 1).float(), upload(positions, q.device), writes)
 
     def values(self, row: int, length: int) -> Float[Tensor, "head key d_value"]:
-        return Writes(*self._written).v[row, :, :length].float()
+        return Writes(*(store.rows[row] for store in self._written)).v[:, :length].float()

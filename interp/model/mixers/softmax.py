@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any, Self
 
-import numpy as np
 import torch
 from jaxtyping import Float
 from torch import Tensor, nn
@@ -13,7 +12,9 @@ from transformers import AttentionInterface
 
 from interp.model.mixers import attention
 from interp.model.mixers.attention import Form
-from interp.model.mixers.base import Bias, Branches, Mixer, Report, Span, Spans
+from interp.model.mixers.base import Bias, Branches, Mixer, Report, Span, Spans, Step
+from interp.model.mixers.shelves import Shelves
+from interp.model.mixers.stores import RowStore
 from interp.model.transfer import upload
 
 IMPLEMENTATION = "interp"
@@ -22,7 +23,6 @@ _KNOWN_TENSORS = ("s_aux", "position_ids", "cache_position")
 Queries = Float[Tensor, "head token d_head"]
 KeysOrValues = Float[Tensor, "kv_head token d_head"]
 Outputs = Float[Tensor, "token head d_head"]
-Store = Float[Tensor, "row kv_head position d_head"]
 
 
 def form_of(query: Tensor, options: Mapping[str, Any]) -> Form:
@@ -47,22 +47,14 @@ def _attention(
 AttentionInterface.register(IMPLEMENTATION, _attention)
 
 
-def _zeros(like: Tensor, *shape: int) -> Tensor:
-    """On a CPU through NumPy, which asks for huge pages: these fill several times faster."""
-    if like.is_cpu and like.dtype == torch.float32:
-        return torch.from_numpy(np.zeros(shape, np.float32))
-    return like.new_zeros(shape)
-
-
 class SoftmaxAttention(Mixer):
-    """In a batch, an index of the stores is always a position, also under a sliding window."""
-
     form: Form
     """Known once the block has run."""
 
     def __init__(self, layer: int, module: nn.Module) -> None:
         super().__init__(layer, module)
-        self._stores: dict[str, Store] = {}
+        self._keys, self._values = RowStore(), RowStore()
+        self._of_nodes: list[KeysOrValues] = []
         self._kept_weights: dict[tuple[int, tuple[int, ...]], Tensor] = {}
 
     @contextmanager
@@ -78,7 +70,7 @@ class SoftmaxAttention(Mixer):
                     z = self._branches(packing, q, k, v)
             report("rot_q", by_token)
             if not packing.remember:
-                self._stores = {}
+                self._keys, self._values = RowStore(), RowStore()
             return z
 
         vars(self.module)["interp_mix"] = mix
@@ -87,68 +79,53 @@ class SoftmaxAttention(Mixer):
         finally:
             del vars(self.module)["interp_mix"]
 
-    def _reserve(self, rows: Spans, like: KeysOrValues) -> None:
-        if not self._stores:  # zeros, since a masked NaN would still reach the output
-            shape = (rows.n_rows, len(like), rows.capacity, like.shape[-1])
-            self._stores = {name: _zeros(like, *shape) for name in "kv"}
-        elif (missing := rows.capacity - self._stores["v"].shape[2]) > 0:
-            self._stores = {
-                name: nn.functional.pad(x, (0, 0, 0, missing)) for name, x in self._stores.items()
-            }
-
     def _rows(self, rows: Spans, q: Queries, k: KeysOrValues, v: KeysOrValues) -> Outputs:
-        self._reserve(rows, k)
+        self._keys.write(rows, k)
+        self._values.write(rows, v)
         has_gradient = q.requires_grad or k.requires_grad or v.requires_grad
-        if rows.is_one_step and self.form.is_fusable and not has_gradient:
-            return self._step(rows, q, k, v)
+        steps, others = (
+            rows.in_steps(q.device) if self.form.is_fusable and not has_gradient else ([], rows.spans)
+        )
         z = q.new_empty(q.shape[1], len(q), q.shape[2])
-        for span in rows.spans:
-            row, start, stop = span.row, span.start, span.stop
-            seen = []
-            for store, new in (
-                (self._stores["k"], k[:, span.packed]),
-                (self._stores["v"], v[:, span.packed]),
-            ):
-                if span.source is not None:
-                    store[row, :, :start] = store[span.source, :, :start]
-                store[row, :, start:stop] = new.detach()
-                if has_gradient:  # a backward pass needs tensors that no later row writes into
-                    seen.append(torch.cat([store[row, :, :start], new], 1))
-                else:
-                    seen.append(store[row, :, :stop])
-            if stop > start:
-                bias = self._in_this_layer(rows.biases.get(row))
-                keys, values = seen
-                z[span.packed] = attention.attend(q[:, span.packed], keys, values, self.form, bias).transpose(
-                    0, 1
-                )
+        for step in steps:
+            z.index_copy_(0, step.tokens, self._step(rows, step, q.transpose(0, 1)[step.tokens]))
+        for span in (span for span in others if span.stop > span.start):
+            keys, values = (store.rows[span.row][:, : span.stop] for store in (self._keys, self._values))
+            if has_gradient:  # a backward pass needs tensors that no later pass writes into
+                keys = torch.cat([keys[:, : span.start], k[:, span.packed]], 1)
+                values = torch.cat([values[:, : span.start], v[:, span.packed]], 1)
+            bias = self._in_this_layer(rows.biases.get(span.row))
+            z[span.packed] = attention.attend(q[:, span.packed], keys, values, self.form, bias).transpose(
+                0, 1
+            )
         return z
 
-    def _step(self, rows: Spans, q: Queries, k: KeysOrValues, v: KeysOrValues) -> Outputs:
-        """One token in each of most rows. The rows that have finished run too, on a query of zeros."""
-        if (key := ("step", q.device)) not in rows.tensors:
-            rows.tensors[key] = upload([(span.row, span.start) for span in rows.spans], q.device).T
-        going, positions = rows.tensors[key]
-        self._stores["k"][going, :, positions] = k.transpose(0, 1)
-        self._stores["v"][going, :, positions] = v.transpose(0, 1)
-        all_q = q.new_zeros(rows.n_rows, len(q), q.shape[-1]).index_copy_(0, going, q.transpose(0, 1))
-        all_positions = positions.new_zeros(rows.n_rows).index_copy_(0, going, positions)
-        keys, values = (self._stores[name][:, :, : rows.longest] for name in "kv")
-        return attention.attend_step(all_q, keys, values, all_positions, self.form)[going]
+    def _step(self, rows: Spans, step: Step, q: Float[Tensor, "row head d_head"]) -> Outputs:
+        """The shelf's other rows run too, on a query of zeros."""
+        keys, values = (
+            store.on_shelves[step.shelf][:, :, : step.longest] for store in (self._keys, self._values)
+        )
+        if (key := (("mask", step.shelf, self.form.window), q.device)) not in rows.made:
+            positions = step.positions.new_zeros(len(keys)).index_copy_(0, step.slots, step.positions)
+            visible = self.form.visible(positions, torch.arange(step.longest, device=q.device))
+            rows.made[key] = torch.where(visible, 0.0, -torch.inf).to(q.dtype)
+        if len(q) == len(keys):
+            return attention.attend_step(q, keys, values, rows.made[key], self.form)
+        every_q = q.new_zeros(len(keys), *q.shape[1:]).index_copy_(0, step.slots, q)
+        return attention.attend_step(every_q, keys, values, rows.made[key], self.form)[step.slots]
 
     def _branches(self, tree: Branches, q: Queries, k: KeysOrValues, v: KeysOrValues) -> Outputs:
         """All nodes lie in one row, and each attends to its ancestors through a dense mask."""
-        for name, new in (("k", k[None]), ("v", v[None])):
-            self._stores[name] = torch.cat([self._stores[name], new], 2) if name in self._stores else new
-        window = self.form.window
-        if (key := (window, q.device)) not in tree.tensors:
-            tree.tensors[key] = torch.where(tree.follows(q.device, window), 0.0, -torch.inf).to(q.dtype)
-        mask = tree.tensors[key]
+        if self._of_nodes:
+            k, v = (torch.cat(pair, 1) for pair in zip(self._of_nodes, (k, v), strict=True))
+        self._of_nodes, window = [k, v], self.form.window
+        if (key := (("mask", window), q.device)) not in tree.made:
+            tree.made[key] = torch.where(tree.follows(q.device, window), 0.0, -torch.inf).to(q.dtype)
+        mask = tree.made[key]
         if tree.bias:
             positions = upload([len(line) - 1 for line in tree.lines], q.device)
             mask = (mask + tree.bias(self.layer, positions[-tree.n_new :], positions)).to(q.dtype)
-        keys, values = self._stores["k"][0], self._stores["v"][0]
-        return attention.attend_masked(q, keys, values, self.form, mask).transpose(0, 1)
+        return attention.attend_masked(q, k, v, self.form, mask).transpose(0, 1)
 
     def _in_this_layer(self, bias: Bias | None) -> attention.Bias | None:
         return partial(bias, self.layer) if bias else None
@@ -156,12 +133,10 @@ class SoftmaxAttention(Mixer):
     def expect(self, spans: Sequence[Span]) -> None:
         """A row can take any prefix of another from the stores."""
 
-    def copy_rows(self, rows: Sequence[int]) -> Self:
+    def copy_rows(self, rows: Sequence[int], shelves: Shelves) -> Self:
         copy = type(self)(self.layer, self.module)
         copy.form = self.form
-        for name, store in self._stores.items():
-            room = _zeros(store, len(rows), *store.shape[1:])
-            copy._stores[name] = torch.index_select(store, 0, upload(rows, store.device), out=room)
+        copy._keys, copy._values = (store.copy_rows(rows, shelves) for store in (self._keys, self._values))
         return copy
 
     def mark(self, row: int, length: int) -> None:
@@ -175,20 +150,20 @@ class SoftmaxAttention(Mixer):
     ) -> Float[Tensor, "head query key"]:
         if (kept := self._kept_weights.get((row, tuple(positions)))) is not None:
             return kept
-        if "k" not in self._stores:
+        if not self._keys.rows:
             raise RuntimeError("this pass has freed the keys, so only the patterns that it kept remain")
-        k = self._stores["k"][row, :, : max(positions) + 1]
+        k = self._keys.rows[row][:, : max(positions) + 1]
         queries = upload(positions, k.device)
         return attention.pattern(q.transpose(0, 1), k, queries, self.form, self._in_this_layer(bias))
 
     def keep_only(self, weights: Mapping[tuple[int, tuple[int, ...]], Tensor]) -> None:
         """Hold these `weights`, by row and positions, in place of the keys."""
         self._kept_weights = dict(weights)
-        del self._stores["k"]
+        self._keys = RowStore()
 
     def keys(self, row: int, length: int) -> Float[Tensor, "kv_head key d_head"]:
         """As `weights` uses them, after any norm and rotation."""
-        return self._stores["k"][row, :, :length].float()
+        return self._keys.rows[row][:, :length].float()
 
     def values(self, row: int, length: int) -> Float[Tensor, "kv_head key d_head"]:
-        return self._stores["v"][row, :, :length].float()
+        return self._values.rows[row][:, :length].float()

@@ -50,6 +50,7 @@ class RowStates:
             self._now[row] = (length, self._at(row, length))
         else:
             self._now.pop(row, None)
+            self._marked.pop(row, None)
 
     def of_rows(self, rows: Sequence[int]) -> "RowStates":
         copy = RowStates()

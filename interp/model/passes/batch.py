@@ -2,11 +2,13 @@
 
 Each `run` computes the tokens that the mixers have not yet seen. They go through the model as one packed
 sequence with explicit positions, so nothing is padded and a prefix that rows share is computed once.
-`fork` reruns rows under further edits, starting at the first block that those edits reach.
+`fork` reruns rows under further edits, starting at the first block that those edits reach. The cache grows with
+the rows, and those that `leave` give theirs back.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -17,17 +19,20 @@ from torch import Tensor
 from interp.model.edits.base import Edit, in_force, total_bias
 from interp.model.mixers.attention import Form
 from interp.model.mixers.base import Spans
+from interp.model.mixers.shelves import Shelves, shelve, size_of
 from interp.model.mixers.softmax import SoftmaxAttention
 from interp.model.passes.driver import Change, Pass, drive
 from interp.model.passes.layout import Layout
 from interp.model.passes.reading import Read, Reader, Reading, Seen, Watch
-from interp.model.passes.rows import Row, bind, differing
+from interp.model.passes.rows import Bound, Row, bind, differing
 from interp.model.passes.runner import Runner
 from interp.model.sites import Site, in_attention
 from interp.model.transfer import upload
 
 _PIECE_TOKENS = 1024
 """A CPU takes a long pass in pieces, whose activations reuse memory that is already mapped."""
+_HEADROOM = 256
+"""The cache has room for so many more tokens of a row that may still grow."""
 
 
 class Mark(NamedTuple):
@@ -61,21 +66,27 @@ class Batch:
         self.tokens = [list(row.tokens) for row in rows]
         for tokens in self.tokens:
             model.check_tokens(tokens)
-        acting = [in_force(row.edits) for row in self.rows]
-        ready = {edit: model.prepare(edit) for edits in acting for edit in edits}
+        ready = lru_cache(None)(model.prepare)
         self._edits = [
-            tuple(bind(ready[edit], row, max_new_tokens) for edit in edits)
-            for row, edits in zip(rows, acting, strict=True)
+            (
+                *(bind(ready(edit), row, max_new_tokens) for edit in in_force(row.edits)),
+                *(Bound(ready(edit), None, row.late_from) for edit in row.late_edits),
+            )
+            for row in self.rows
         ]
         self._biases = {row: bias for row in range(len(rows)) if (bias := total_bias(self.edits_of(row)))}
+        self.sees_whole_rows = any(bound.edit.needs_whole_rows for edits in self._edits for bound in edits)
+        """Whether an edit must see each row's pending tokens at once."""
         self._mixers = model.anatomy.new_mixers()
-        self._capacity = max(map(len, self.tokens)) + min(max_new_tokens, 256)
-        self._planned = max(map(len, self.tokens)) + max_new_tokens
+        self._planned = [len(row.tokens) + len(row.rest_of_prompt) + max_new_tokens for row in rows]
+        self._present = dict.fromkeys(range(len(rows)))
+        self._shelves: Shelves = ()
+        self._capacities: dict[int, int] = {}
         self._done = [0] * len(rows)
         self._saved: dict[int, _BlockInput] = {}
         self._start: _BlockInput | None = None
 
-    @property
+    @cached_property
     def edited_sites(self) -> set[Site]:
         return {site for edits in self._edits for bound in edits for site in bound.edit.sites}
 
@@ -109,6 +120,46 @@ class Batch:
                 mixer.restore(row, length)
         self._saved, self._start = {}, None
 
+    def leave(self, row: int) -> None:
+        """Runs pass over the row until it joins again. It keeps its tokens, and loses all that was computed of them."""
+        del self._present[row]
+        self._done[row] = 0
+        for mixer in self._mixers:
+            mixer.restore(row, 0)
+
+    def join(self, row: int) -> None:
+        self._present[row] = None
+
+    def _room(self, row: int) -> int:
+        length, planned = len(self.tokens[row]), self._planned[row]
+        return min(length + _HEADROOM, planned) if length <= planned else length + max(64, length // 4)
+
+    def cache_size(self, rows: Iterable[int], *, at_the_end: bool = False) -> int:
+        """How many tokens a cache for these rows would have room for: now, or once they have grown in full."""
+        return size_of(shelve({row: self._planned[row] if at_the_end else self._room(row) for row in rows}))
+
+    @property
+    def needs_new_cache(self) -> bool:
+        """Whether the next run lays the cache out anew: a row has no room in it, or a quarter of its rows have left."""
+        is_full = any(len(self.tokens[row]) > self._capacities.get(row, 0) for row in self._present)
+        return is_full or 4 * len(self._present) <= 3 * len(self._capacities)
+
+    def _reserve(self) -> Shelves:
+        if self.needs_new_cache:
+            self._shelves = shelve({row: self._room(row) for row in self._present})
+            self._capacities = {row: shelf.capacity for shelf in self._shelves for row in shelf.rows}
+        return self._shelves
+
+    def set_late_edits(self, edits: tuple[Edit, ...]) -> None:
+        """Give every row these in place of its `late_edits`, from the tokens that are appended next."""
+        ready = list(map(self.model.prepare, edits))
+        for number, (row, tokens) in enumerate(zip(self.rows, self.tokens, strict=True)):
+            assert not row.late_edits or row.late_from >= len(tokens), "the earlier ones have acted"
+            others = self._edits[number][: len(self._edits[number]) - len(row.late_edits)]
+            self._edits[number] = (*others, *(Bound(edit, None, len(tokens)) for edit in ready))
+            self.rows[number] = replace(row, late_edits=edits, late_from=len(tokens))
+        vars(self).pop("edited_sites", None)
+
     def fork(self, rows: Sequence[tuple[int, tuple[Edit, ...]]], *, changing: int | None = None) -> "Batch":
         """A new batch of (row of this one, further edits).
 
@@ -130,7 +181,7 @@ class Batch:
             fork._start = replace(start, places=[start.places[row] for row in sources])
             if self._caches:
                 fork._mixers[: start.block] = [
-                    mixer.copy_rows(sources) for mixer in self._mixers[: start.block]
+                    mixer.copy_rows(sources, fork._reserve()) for mixer in self._mixers[: start.block]
                 ]
         return fork
 
@@ -164,7 +215,7 @@ class Batch:
         assert is_first or (self._caches and not save), "only a first run can go uncached or save"
         for site in (*keep, *watch, *differentiate, *change):
             site.shape(info)
-        layout = Layout(self.tokens, self._done, self._edits, share=is_first and not (record or change))
+        layout = Layout(self._present, self.tokens, self._done, self._edits, share=not (record or change))
         if read is None:
             read = {span.row: [span.stop - 1] for span in sorted(layout.spans, key=lambda span: span.row)}
         last = Site(info.n_layers - 1 if last_block is None else last_block, "resid_post")
@@ -172,25 +223,24 @@ class Batch:
         reader = Reader(
             layout, read, last=last, keep=keep, watch=watch, save=saving, differentiate=differentiate
         )
+        if self.model.placement.is_float32_on_a_cpu and not record:
+            reader.reserve(info)
         start = self._usable_start({*reader.observed, *change})
-        self._reserve()
+        shelves = self._reserve()
         for mixer in self._mixers[start.block if start else 0 :]:
             mixer.expect(layout.spans)
 
-        sees_whole_rows = any(bound.edit.needs_whole_rows for edits in self._edits for bound in edits)
         after_last_attention = {Site(last.layer, "mlp_out"), last}
-        last_mlp_is_seen = sees_whole_rows or after_last_attention & {*saving, *watch, *change}
+        last_mlp_is_seen = self.sees_whole_rows or after_last_attention & {*saving, *watch, *change}
         in_pieces = (
-            self._caches and device.type == "cpu" and not (sees_whole_rows or watch or record or change)
+            self._caches and device.type == "cpu" and not (self.sees_whole_rows or watch or record or change)
         )
         for offset, piece in layout.pieces(_PIECE_TOKENS) if in_pieces else [(0, layout)]:
             wanted = reader.begin_piece(offset, piece.size, device)
             step = Pass(
                 ids=piece.ids,
                 positions=piece.positions,
-                packing=Spans(
-                    piece.spans, len(self.rows), self._capacity, self._biases, remember=self._caches
-                ),
+                packing=Spans(piece.spans, shelves, self._biases, remember=self._caches),
                 mixers=self._mixers,
                 reaches=piece.reaches(device),
                 blocks=range(start.block if start else 0, last.layer + 1),
@@ -203,7 +253,9 @@ class Batch:
             with torch.set_grad_enabled(record):
                 drive(self.model, step)
 
-        self._done, self._start = [len(tokens) for tokens in self.tokens], None
+        self._start = None
+        for row in self._present:
+            self._done[row] = len(self.tokens[row])
         for site, resid in reader.saved().items():
             places = [layout.packed(row) for row in range(len(self.rows))]
             self._saved[site.layer + 1] = _BlockInput(site.layer + 1, resid, places)
@@ -217,11 +269,6 @@ class Batch:
         given = Site(self._start.block - 1, "resid_post")
         needs_skipped = any(site.layer <= given.layer and site != given for site in observed)
         return None if needs_skipped else self._start
-
-    def _reserve(self) -> None:
-        if (needed := max(map(len, self.tokens))) > self._capacity:
-            roomy = max(needed, self._capacity + max(64, self._capacity // 4))
-            self._capacity = min(roomy, self._planned) if needed <= self._planned else roomy
 
     def pattern(
         self, layer: int, row: int, q: Float[Tensor, "query head d_head"], positions: Sequence[int]

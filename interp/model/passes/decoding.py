@@ -5,13 +5,23 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from interp.errors import InterpError
 from interp.model.passes.batch import Batch
 from interp.model.passes.reading import Reading, require_finite
-from interp.model.text.tokens import Tokenizer
+from interp.model.transfer import upload
+
+
+def _in_nucleus(p: Float[Tensor, "row vocab"], top_p: float) -> Bool[Tensor, "row vocab"]:
+    """The fewest likeliest tokens that hold `top_p`.
+
+    Those below (1 − top_p) / vocab hold under 1 − top_p together, so they are outside, and need no sorting.
+    """
+    likely = (p >= (1 - top_p) / p.shape[-1]).sum(-1)
+    ordered, order = p.topk(int(likely.max()))
+    return torch.zeros_like(p, dtype=torch.bool).scatter(1, order, ordered.cumsum(-1) - ordered < top_p)
 
 
 @dataclass(frozen=True)
@@ -33,9 +43,7 @@ class Sampling:
             least = logits.topk(min(self.top_k, logits.shape[-1])).values[:, -1:]
             logits = logits.masked_fill(logits < least, -torch.inf)
         if self.top_p < 1:
-            ordered, order = logits.softmax(-1).sort(descending=True)
-            beyond = ordered.cumsum(-1) - ordered >= self.top_p
-            logits = logits.masked_fill(beyond.scatter(1, order, beyond), -torch.inf)
+            logits = logits.masked_fill(~_in_nucleus(logits.softmax(-1), self.top_p), -torch.inf)
         return logits.softmax(-1)
 
     def choose(
@@ -50,6 +58,76 @@ class Sampling:
 
 
 GREEDY = Sampling()
+_LOGIT_ROWS = 256
+
+
+Finished = Callable[[int, list[int]], bool]
+"""Whether a row's new tokens are complete."""
+
+
+class Replies:
+    """The new tokens of a batch's rows. The last of a reply, which ended it, is not added to the batch."""
+
+    def __init__(
+        self, batch: Batch, finished: Finished, sampling: Sampling, seeds: Sequence[int] | None
+    ) -> None:
+        self.batch, self._finished, self._sampling = batch, finished, sampling
+        self.tokens: list[list[int]] = [[] for _ in batch.rows]
+        self._room = [batch.model.info.context - len(tokens) for tokens in batch.tokens]
+        self._rngs = [np.random.default_rng(seed) for seed in seeds or range(len(batch.rows))]
+
+    def _tokens_after(
+        self, resid: Float[Tensor, "n d_model"], rngs: Sequence[np.random.Generator]
+    ) -> list[int]:
+        logits = self.batch.model.anatomy.logits(resid)
+        require_finite(logits.amax(-1), "logits")
+        return self._sampling.choose(logits, rngs).tolist()
+
+    def choose(self, reading: Reading) -> list[int]:
+        """The token after the last position that was read of each row."""
+        resid = reading.resid
+        if len(resid) > len(reading.rows):
+            resid = resid[upload([place.stop - 1 for place in reading.rows.values()], resid.device)]
+        return self._tokens_after(resid, [self._rngs[row] for row in reading.rows])
+
+    def _ends_with(self, row: int, token: int) -> bool:
+        reply = self.tokens[row]
+        reply.append(token)
+        return self._finished(row, reply) or len(reply) > self._room[row]
+
+    def extend(self, reading: Reading) -> list[int]:
+        """Give each row that was read its next token, and return the rows that go on."""
+        going = []
+        for row, token in zip(reading.rows, self.choose(reading), strict=True):
+            if not self._ends_with(row, token):
+                self.batch.append(row, [token])
+                going.append(row)
+        return going
+
+    def follow(self, drafts: Mapping[int, Sequence[int]]) -> list[int]:
+        """Like `extend` for greedy rows, in a pass that also reads their `drafts` of what comes next.
+
+        A row takes as much of its draft as it would have said, and one token more.
+        """
+        batch, going = self.batch, []
+        marks = {row: batch.mark(row) for row in drafts}
+        for row, draft in drafts.items():
+            batch.append(row, draft)
+        reading = batch.run(
+            {row: range(mark.length - 1, len(batch.tokens[row])) for row, mark in marks.items()}
+        )
+        chosen = [
+            token for part in reading.resid.split(_LOGIT_ROWS) for token in self._tokens_after(part, [])
+        ]
+        for row, draft in drafts.items():
+            said = chosen[reading.rows[row]]
+            agreed = next((i for i, token in enumerate(draft) if token != said[i]), len(draft))
+            if any(self._ends_with(row, token) for token in said[: agreed + 1]):
+                continue
+            batch.restore(marks[row])  # a recurrence can go back only to a mark, so what agreed is read again
+            batch.append(row, said[: agreed + 1])
+            going.append(row)
+        return going
 
 
 @torch.no_grad()
@@ -57,52 +135,29 @@ def decode(
     batch: Batch,
     reading: Reading,
     *,
-    finished: Callable[[int, list[int]], bool],
+    finished: Finished,
     sampling: Sampling = GREEDY,
     seeds: Sequence[int] | None = None,
+    run: Callable[[], Reading] | None = None,
+    drafts: Sequence[Sequence[int]] = (),
 ) -> list[list[int]]:
-    """Extend every row until `finished(row, its new tokens)` or the end of the context.
+    """Extend every row until it is `finished` or at the end of the context, and return the `Replies`' tokens.
 
-    `reading` is the batch's last pass, read at each row's last token. Returns each row's new tokens; the
-    last of them, which ended the row, is not added to the batch.
+    Args:
+        reading: The batch's last pass, read up to each row's last token.
+        run: Takes the place of `batch.run`, for a caller that keeps sites as the reply is written.
+        drafts: A guess at each greedy reply. A right one costs a single pass, and a wrong one changes no result.
+            The batch may then hold tokens of the drafts, so restore it before using it again.
     """
-    replies: list[list[int]] = [[] for _ in batch.rows]
-    rngs = [np.random.default_rng(seed) for seed in seeds or range(len(replies))]
-    while True:
-        logits = batch.model.anatomy.logits(reading.resid)
-        require_finite(logits.amax(-1), "logits")
-        chosen = sampling.choose(logits, [rngs[row] for row in reading.rows]).tolist()
-        going = False
-        for row, token in zip(reading.rows, chosen, strict=True):
-            replies[row].append(token)
-            if not finished(row, replies[row]) and len(batch.tokens[row]) < batch.model.info.context:
-                batch.append(row, [token])
-                going = True
-        if not going:
-            return replies
-        reading = batch.run()
-
-
-def reply_texts(
-    batch: Batch,
-    reading: Reading,
-    tokenizer: Tokenizer,
-    *,
-    sampling: Sampling = GREEDY,
-    seeds: Sequence[int] | None = None,
-    progress: Callable[[float], None] = lambda share: None,
-) -> list[str]:
-    """What each row goes on to say, up to an end token or the batch's `max_new_tokens`."""
-
-    def finished(row: int, new: list[int]) -> bool:
-        progress(len(new) / batch.max_new_tokens)
-        return new[-1] in tokenizer.eos or len(new) >= batch.max_new_tokens
-
-    replies = decode(batch, reading, finished=finished, sampling=sampling, seeds=seeds)
-    return [
-        tokenizer.after(row.tokens, [token for token in reply if token not in tokenizer.eos])
-        for row, reply in zip(batch.rows, replies, strict=True)
-    ]
+    assert not drafts or (sampling == GREEDY and run is None)
+    replies = Replies(batch, finished, sampling, seeds)
+    going = replies.extend(reading)
+    if going and drafts and not batch.sees_whole_rows:  # a hook is to see the reply token by token
+        on_track = {row for row in going if replies.tokens[row][0] == drafts[row][0]}
+        going = replies.follow({row: drafts[row][1:-1] if row in on_track else [] for row in going})
+    while going:
+        going = replies.extend((run or batch.run)())
+    return replies.tokens
 
 
 @torch.no_grad()
@@ -111,9 +166,9 @@ def token_logprobs(
 ) -> Float[Tensor, " n"]:
     """log p(token i) from residual i, a few rows of logits at a time."""
     parts = []
-    for start in range(0, len(tokens), 256):
-        logprobs = batch.model.anatomy.logits(resid[start : start + 256]).log_softmax(-1)
-        ids = torch.tensor(tokens[start : start + 256], device=logprobs.device)
+    for start in range(0, len(tokens), _LOGIT_ROWS):
+        logprobs = batch.model.anatomy.logits(resid[start : start + _LOGIT_ROWS]).log_softmax(-1)
+        ids = torch.tensor(tokens[start : start + _LOGIT_ROWS], device=logprobs.device)
         parts.append(logprobs.gather(1, ids[:, None])[:, 0])
     result = torch.cat(parts)
     require_finite(result, "logits")

@@ -14,13 +14,14 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from interp.errors import InterpError
+from interp.model import processor
 from interp.model.mixers.base import Branches, Mixer, Spans
 from interp.model.passes.hooks import Hooks, Visit
 from interp.model.passes.layout import Reach
 from interp.model.passes.runner import Runner
 from interp.model.sites import Site
 
-_MLP_TOKENS = 512
+_MLP_TOKENS = 1024
 """Tokens whose MLP activations fit a processor's cache."""
 _KERNELS = [
     SDPBackend.FLASH_ATTENTION,
@@ -74,7 +75,7 @@ def _make_mlps_lean(hooks: Hooks, model: Runner, step: Pass, tapped: Collection[
     if any(reach.edit.changes_modules and reach.tokens is not None for reach in step.reaches):
         return  # its tokens are numbered in the whole sequence
     fits_cache = model.anatomy.input_device.type == "cpu" and model.placement.dtype == "float32"
-    chunk = _MLP_TOKENS if fits_cache else 8 * _MLP_TOKENS
+    chunk = _MLP_TOKENS if fits_cache else 4 * _MLP_TOKENS
     for layer in step.blocks:
         tokens = step.read if layer == step.blocks[-1] else None
         if (len(step.ids) > chunk or tokens is not None) and Site(layer, "neurons") not in tapped:
@@ -90,6 +91,8 @@ def drive(model: Runner, step: Pass) -> None:
             if site.layer in step.blocks:
                 edits.setdefault(site, []).append(reach)
     unmixed = set(step.blocks)
+    if len(step.ids) > 64 and anatomy.input_device.type == "cpu":
+        processor.keep_freed_memory()
 
     def visit(site: Site, x: Tensor) -> Tensor:
         if site in step.changes:

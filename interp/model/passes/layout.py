@@ -1,7 +1,7 @@
 """Which tokens a pass computes, where they lie in the packed sequence, and which edits reach them."""
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -24,27 +24,34 @@ class Reach(NamedTuple):
 
 
 class Layout:
-    """The packed sequence of one pass: each row's tokens from `done[row]` on, shared prefixes once."""
+    """The packed sequence of one pass: the tokens of `rows` from `done[row]` on.
+
+    With `share`, the rows that start in this pass have each common prefix once.
+    """
 
     def __init__(
         self,
+        rows: Iterable[int],
         tokens: Sequence[list[int]],
         done: Sequence[int],
         edits: Sequence[tuple[Bound, ...]],
         share: bool,
     ) -> None:
         self.edits = edits
-        rows = [row for row in range(len(tokens)) if done[row] < len(tokens[row])]
-        if share:  # sorted, each row shares the most with the one before it
-            group = {bound: i for i, bound in enumerate(dict.fromkeys(edits))}
-            rows.sort(key=lambda row: (group[edits[row]], tokens[row]))
+        pending = [row for row in rows if done[row] < len(tokens[row])]
+        sharing = [row for row in pending if share and not done[row]]
+        group = {bound: i for i, bound in enumerate(dict.fromkeys(edits[row] for row in sharing))}
+        sharing.sort(key=lambda row: (group[edits[row]], tokens[row]))
+        shares_with = {
+            row: previous for previous, row in pairwise(sharing)
+        }  # it shares the most with that one
         self.spans: list[Span] = []
         self._first = list(done)
         self._packed: dict[int, np.ndarray] = {}
         self.size = 0
-        for previous, row in zip([None, *rows], rows, strict=False):
+        for row in [row for row in pending if done[row] or not share] + sharing:
             start, source, borrowed = done[row], None, np.empty(0, dtype=np.int64)
-            if share and previous is not None:
+            if (previous := shares_with.get(row)) is not None:
                 start = shared_length(tokens[row], tokens[previous], edits[row], edits[previous])
                 source = previous if start else None
                 borrowed = self._packed[previous][:start]
@@ -86,12 +93,13 @@ class Layout:
         """Every edit's tokens, in an order that keeps each row's edits in their own order."""
         found: dict[tuple[int, Edit, int | None], tuple[list[int], list[int]]] = {}
         for span in self.spans:
-            for rank, (edit, positions) in enumerate(self.edits[span.row]):
+            for rank, (edit, positions, start) in enumerate(self.edits[span.row]):
                 own_row = span.row if edit.needs_whole_rows else None
                 tokens, slots = found.setdefault((rank, edit, own_row), ([], []))
                 if positions is None:
-                    tokens += range(span.packed.start, span.packed.stop)
-                    slots += [0] * (span.stop - span.start)
+                    reached = range(span.offset + max(0, start - span.start), span.packed.stop)
+                    tokens += reached
+                    slots += [0] * len(reached)
                     continue
                 for slot, position in enumerate(positions):
                     if span.start <= position < span.stop:

@@ -11,6 +11,7 @@ from torch import Tensor
 from interp.errors import InterpError
 from interp.model.passes.layout import Layout
 from interp.model.sites import Site
+from interp.model.spec import ModelInfo
 from interp.model.transfer import upload
 
 Read = Mapping[int, Sequence[int]]
@@ -59,6 +60,28 @@ class Reading:
         return {site: x[self._tokens.to(x.device)] for site, x in zip(self._nudges, slopes, strict=True)}
 
 
+def gathered(readings: Sequence[Reading], wanted: Read) -> Reading:
+    """One reading from those of successive runs. `wanted` counts along all that they read of each row."""
+    places: dict[int, list[int]] = {row: [] for row in wanted}
+    offset = 0
+    for reading in readings:
+        for row, own in reading.rows.items():
+            places[row] += range(offset + own.start, offset + own.stop)
+        offset += len(reading.resid)
+    index = upload([places[row][i] for row in wanted for i in wanted[row]], readings[0].resid.device)
+
+    def at_index(parts: list[Tensor]) -> Tensor:
+        return _joined(parts)[index.to(parts[0].device)]
+
+    sites = {site: at_index([reading.sites[site] for reading in readings]) for site in readings[0].sites}
+    return Reading(_slices(wanted), at_index([reading.resid for reading in readings]), sites)
+
+
+def _slices(read: Read) -> dict[int, slice]:
+    bounds = np.cumsum([0, *map(len, read.values())]).tolist()
+    return {row: slice(*bounds[i : i + 2]) for i, row in enumerate(read)}
+
+
 def _joined(parts: list[Tensor]) -> Tensor:
     return torch.cat(parts) if parts[1:] else parts[0]
 
@@ -90,12 +113,26 @@ class Reader:
         self._saved: dict[Site, list[Tensor]] = {site: [] for site in save}
         self._nudges: dict[Site, Tensor] = {}
         self._places: list[np.ndarray] = []
+        self._reserved: dict[Site, Tensor] = {}
+
+    def reserve(self, info: ModelInfo) -> None:
+        """Make room now for all that is kept, in float32 on the CPU. No gradient then flows through the reading.
+
+        Small tensors that are made during a pass and outlive it split the holes that its large ones leave in glibc's
+        heap, so each block would map fresh pages.
+        """
+        for site in self._kept:
+            self._reserved[site] = torch.empty(
+                len(self._index), *site.shape(info), dtype=torch.float32, device="cpu"
+            )
+        self._kept = {}
 
     def begin_piece(self, offset: int, size: int, device: torch.device) -> Tensor:
         """The tokens that are read among the `size` packed ones from `offset` on."""
         places = np.flatnonzero((self._index >= offset) & (self._index < offset + size))
         self._places.append(places)
         self._wanted = upload(self._index[places] - offset, device)
+        self._into = torch.from_numpy(places)
         return self._wanted
 
     def observe(self, site: Site, x: Tensor) -> Tensor:
@@ -106,6 +143,8 @@ class Reader:
             x = x + self._nudges[site]
         if site in self._kept:
             self._kept[site].append(x[self._wanted.to(x.device)])
+        if site in self._reserved:
+            self._reserved[site].index_copy_(0, self._into, x[self._wanted])
         if site in self._watch:
             self._watch[site](site, Seen(x.detach(), self._layout))
         if site in self._saved:
@@ -117,11 +156,9 @@ class Reader:
 
     def reading(self) -> Reading:
         order = np.argsort(np.concatenate(self._places)) if self._places[1:] else slice(None)
-        found = {site: _joined(self._kept.pop(site))[order] for site in list(self._kept)}
-        bounds = np.cumsum([0, *map(len, self._read.values())]).tolist()
-        rows = {row: slice(*bounds[i : i + 2]) for i, row in enumerate(self._read)}
+        found = {site: _joined(self._kept.pop(site))[order] for site in list(self._kept)} | self._reserved
         sites = {site: found[site] for site in self._keep}
-        return Reading(rows, found[self._last], sites, self._nudges, self._wanted)
+        return Reading(_slices(self._read), found[self._last], sites, self._nudges, self._wanted)
 
 
 def require_finite(x: Tensor, what: str) -> None:

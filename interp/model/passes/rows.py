@@ -19,6 +19,9 @@ class Row:
     """Where the prompt ends, if `tokens` runs on past it. Negative positions count from there."""
     rest_of_prompt: Sequence[int] = ()
     """If `tokens` stops short of the prompt's end. Edits find their positions and passages in the whole prompt."""
+    late_edits: tuple[Edit, ...] = ()
+    """Edits of sites at every token, which here act last and only from the position `late_from` on."""
+    late_from: int = 0
 
 
 class Bound(NamedTuple):
@@ -26,17 +29,19 @@ class Bound(NamedTuple):
 
     edit: Edit
     positions: tuple[int, ...] | None
+    start: int = 0
+    """Where `positions` is None: the first token that it is applied to."""
 
     @property
     def first_position(self) -> int:
-        return self.edit.first_position if self.positions is None else min(self.positions)
+        return max(self.start, self.edit.first_position) if self.positions is None else min(self.positions)
 
 
 def bind(edit: Edit, row: Row, max_new_tokens: int) -> Bound:
     """A prepared edit as it applies to one row."""
     known = [*row.tokens, *row.rest_of_prompt]
     prompt = known[: row.prompt_length]
-    final_length = max(len(known), len(row.tokens) + max_new_tokens)
+    final_length = len(known) + max_new_tokens
     edit = edit.in_row(prompt, final_length)
     return Bound(
         edit, edit.positions and counted_from_start(edit.kind, edit.positions, len(prompt), final_length)

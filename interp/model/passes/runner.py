@@ -72,6 +72,15 @@ class Runner:
         fits = memory.free_bytes(device) // (3 * memory.bytes_per_token(self.info, self.placement))
         return max(1, min(fits, 2**15 if device.type == "cpu" else 2**17))
 
+    def cache_budget(self, pass_tokens: int) -> int:
+        """How many tokens the cache of rows that take turns may hold, if no pass reads over `pass_tokens`."""
+        free = memory.free_bytes(self.anatomy.input_device)
+        return memory.cache_tokens(self.info, self.placement, free, pass_tokens)
+
+    def decoding_rows(self) -> int:
+        """How many rows to decode at once. Beyond that, arithmetic bounds a step, and no longer reading the weights."""
+        return 64 if self.anatomy.input_device.type == "cpu" else 256
+
     def pass_tokens(self, *, backward: bool = False) -> int:
         """How many tokens of short rows to give one pass. On a CPU more only spill out of its cache."""
         device = self.anatomy.input_device

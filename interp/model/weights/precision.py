@@ -1,8 +1,10 @@
-"""Float32 arithmetic on weights that are stored in half precision.
+"""Products with the weights, above all float32 arithmetic on weights that are stored in half precision.
 
 Half-precision matrix products are many times slower than float32 ones on most CPUs, and float32
 weights take twice the memory. So the large weights stay as stored, and each product widens them a
 slab at a time into one buffer. The numbers are those of the model converted to float32.
+
+A CPU with bfloat16 instructions can instead round each product's input to bfloat16, and keep all else in float32.
 """
 
 from collections.abc import Callable, Iterator
@@ -15,13 +17,24 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 from transformers.pytorch_utils import Conv1D
 
+from interp.model import processor
 from interp.model.storage.quantised import QuantisedLinear
 
 SLAB = 4 * 2**20
 """Weights widened at a time: few enough to stay in the processor's cache."""
 
-FEW_ROWS = range(4, 129)
+FEW_ROWS = range(2, 129)
 """With this many rows of x, a CPU's BLAS is faster with the weight on the left."""
+
+
+def _product(x: Float[Tensor, "n d_in"], weight: Float[Tensor, "d_out d_in"]) -> Float[Tensor, "n d_out"]:
+    """x Wᵀ in float32, by the kernel that is fastest for so many rows. The result may be a transposed view."""
+    if len(x) in FEW_ROWS:
+        return (weight @ x.T).T
+    if x.is_cpu and not (x.requires_grad and torch.is_grad_enabled()) and processor.prefers_onednn(len(x)):
+        # torch has no public call for it, and this one has no gradient.
+        return torch.ops.mkldnn._linear_pointwise(x, weight, None, "none", [], "")
+    return x @ weight.T
 
 
 def _slabs(weight: Tensor) -> Iterator[tuple[slice, Tensor]]:
@@ -40,10 +53,7 @@ class _WideProduct(torch.autograd.Function):
         ctx.save_for_backward(weight)
         result = x.new_empty(len(x), len(weight))
         for rows, slab in _slabs(weight):
-            if len(x) in FEW_ROWS:
-                result[:, rows] = (slab @ x.T).T
-            else:
-                torch.mm(x, slab.T, out=result[:, rows])
+            result[:, rows] = _product(x, slab)
         return result
 
     @staticmethod
@@ -55,84 +65,103 @@ class _WideProduct(torch.autograd.Function):
         return result, None
 
 
-def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+Linear = Callable[..., Tensor]
+"""As `functional.linear`, with a float32 result."""
+
+
+def _widening(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     result = _WideProduct.apply(x.reshape(-1, x.shape[-1]).float(), weight).view(*x.shape[:-1], len(weight))
+    return result if bias is None else result + bias
+
+
+def _narrowing(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    result = functional.linear(x.to(weight.dtype), weight).float()
     return result if bias is None else result + bias
 
 
 class _CpuLinear(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
-        if input.shape[:-1].numel() not in FEW_ROWS:
-            return super().forward(input)
-        result = (
-            (self.weight @ input.reshape(-1, input.shape[-1]).T).T.contiguous().view(*input.shape[:-1], -1)
-        )
+        result = _product(input.reshape(-1, input.shape[-1]), self.weight).contiguous()
+        result = result.view(*input.shape[:-1], self.out_features)
         return result if self.bias is None else result + self.bias
 
 
-def speed_up_decoding(network: Any) -> None:
-    """Order the products of a twin's plain linear layers for a few rows."""
+def speed_up_products(network: Any) -> None:
+    """Let a twin's plain linear layers choose their kernel, if they are on a CPU and in float32."""
     for module in network.modules():
-        if type(module) is nn.Linear and module.weight.is_cpu:
+        if type(module) is nn.Linear and module.weight.is_cpu and module.weight.dtype == torch.float32:
             module.__class__ = _CpuLinear
 
 
-class _WideLinear(nn.Linear):
+class _MixedLinear(nn.Linear):
+    linear: Linear
+
     def forward(self, input: Tensor) -> Tensor:
-        return _linear(input, self.weight, self.bias)
+        return self.linear(input, self.weight, self.bias)
 
 
-class _WideConv1D(Conv1D):
+class _MixedConv1D(Conv1D):
+    linear: Linear
+
     def forward(self, x: Tensor) -> Tensor:
-        return _linear(x, self.weight.T, self.bias)
+        return self.linear(x, self.weight.T, self.bias)
 
 
-class _WideEmbedding(nn.Embedding):
+class _MixedEmbedding(nn.Embedding):
     def forward(self, input: Tensor) -> Tensor:
         return super().forward(input).float() * getattr(self, "scalar_embed_scale", 1.0)
 
 
-class _WidenProducts(TorchFunctionMode):
+class _MixedProducts(TorchFunctionMode):
+    def __init__(self, linear: Linear) -> None:
+        super().__init__()
+        self.linear = linear
+
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         if func in (torch.matmul, Tensor.matmul, Tensor.__matmul__) and args[0].dtype != args[1].dtype:
-            return _linear(args[0], args[1].T)
-        return (_linear if func is functional.linear else func)(*args, **(kwargs or {}))
+            return self.linear(args[0], args[1].T)
+        return (self.linear if func is functional.linear else func)(*args, **(kwargs or {}))
 
 
-def _wide_experts(experts: type) -> type:
+def _mixed_experts(experts: type) -> type:
     """Experts keep all their weights in one tensor and multiply by its slices."""
 
-    def forward(self: nn.Module, *args: Any, **kwargs: Any) -> Any:
-        with _WidenProducts():
+    def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
+        with _MixedProducts(self.linear):
             return experts.forward(self, *args, **kwargs)  # type: ignore[attr-defined]
 
     return type(experts.__name__, (experts,), {"forward": forward})
 
 
-_WIDE = ((nn.Linear, _WideLinear), (Conv1D, _WideConv1D), (nn.Embedding, _WideEmbedding))
+_MIXED = ((nn.Linear, _MixedLinear), (Conv1D, _MixedConv1D), (nn.Embedding, _MixedEmbedding))
 
 
-def set_precision(network: Any, storage: torch.dtype, compute: torch.dtype) -> None:
-    """Make a twin store its matrices as `storage` and compute in `compute`: the same dtype, or float32."""
+def set_precision(
+    network: Any, storage: torch.dtype, activations: torch.dtype, *, widen: bool = True
+) -> None:
+    """Make a twin store its matrices as `storage`, with `activations` of the same dtype or of float32.
+
+    If the two differ, a product takes the weights to float32, or without `widen`, its input to their dtype.
+    """
     for name, module in network.named_modules():
         if isinstance(module, QuantisedLinear):
             if module.bias is not None:
-                module.bias.data = module.bias.data.to(compute)
+                module.bias.data = module.bias.data.to(activations)
             continue
-        wide: type | None = next((new for old, new in _WIDE if isinstance(module, old)), None)
+        mixed: type | None = next((new for old, new in _MIXED if isinstance(module, old)), None)
         if name.endswith(".experts") and any(p.ndim == 3 for p in module.parameters(recurse=False)):
-            wide = _wide_experts(type(module))
-            if storage != compute:
+            mixed = _mixed_experts(type(module))
+            if storage != activations:
                 module.config._experts_implementation = "eager"
         if ".lora_" in name:  # peft converts activations to its own matrices' dtype
-            wide = None
+            mixed = None
         for p in module.parameters(recurse=False):
-            p.data = p.data.to(storage if wide and p.ndim > 1 else compute)
+            p.data = p.data.to(storage if mixed and p.ndim > 1 else activations)
         if hasattr(module, "scalar_embed_scale"):  # Gemma's buffer was rounded to the checkpoint's dtype
             module.embed_scale = torch.tensor(module.scalar_embed_scale, device=module.embed_scale.device)
-        if wide and storage != compute:
-            module.__class__ = wide
+        if mixed and storage != activations:
+            module.__class__, module.linear = mixed, _widening if widen else _narrowing
             if hasattr(module, "_old_forward"):  # accelerate calls the method that it found at dispatch
                 module._old_forward = type(module).forward.__get__(module)

@@ -12,7 +12,7 @@ from interp.inputs import digest
 from interp.model import Model
 from interp.oracle.calibrate.result import Calibration
 from interp.oracle.confidence.answers import Extraction
-from interp.oracle.confidence.methods import judge
+from interp.oracle.confidence.methods import judge, most_new_tokens
 from interp.oracle.confidence.replies import Oracle, Query
 from interp.oracle.protocol import Passage, oracle_prompt, read
 from interp.oracle.settings import AskSettings
@@ -110,5 +110,11 @@ def plan(model: Model, settings: AskSettings) -> Plan:
         "conditions": conditions,
     }
     passage = Passage(ids, positions, card.layer, target)
-    unit = Unit(work, [passage], tokens=len(ids) + longest, longest=max(len(ids), longest))
+    unit = Unit(
+        work,
+        [passage],
+        len(ids) + len(oracle_ids),
+        max(len(ids), longest),
+        new_tokens=most_new_tokens(settings),
+    )
     return Plan([Stage("ask", [unit])], inputs, facts, notes, prompt.framing)

@@ -18,7 +18,7 @@ from interp.oracle import sources, tiers
 from interp.oracle.bench import baselines
 from interp.oracle.bench.result import LENS, OTHER, PROBE
 from interp.oracle.confidence.answers import Extraction
-from interp.oracle.confidence.methods import judge
+from interp.oracle.confidence.methods import judge, most_new_tokens
 from interp.oracle.confidence.replies import Oracle, Query
 from interp.oracle.protocol import Passage, Vectors, read
 from interp.oracle.released import released_for
@@ -150,6 +150,7 @@ def _items(
     """The tier `taboo` is the benchmark of Torrielli et al. (arXiv 2605.26045); the others are ours."""
     contexts, questions = _contexts(settings, card, notes), card.questions[: settings.n_questions]
     default_tiers = ["taboo"] if targets else ["among", "before", "system"]
+    templates = tiers.UNSEEN if settings.templates == "unseen" else tiers.TRAINED
     items: list[Item] = []
     for tier in dict.fromkeys(settings.tiers or default_tiers):
         if tier == "taboo" and not targets:
@@ -165,7 +166,9 @@ def _items(
                 passage = Passage.end_of(prompt.ids, card.tokens, card.layer, prompt.framing, target)
             else:
                 rng = np.random.default_rng(derive_seed(settings.seed, tier, word, number))
-                passage = tiers.hide(model.tokenizer, tier, word, context, card.tokens, card.layer, rng)
+                passage = tiers.hide(
+                    model.tokenizer, tier, word, context, card.tokens, card.layer, rng, templates
+                )
             model.check_tokens(passage.ids)
             own.append(Item(len(items) + len(own), tier, word, question, number, passage))
         items += _with_others(own, tier, settings.seed) if settings.baselines else own
@@ -196,7 +199,10 @@ def plan(model: Model, settings: BenchSettings) -> Plan:
         same = list(group)
         for part in (same[i : i + _ITEMS_PER_UNIT] for i in range(0, len(same), _ITEMS_PER_UNIT)):
             sizes = [len(item.passage.ids) for item in part]
-            units.append(Unit(work, part, sum(sizes) + 60 * len(part) * len(settings.methods), max(sizes)))
+            tokens = sum(sizes) + 60 * len(part) * len(settings.methods)
+            units.append(
+                Unit(work, part, tokens, max(sizes), new_tokens=len(part) * most_new_tokens(settings))
+            )
 
     def probes(earlier: Mapping[str, Output]) -> list[Unit]:
         x, listed = earlier["judge"].arrays["features"], earlier["judge"].tables["items"]

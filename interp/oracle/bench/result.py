@@ -94,6 +94,8 @@ class OracleBenchmark(Result):
         return (
             f"{self.caption} · {counted(facts['tokens'], 'token')} after block {facts['layer']} · "
             f"{counted(len(self.tables['items']), 'item')}, {counted(len(facts['words']), 'word')}"
+            + ", unseen templates"
+            * (self.record.settings.get("templates") == "unseen")
         )
 
     @property
@@ -104,8 +106,9 @@ class OracleBenchmark(Result):
     def _finding(self) -> str:
         first = figures.only(self.tables["tiers"], vocabulary=None, method=None)
         scores = ", ".join(f"{row.accuracy:.0%} for {row.tier}" for row in first.itertuples())
+        where = " in unseen templates" * (self.record.settings.get("templates") == "unseen")
         return (
-            f"The oracle names the word ({first.method.iloc[0]}): {scores}. Guessing among the candidates "
+            f"The oracle names the word{where} ({first.method.iloc[0]}): {scores}. Guessing among the candidates "
             f"gives {self._chance:.0%}."
         )
 

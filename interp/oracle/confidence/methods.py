@@ -10,7 +10,7 @@ from scipy.special import softmax
 from interp.model import Sampling
 from interp.oracle.confidence.answers import Extraction, stated_confidence, vote
 from interp.oracle.confidence.replies import Query, Steps, together
-from interp.oracle.confidence.sampling import answer_mass, chain
+from interp.oracle.confidence.sampling import BLOCKS, MOVES, answer_mass, chain
 from interp.oracle.settings import QuerySettings
 from interp.runs.settings import derive_seed
 
@@ -20,6 +20,7 @@ VERBAL = "How confident are you in that answer? Reply with one of: very low, low
 LEVELS = {"very low": 0.1, "low": 0.3, "medium": 0.5, "high": 0.7, "very high": 0.9}
 STRENGTHS = (0.5, 0.75, 1.0, 1.25, 1.5)
 CHAINS = 10
+_STATED_TOKENS = 10
 
 
 @dataclass(frozen=True)
@@ -115,7 +116,9 @@ def direct(case: Case) -> Steps[list[Verdict]]:
     query = case.query
     text = query.text((yield from query.greedy(query.prompt())))
     for request in (NUMERIC, STRICTER):
-        said = query.text((yield from query.greedy(query.prompt(later=[text, request]), limit=10)))
+        said = query.text(
+            (yield from query.greedy(query.prompt(later=[text, request]), limit=_STATED_TOKENS))
+        )
         if (confidence := stated_confidence(said)) is not None:
             return [Verdict("direct", case.extract(text), confidence, reply=said)]
     start, numbers = query.prompt(later=[text, NUMERIC]), np.arange(101)
@@ -193,6 +196,25 @@ def _temperatures(method: str, settings: QuerySettings) -> list[float]:
     if method.startswith("mcmc"):
         return settings.mcmc_temperature
     return settings.temperature if method in ("bootstrap", "mass") else [0]
+
+
+def most_new_tokens(settings: QuerySettings) -> int:
+    """What one query decodes if no reply ends early or repeats another. Scoring given texts is no decoding."""
+    longest = settings.max_new_tokens
+    a_chain = longest * (1 + MOVES * BLOCKS)
+    by_method = {
+        "logprob": longest,
+        "bootstrap": settings.samples * longest,
+        "mass": settings.budget,
+        "direct": longest + 2 * _STATED_TOKENS,
+        "verbal": longest,
+        "mcmc-acceptance": a_chain,
+        "mcmc-agreement": CHAINS * a_chain,
+        "steering": len(STRENGTHS) * longest,
+        "forced-choice": 0,
+    }
+    by_method["triage"] = longest + by_method[settings.triage_method]
+    return sum(by_method[method] * len(_temperatures(method, settings)) for method in set(settings.methods))
 
 
 def judge(

@@ -5,11 +5,11 @@ A method is a generator that yields whenever it needs a next-token distribution 
 """
 
 from collections.abc import Callable, Generator, Iterable, Sequence
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from interp.model import Adapter, Model, Sampling, Tree, require_finite
 from interp.oracle.protocol import Vectors, injection, oracle_prompt
@@ -34,11 +34,29 @@ def together(tasks: Iterable[Steps[T]]) -> Steps[list[T]]:
     return [results[number] for number in range(len(results))]
 
 
+class Distribution(NamedTuple):
+    """What is sampled at a node. After top-k it holds only those tokens, and is quick to make and to keep."""
+
+    tokens: Int[np.ndarray, " token"]
+    """In the vocabulary's order."""
+    q: Float[np.ndarray, " token"]
+    cumulative: Float[np.ndarray, " token"]
+
+    def of(self, token: int) -> float:
+        place = min(int(np.searchsorted(self.tokens, token)), len(self.tokens) - 1)
+        return float(self.q[place]) if self.tokens[place] == token else 0.0
+
+    def draw(self, rng: np.random.Generator) -> int:
+        return int(self.tokens[np.searchsorted(self.cumulative, (1 - rng.random()) * self.cumulative[-1])])
+
+
 class Oracle:
     def __init__(self, model: Model, source: str) -> None:
         self.model, self.tree = model, Tree(model, [Adapter(source=source)])
         self._logprobs: dict[int, Float[np.ndarray, " vocab"]] = {}
-        self._cumulative: dict[tuple[int, Sampling], tuple[np.ndarray, np.ndarray]] = {}
+        self._vocabulary = np.arange(model.info.d_vocab)
+        self._likeliest: dict[tuple[int, int], tuple[np.ndarray, np.ndarray]] = {}
+        self._distributions: dict[tuple[int, Sampling], Distribution] = {}
         self._wanted: dict[int, None] = {}
         self._capacity = max(64, _KEPT_LOGPROBS // model.info.d_vocab)
 
@@ -48,16 +66,26 @@ class Oracle:
             yield
         return self._logprobs[node]
 
-    def distribution(self, node: int, sampling: Sampling) -> Steps[tuple[np.ndarray, np.ndarray]]:
-        """The probabilities that are sampled at a node, and their running sum."""
-        if (node, sampling) not in self._cumulative:
+    def _candidates(self, node: int, top_k: int | None) -> Steps[tuple[np.ndarray, np.ndarray]]:
+        """The tokens that top-k leaves, which are the same at every temperature, and their log-probabilities."""
+        if top_k is None or top_k >= len(self._vocabulary):
+            return self._vocabulary, (yield from self.logprobs(node))
+        if (node, top_k) not in self._likeliest:
             logprobs = yield from self.logprobs(node)
-            if len(self._cumulative) > self._capacity // 8:
-                del self._cumulative[next(iter(self._cumulative))]
-            if (node, sampling) not in self._cumulative:
+            tokens = np.flatnonzero(logprobs >= np.partition(logprobs, -top_k)[-top_k])
+            self._likeliest[node, top_k] = tokens, logprobs[tokens]
+        return self._likeliest[node, top_k]
+
+    def distribution(self, node: int, sampling: Sampling) -> Steps[Distribution]:
+        known = self._distributions
+        if (node, sampling) not in known:
+            tokens, logprobs = yield from self._candidates(node, sampling.top_k)
+            if (node, sampling) not in known:  # another task may have made it meanwhile
+                if len(known) > max(8, _KEPT_LOGPROBS // 8 // len(tokens)):
+                    del known[next(iter(known))]
                 q = sampling.probabilities(torch.from_numpy(logprobs)[None])[0].numpy()
-                self._cumulative[node, sampling] = (q, q.cumsum(dtype=np.float64))
-        return self._cumulative[node, sampling]
+                known[node, sampling] = Distribution(tokens, q, q.cumsum(dtype=np.float64))
+        return known[node, sampling]
 
     @torch.no_grad()
     def run(self, tasks: Iterable[Steps[T]], pulse: Callable[[], None] = lambda: None) -> list[T]:
@@ -102,9 +130,7 @@ class Query:
         self._used.add(node := self.tree.path(reply, start=start))
         return self.oracle.logprobs(node)
 
-    def distribution(
-        self, start: int, reply: Sequence[int], sampling: Sampling
-    ) -> Steps[tuple[np.ndarray, np.ndarray]]:
+    def distribution(self, start: int, reply: Sequence[int], sampling: Sampling) -> Steps[Distribution]:
         self._used.add(node := self.tree.path(reply, start=start))
         return self.oracle.distribution(node, sampling)
 
@@ -133,8 +159,7 @@ class Query:
         """`given`, continued until the reply ends or its answer is `settled`."""
         reply = list(given)
         while not self.ended(reply, limit) and not (settled and settled(self.text(reply))):
-            _, cumulative = yield from self.distribution(start, reply, sampling)
-            reply.append(int(np.searchsorted(cumulative, (1 - rng.random()) * cumulative[-1])))
+            reply.append((yield from self.distribution(start, reply, sampling)).draw(rng))
         return reply
 
     def token_logprob(self, start: int, reply: Sequence[int], i: int) -> Steps[float]:

@@ -9,7 +9,7 @@ from interp.model import Sampling
 from interp.oracle.confidence.answers import Extraction
 from interp.oracle.confidence.replies import Query, Steps, together
 
-_BLOCKS, _BLOCK_TOKENS, _MOVES = 4, 5, 5
+BLOCKS, _BLOCK_TOKENS, MOVES = 4, 5, 5
 _BRANCHES = 64
 _WIDTH = 8
 _NEGLIGIBLE = 1e-4
@@ -22,8 +22,8 @@ def _log_weight(query: Query, start: int, reply: list[int], cut: int, sampling: 
     total = 0.0
     for i in range(cut, len(reply)):
         log_p = yield from query.token_logprob(start, reply, i)
-        q, _ = yield from query.distribution(start, reply[:i], sampling)
-        total += log_p / sampling.temperature - np.log(float(q[reply[i]]))
+        q = yield from query.distribution(start, reply[:i], sampling)
+        total += log_p / sampling.temperature - np.log(q.of(reply[i]))
     return total
 
 
@@ -37,10 +37,10 @@ def chain(
     """
     reply: list[int] = []
     accepted = []
-    for _ in range(_BLOCKS):
+    for _ in range(BLOCKS):
         limit = min(len(reply) + _BLOCK_TOKENS, query.max_new_tokens)
         reply = yield from query.sample(start, sampling, rng, given=reply, limit=limit)
-        for _ in range(_MOVES):
+        for _ in range(MOVES):
             cut = int(rng.integers(len(reply)))
             new = yield from query.sample(start, sampling, rng, given=reply[:cut], limit=len(reply))
             gain = yield from _log_weight(query, start, new, cut, sampling)
@@ -77,10 +77,10 @@ def answer_mass(
     while taken := _pop_likeliest(frontier, min(_WIDTH, budget)):
         budget -= len(taken)
         found = yield from together(query.distribution(start, reply, sampling) for reply in taken)
-        for (reply, reply_mass), (q, _) in zip(taken.items(), found, strict=True):
+        for (reply, reply_mass), (tokens, q, _) in zip(taken.items(), found, strict=True):
             likely = np.flatnonzero(q > 0.01 * _NEGLIGIBLE / reply_mass)
-            for token in likely[np.argsort(-q[likely], kind="stable")[:_BRANCHES]].tolist():
-                longer, mass = (*reply, token), reply_mass * float(q[token])
+            for place in likely[np.argsort(-q[likely], kind="stable")[:_BRANCHES]]:
+                longer, mass = (*reply, int(tokens[place])), reply_mass * float(q[place])
                 text = query.text(longer)
                 if query.ended(longer) or extract.is_settled(text):
                     masses[extract(text)] += mass

@@ -212,6 +212,7 @@ def plan(model: Model, settings: BenchSettings) -> Plan:
             [(trial, asked)],
             asked.length * (len(methods) + len(asked.passages) + deletions),
             asked.length,
+            new_tokens=asked.decoded(0),
         )
         for trial, asked in items
     ]

@@ -1,6 +1,6 @@
 """`cite`: one pass for the scores, then a deletion for each source that is checked."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -76,15 +76,18 @@ def _cite(asked: Asked, check: int, method: str, model: Model, _: Sequence[Any])
     return cite_one(model, asked, check, method)
 
 
-def passes(settings: CiteSettings) -> int:
-    """For dry runs: the scores' pass, and with checks one for each, one without all, and a new reply."""
-    return 1 + (settings.check + 2 if settings.check else 0) + (settings.method == "gradient")
+def unit_of(work: Callable[..., Output], item: Any, asked: Asked, settings: CiteSettings) -> Unit:
+    """It costs the scores' pass, and with checks one for each, one without all, and a new reply."""
+    passes = 1 + (settings.check + 2 if settings.check else 0) + (settings.method == "gradient")
+    return Unit(
+        work, [item], asked.length * passes, asked.length, new_tokens=asked.decoded(settings.check > 0)
+    )
 
 
 def plan(model: Model, settings: CiteSettings) -> Plan:
     asked = asked_of(model, settings.prompt, settings.reply, settings)
     work = partial(_cite, asked, settings.check, settings.method)
-    unit = Unit(work, ["the prompt"], asked.length * passes(settings), asked.length)
+    unit = unit_of(work, "the prompt", asked, settings)
     notes = edit_notes(model) if settings.check else []
     notes += model.info.absent_note("the gradient, though not of the score") * (settings.method == "gradient")
     return Plan([Stage("cite", [unit])], notes=notes, framing=asked.prompt.framing)

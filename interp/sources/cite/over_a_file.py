@@ -17,7 +17,7 @@ from interp.model import Framing, Model
 from interp.runs.job import Stage, Unit
 from interp.runs.output import Output
 from interp.runs.progress import CancelledError
-from interp.sources.cite.compute import cite_one, passes
+from interp.sources.cite.compute import cite_one, unit_of
 from interp.sources.cite.conversations import Item, read_conversations
 from interp.sources.cite.result import by_rank, explained, is_unneeded
 from interp.sources.deleting import edit_notes
@@ -77,7 +77,7 @@ def plan(model: Model, settings: CiteSettings) -> Plan:
             continue
         except InterpError as error:
             raise InterpError(f"{item.where}: {error}") from None
-        units.append(Unit(work, [item], asked.length * passes(settings), asked.length))
+        units.append(unit_of(work, item, asked, settings))
         unanswered += asked.reply is None
         framings.append(replace(asked.prompt.framing, turns=()))
     if not framings:

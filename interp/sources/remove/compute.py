@@ -120,6 +120,8 @@ def plan(model: Model, settings: RemoveSettings) -> Plan:
     elif settings.source and not (settings.span or settings.thinking or asked.prompt.in_thought):
         own_passages(asked.prompt.text, asked.turns, settings.source)
     work = partial(_remove, asked, settings)
-    unit = Unit(work, ["the prompt"], asked.length * (11 + settings.bands), asked.length)
+    unit = Unit(
+        work, ["the prompt"], asked.length * (11 + settings.bands), asked.length, new_tokens=asked.decoded(5)
+    )
     notes = edit_notes(model) + model.info.absent_note("knockout and eviction, and still read the source")
     return Plan([Stage("remove", [unit])], notes=notes, framing=asked.prompt.framing)

@@ -54,6 +54,10 @@ class Asked:
     def length(self) -> int:
         return len(self.prompt.ids) + (self.max_new_tokens if self.reply is None else len(self.reply))
 
+    def decoded(self, other_replies: int) -> int:
+        """The most new tokens: those of the reply, unless it is given, and of so many replies to changed prompts."""
+        return self.max_new_tokens * (other_replies + (self.reply is None))
+
 
 def _ends_with(given: Conversation, reply: str | None) -> bool:
     """Whether the last turn is the reply. Any other reply goes on within that turn."""

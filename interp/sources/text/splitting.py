@@ -5,20 +5,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
 
-from interp.analysis.sentences import Span, sentences, trimmed
+from interp.analysis.sentences import Span, question_in, sentences, trimmed
 from interp.errors import InterpError, did_you_mean
 from interp.model import find_passage
 from interp.sources.settings import UNITS, listed_passages
 from interp.sources.text.passage import QUESTION, TOOL_CALL, Passage
 from interp.wording import excerpt
 
-_ASKS = re.compile(r"[?？؟\u037e]\W*$")
-_QUESTION_LABEL = re.compile(
-    r"(?:question|query|q|frage|pregunta|вопрос|问题|問題|質問|प्रश्न)\s*[:：]", re.IGNORECASE
-)
-_ANSWER_CUE = re.compile(r"answer\b|a:", re.IGNORECASE)
-_NEAR_THE_END = 3
-"""A question may be followed by two more sentences, such as how to answer it."""
 _TAGGED_DOCUMENT = re.compile(r"<(doc|document|source|passage)\b[^<>]*>.*?</\1>", re.IGNORECASE | re.DOTALL)
 _HEADING = re.compile(
     r"^(?:#+ |\[\d+\]|(?:document|doc|source|passage) ?\[?\d+)", re.IGNORECASE | re.MULTILINE
@@ -51,35 +44,11 @@ def _documents_of(text: str, whole: Passage) -> list[Passage]:
     return _within(whole, [trimmed(said, *span) for span in spans if said[slice(*span)].strip(" \t\r\n-=")])
 
 
-def _question_in(text: str, turn: Passage) -> Passage | None:
-    """The last sentence near the turn's end that asks or is labelled as a question, or else such a first one.
-
-    Nothing that may be context goes with it: only the rest of a labelled question, and a cue such as "Answer:".
-    """
-    parts = sentences_of(text, turn)
-    labelled = [i for i, part in enumerate(parts) if _QUESTION_LABEL.match(text, part.start)]
-    asking = [i for i, part in enumerate(parts) if _ASKS.search(text, part.start, part.stop)]
-    eligible = [i for i in (*labelled, *asking) if i == 0 or i >= len(parts) - _NEAR_THE_END]
-    if not eligible:
-        return None
-
-    def on_its_line(numbers: Sequence[int], of: int) -> list[int]:
-        return [i for i in numbers if "\n" not in text[parts[min(i, of)].stop : parts[max(i, of)].start]]
-
-    first = last = max(eligible)
-    if labels := [i for i in on_its_line(labelled, last) if i <= last]:
-        first = labels[-1]
-        rest = [i for i in on_its_line(range(len(parts)), first) if i >= last]
-        last = next((i for i in rest if i in asking), rest[-1])
-    if parts[last + 1 :] and _ANSWER_CUE.match(text, parts[last + 1].start):
-        last += 1
-    return replace(turn, start=parts[first].start, stop=parts[last].stop, kind=QUESTION)
-
-
 def _set_question_apart(text: str, turns: list[Passage]) -> list[Passage]:
     last = next((turn for turn in reversed(turns) if turn.kind == "user"), None)
-    if last is None or (question := _question_in(text, last)) is None:
+    if last is None or (span := question_in(text[last.start : last.stop])) is None:
         return turns
+    (question,) = _within(replace(last, kind=QUESTION), [span])
     around = [trimmed(text, last.start, question.start), trimmed(text, question.stop, last.stop)]
     rest = [replace(last, start=start, stop=stop) for start, stop in around if start < stop]
     return sorted([*(turn for turn in turns if turn != last), question, *rest], key=lambda part: part.start)

@@ -18,6 +18,7 @@ from interp.errors import InterpError
 from interp.model import ModelSlot
 from interp.runs.folder import RunFolder
 from interp.runs.output import Output
+from interp.runs.planning import counted_off
 from interp.runs.record import Record
 from interp.runs.result import UnfinishedError
 from interp.runs.reuse import Standing, standing, standing_to_overwrite, to_go_on_with
@@ -67,6 +68,7 @@ def _cost(plan: Plan, model: "Model | None") -> dict[str, Any]:
     units = [unit for stage in plan.stages for unit in stage.expected]
     longest = max((unit.longest for unit in units), default=0)
     row: dict[str, Any] = {"units": len(units), "tokens": sum(unit.tokens for unit in units)}
+    row["new_tokens"] = sum(unit.new_tokens for unit in units)
     if model:
         from interp.model import GIB, bytes_per_token, weight_bytes
 
@@ -136,7 +138,8 @@ def check_steps(steps_into: Callable[[Path], list[Step]], models: StepModels) ->
     planned: dict[str, _Planned] = {}
     with TemporaryDirectory(prefix="interp-dry-run-") as scratch:
         root = Path(scratch)
-        for step, on_stand_ins in zip(steps_into(models.out), steps_into(root), strict=True):
+        steps = list(zip(steps_into(models.out), steps_into(root), strict=True))
+        for step, on_stand_ins in counted_off(steps, "plan: steps"):
             awaited = [name for name in step.needs if rows[name]["status"] != "finished"]
             for name in step.needs if awaited else ():
                 # A step without a model costs nothing to speak of, and would compute on the made-up numbers.

@@ -3,23 +3,20 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 
 from interp.errors import InterpError
 from interp.runs.folder import RunFolder
 from interp.runs.output import write_atomically
+from interp.runs.planning import sharing_inputs
 from interp.runs.progress import following
 from interp.runs.result import Result
 from interp.workbench.recipes.checking import StepModels, check_steps
 from interp.workbench.recipes.reading import Step, locate, read_recipe
 from interp.workbench.recipes.workers import dask_workers
 from interp.workbench.report import write_report
-
-if TYPE_CHECKING:
-    pass
-
 
 _UNDER_WAY = ".under-way"
 """In a recipe's folder until its report is written, so that `overwrite` then resumes and does not start again."""
@@ -99,23 +96,24 @@ def run_recipe(
     planning = StepModels(folder, overwrite, trust_remote_code, to_plan=True)
     if RunFolder(folder).exists():
         raise InterpError(f"{folder} holds a single run. Choose another folder for the recipe.")
-    table = check_steps(lambda out: read_recipe(path, out, settings or {}), planning)
-    under_way = folder / _UNDER_WAY
-    if again := overwrite and bool((table.status == "finished").all()) and not under_way.exists():
-        table = table.assign(status="new")
-    if dry_run:
-        return RecipeRun(folder, table, {})
-    with RunFolder(folder).writing(), following(progress), dask_workers(workers, scheduler) as started:
-        write_atomically(under_way, b"")
-        if again:
-            _start_again(steps, folder)
-        models = planning if started else StepModels(folder, overwrite, trust_remote_code, to_plan=False)
-        results = {
-            step.name: _run_step(step, models, started, overwrite and status in ("changed", "damaged"))
-            for step, status in zip(steps, table.status, strict=True)
-        }
-        write_report(folder)
-        under_way.unlink()
+    with following(progress), sharing_inputs():
+        table = check_steps(lambda out: read_recipe(path, out, settings or {}), planning)
+        under_way = folder / _UNDER_WAY
+        if again := overwrite and bool((table.status == "finished").all()) and not under_way.exists():
+            table = table.assign(status="new")
+        if dry_run:
+            return RecipeRun(folder, table, {})
+        with RunFolder(folder).writing(), dask_workers(workers, scheduler) as started:
+            write_atomically(under_way, b"")
+            if again:
+                _start_again(steps, folder)
+            models = planning if started else StepModels(folder, overwrite, trust_remote_code, to_plan=False)
+            results = {
+                step.name: _run_step(step, models, started, overwrite and status in ("changed", "damaged"))
+                for step, status in zip(steps, table.status, strict=True)
+            }
+            write_report(folder)
+            under_way.unlink()
     return RecipeRun(
         folder, table.assign(status=[result.record.status for result in results.values()]), results
     )

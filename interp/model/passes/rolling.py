@@ -1,0 +1,106 @@
+"""Decoding more rows than fit in memory at once, when nobody knows how long each reply will be.
+
+Nothing is reserved for tokens that may never come. A row that has finished leaves, and waiting ones join while the
+cache in use has room. If the rows outgrow it, those that joined last wait again, and are later read anew with what they
+have said so far.
+"""
+
+from collections import deque
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import torch
+
+from interp.model.passes.batch import Batch
+from interp.model.passes.decoding import GREEDY, Finished, Replies, Sampling, decode
+from interp.model.passes.reading import Reading
+from interp.model.text.tokens import Tokenizer
+
+_JOINING_TOKENS = 2**14
+"""One pass reads about this much of the rows that join, which bounds its activations."""
+_JOIN_AFTER = 1 / 8
+"""The share of the rows that must have left. Joining lays the cache out anew, which costs a few steps."""
+
+
+class Turns:
+    """Decides which of a batch's rows are present. The first in line always is, even if it does not fit."""
+
+    def __init__(self, batch: Batch) -> None:
+        self.batch, model = batch, batch.model
+        self.going: list[int] = []
+        self.waiting = deque(range(len(batch.rows)))
+        for row in self.waiting:
+            batch.leave(row)
+        longest = max(map(len, batch.tokens)) + batch.max_new_tokens
+        self._budget, self._most_rows = (
+            model.cache_budget(max(_JOINING_TOKENS, longest)),
+            model.decoding_rows(),
+        )
+        self._vacated = len(batch.rows)
+
+    def _fit(self, rows: Sequence[int]) -> bool:
+        # A hook would see a row that is read anew in other stretches, so with one, no row may have to wait again.
+        size = self.batch.cache_size(rows, at_the_end=self.batch.sees_whole_rows)
+        return len(rows) == 1 or (size <= self._budget and len(rows) <= self._most_rows)
+
+    def _admit(self) -> None:
+        joining = 0
+        while self.waiting and self._fit([*self.going, self.waiting[0]]):
+            length = len(self.batch.tokens[self.waiting[0]])
+            if joining and joining + length > _JOINING_TOKENS:
+                return  # the next pass admits more
+            joining += length
+            self.going.append(self.waiting.popleft())
+            self.batch.join(self.going[-1])
+        self._vacated = 0
+
+    def before_a_pass(self) -> None:
+        if self._vacated >= _JOIN_AFTER * len(self.going):
+            self._admit()
+        while self.batch.needs_new_cache and not self._fit(self.going):
+            self.waiting.appendleft(self.going.pop())
+            self.batch.leave(self.waiting[0])
+
+    def end(self, row: int) -> None:
+        self.going.remove(row)
+        self.batch.leave(row)
+        self._vacated += 1
+
+
+@torch.no_grad()
+def decode_rolling(
+    batch: Batch, *, finished: Finished, sampling: Sampling = GREEDY, seeds: Sequence[int] | None = None
+) -> list[list[int]]:
+    """As `decode`, for a batch of any size that has not run. All its rows have left afterwards."""
+    turns, replies = Turns(batch), Replies(batch, finished, sampling, seeds)
+    while turns.going or turns.waiting:
+        turns.before_a_pass()
+        for row in set(turns.going) - set(replies.extend(batch.run())):
+            turns.end(row)
+    return replies.tokens
+
+
+def reply_texts(
+    batch: Batch,
+    tokenizer: Tokenizer,
+    reading: Reading | None = None,
+    *,
+    sampling: Sampling = GREEDY,
+    seeds: Sequence[int] | None = None,
+    progress: Callable[[float], None] = lambda share: None,
+) -> list[str]:
+    """What each row goes on to say, up to an end token or the batch's `max_new_tokens`.
+
+    If the batch has run, `reading` is that pass. Otherwise its rows take turns, and there may be any number.
+    """
+
+    def finished(row: int, new: list[int]) -> bool:
+        progress(len(new) / batch.max_new_tokens)
+        return new[-1] in tokenizer.eos or len(new) >= batch.max_new_tokens
+
+    decoder = partial(decode, batch, reading) if reading else partial(decode_rolling, batch)
+    replies = decoder(finished=finished, sampling=sampling, seeds=seeds)
+    return [
+        tokenizer.after(row.tokens, [token for token in reply if token not in tokenizer.eos])
+        for row, reply in zip(batch.rows, replies, strict=True)
+    ]
