@@ -22,7 +22,12 @@ def prefers_onednn(rows: int) -> bool:
     """For a float32 product of so many rows. On AMD's processors, MKL is slow with one row, and shuns AVX-512."""
     if "AMD" not in _capabilities().get("cpu_name", "") or not torch.backends.mkldnn.is_available():
         return False
-    return rows == 1 or (rows > 128 and bool(_capabilities().get("avx512_f")))
+    return rows == 1 or bool(_capabilities().get("avx512_f"))
+
+
+def mlp_tokens(d_mlp: int) -> int:
+    """So many tokens' neurons take about 8 MiB, which is reused. With under 256, the products would slow down."""
+    return min(max(256, 2**21 // max(d_mlp, 1)), 1024)
 
 
 def keep_freed_memory() -> None:

@@ -166,8 +166,8 @@ class Anatomy:
 
     def mean_unembedding(self) -> Float[Tensor, " d_model"]:
         """ū, the mean of the unembedding's rows. Along it all logits move alike, and no probability changes."""
-        size = len(self.unembed.weight)
-        sums = [matrix(self.unembed, slice(start, start + 4096)).sum(0) for start in range(0, size, 4096)]
+        size, rows = len(self.unembed.weight), 512  # few enough to stay in a processor's cache
+        sums = (matrix(self.unembed, slice(start, start + rows)).sum(0) for start in range(0, size, rows))
         return reduce(torch.add, sums) / size
 
     def capped(self, logits: Tensor) -> Tensor:

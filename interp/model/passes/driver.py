@@ -21,8 +21,8 @@ from interp.model.passes.layout import Reach
 from interp.model.passes.runner import Runner
 from interp.model.sites import Site
 
-_MLP_TOKENS = 1024
-"""Tokens whose MLP activations fit a processor's cache."""
+_MLP_TOKENS = 4096
+"""The most tokens that an MLP takes at once."""
 _KERNELS = [
     SDPBackend.FLASH_ATTENTION,
     SDPBackend.EFFICIENT_ATTENTION,
@@ -74,8 +74,10 @@ def _edited(reaches: Sequence[Reach], site: Site, x: Tensor) -> Tensor:
 def _make_mlps_lean(hooks: Hooks, model: Runner, step: Pass, tapped: Collection[Site]) -> None:
     if any(reach.edit.changes_modules and reach.tokens is not None for reach in step.reaches):
         return  # its tokens are numbered in the whole sequence
-    fits_cache = model.anatomy.input_device.type == "cpu" and model.placement.dtype == "float32"
-    chunk = _MLP_TOKENS if fits_cache else 4 * _MLP_TOKENS
+    chunk, place = _MLP_TOKENS, model.placement
+    reads_weights_cheaply = place.dtype == place.compute_dtype and not place.quantize
+    if model.anatomy.input_device.type == "cpu" and reads_weights_cheaply:
+        chunk = min(chunk, processor.mlp_tokens(model.info.d_mlp))
     for layer in step.blocks:
         tokens = step.read if layer == step.blocks[-1] else None
         if (len(step.ids) > chunk or tokens is not None) and Site(layer, "neurons") not in tapped:

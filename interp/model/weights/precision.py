@@ -29,12 +29,10 @@ FEW_ROWS = range(2, 129)
 
 def _product(x: Float[Tensor, "n d_in"], weight: Float[Tensor, "d_out d_in"]) -> Float[Tensor, "n d_out"]:
     """x Wᵀ in float32, by the kernel that is fastest for so many rows. The result may be a transposed view."""
-    if len(x) in FEW_ROWS:
-        return (weight @ x.T).T
     if x.is_cpu and not (x.requires_grad and torch.is_grad_enabled()) and processor.prefers_onednn(len(x)):
         # torch has no public call for it, and this one has no gradient.
         return torch.ops.mkldnn._linear_pointwise(x, weight, None, "none", [], "")
-    return x @ weight.T
+    return (weight @ x.T).T if len(x) in FEW_ROWS else x @ weight.T
 
 
 def _slabs(weight: Tensor) -> Iterator[tuple[slice, Tensor]]:
@@ -75,7 +73,8 @@ def _widening(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 
 def _narrowing(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    result = functional.linear(x.to(weight.dtype), weight).float()
+    rows = x.reshape(-1, x.shape[-1]).to(weight.dtype)  # for a slice with three axes, torch copies the weight
+    result = functional.linear(rows, weight).float().view(*x.shape[:-1], len(weight))
     return result if bias is None else result + bias
 
 
