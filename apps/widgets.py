@@ -100,15 +100,31 @@ def bound(name: str, value: T, take: Callable[[Any], object]) -> dict[str, Any]:
     return {"key": key, "on_change": changed}
 
 
+def set_view(name: str, value: str) -> None:
+    """From a widget's callback, put a choice into the URL, for `get_view`.
+
+    A poll of the job list can bring the change first. The widget's own rerun then follows with the earlier URL.
+    """
+    st.query_params[name] = st.session_state.setdefault("views to draw", {})[name] = value
+
+
+def get_view(name: str) -> str | None:
+    value = st.session_state.get("views to draw", {}).pop(name, None)
+    if value is not None and value != st.query_params.get(name):
+        st.query_params[name] = value
+    return st.query_params.get(name)
+
+
 def choose(
     label: str, options: Sequence[T], name: str, *, describe: Callable[[T], str] = str, slider: bool = False
 ) -> T:
     """A choice that the URL keeps under `name`. The first option is the default."""
     if len(options) == 1:
         return options[0]
-    wanted = next((option for option in options if str(option) == st.query_params.get(name)), options[0])
+    in_url = get_view(name)
+    wanted = next((option for option in options if str(option) == in_url), options[0])
     key = f"view:{name}:{st.query_params.get('run')}:{hash(tuple(map(str, options)))}"
-    state = bound(key, wanted, lambda value: st.query_params.update({name: str(value)}))
+    state = bound(key, wanted, lambda value: set_view(name, str(value)))
     if slider and len(options) > 400:  # too many for a slider to land on one
         st.number_input(label, min(options), max(options), **state)  # type: ignore[type-var,call-overload]
     elif slider:

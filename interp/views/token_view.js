@@ -255,8 +255,26 @@ function afterClick(picked, position, anchor, event, mode) {
   return next;
 }
 
+// All of a view but its colours.
+function layoutOf(data) {
+  const tracks = data.tracks.map(({ text, underline, marked }) => [text, underline, marked]);
+  return JSON.stringify({ ...data, tracks, focus: 0 });
+}
+
+// Another head on the same text. To lay a long text out again would take much of a click's time.
+function recolour(tracks, data) {
+  data.tracks.forEach(({ title, values, signed, scale_from }, i) => {
+    Object.assign(tracks[i], { signed, scaleFrom: scale_from });
+    tracks[i].colour(title, values && unpack(values));
+  });
+  tracks.forEach((track) => track.scrollTo(data.focus));
+}
+
 // Draws `data` into `parent`, and tells `onPick` the picked positions after each click.
 function mountTokenView(parent, data, onPick) {
+  const layout = data.pick ? null : layoutOf(data), shown = parent.querySelector(".view");
+  if (layout && shown?.layout === layout) return recolour(shown.tracks, data);
+
   const state = { picked: new Set(data.picked), anchor: null }, [tokens] = data.texts;
   const tracks = data.tracks.map((track) => new Track(track, data.texts[track.text], state));
   const attention = data.attention ? [new AttentionPanel(data.attention, tokens, state)] : [];
@@ -266,6 +284,7 @@ function mountTokenView(parent, data, onPick) {
 
   const view = element("div", `view ${{ one: "follows", many: "picks" }[data.pick] ?? ""}`);
   const readout = element("div", "readout", data.hint);
+  Object.assign(view, { layout, tracks });
   view.style.setProperty("--height", `${data.height}em`);
   view.append(element("style", "", data.css), row(tracks), readout, row(panels));
 

@@ -1,9 +1,11 @@
 """Selected heads belong to one tab and one model, and an ablation is named wherever it counts."""
 
+import re
 import shutil
 
 import pytest
 from playwright.sync_api import expect
+from streamlit.proto.BackMsg_pb2 import BackMsg
 
 import interp
 from tests.apps.examples import AWKWARD
@@ -27,6 +29,40 @@ def test_a_click_opens_a_card_and_a_tick_ablates_it(new_tab, home, server):
     again = new_tab(tab.address)
     again.sees("Head 1.3")
     expect(again.page.get_by_label("Select this head")).to_be_checked()
+
+
+def test_a_click_that_a_poll_brings_first_recolours_the_text(new_tab, server):
+    tab = new_tab("card?run=card&head=0.0")
+    tab.result("card")
+    tab.page.evaluate(
+        """() => {
+            window.held = [];
+            window.send = WebSocket.prototype.send;
+            WebSocket.prototype.send = function (frame) { window.socket = this; held.push([...frame]); };
+        }"""
+    )
+    chart, (poll,) = tab.chart("What each head writes"), tab.reruns.polling
+
+    def click():
+        tab.hover(chart, 2, 1)
+        tab.page.mouse.down()
+        tab.page.mouse.up()
+        frames = (BackMsg.FromString(bytes(frame)) for frame in tab.page.evaluate("held"))
+        return next((sent for sent in frames if sent.rerun_script.fragment_id not in ("", poll)), None)
+
+    message = tab.until(click)
+    own = message.rerun_script.fragment_id
+    for fragment in (poll, own):
+        message.rerun_script.fragment_id = fragment
+        frame = list(message.SerializeToString())
+        tab.page.evaluate("frame => send.call(socket, new Uint8Array(frame))", frame)
+        tab.until(lambda: tab.query("head") == "2.1")
+    tab.sees("Head 2.1")
+    reading = interp.open_run(server.runs / "card").reading("2.1")
+    expect(tab.token(reading.peak)).to_have_css("background-color", re.compile(r", 0\.7\)"))
+    tab.token(reading.peak).hover()
+    shown = tab.page.locator(".view .readout").first.inner_text().split("·")[2]
+    assert float(shown) == pytest.approx(reading.wrote[reading.peak], rel=1e-3)
 
 
 @pytest.mark.exhaustive
