@@ -51,6 +51,14 @@ def sentences(text: str) -> list[Span]:
     return [trimmed(text, *span) for span in pairwise([*cuts, len(text)]) if text[slice(*span)].strip()]
 
 
+def last_asking(text: str) -> Span | None:
+    """The last sentence that asks or is labelled as a question, however far from the end."""
+    parts = reversed(sentences(text))
+    return next(
+        (part for part in parts if _QUESTION_LABEL.match(text, part[0]) or _ASKS.search(text, *part)), None
+    )
+
+
 def question_in(text: str) -> Span | None:
     """The last sentence near the end that asks or is labelled as a question, or else such a first one.
 

@@ -187,7 +187,7 @@ def cache_tokens(info: ModelInfo, placement: Placement, free: int, pass_tokens: 
 
     CUDA's allocator needs some slack. Any other device shares its memory with all programs of the machine.
     """
-    usable = int(free * (0.85 if placement.device.startswith("cuda") else 0.5))
+    usable = int(free * (0.85 if placement.device.startswith("cuda") else 1 / 3))
     for_the_cache = max(usable // 2, usable - pass_tokens * _widest_bytes_per_token(info, placement))
     return for_the_cache // cache_bytes_per_token(info, placement)
 

@@ -45,7 +45,7 @@ class ModelSettings(Options):
 
     def _as_recorded(self, record: "Record") -> dict[str, Any]:
         """What interp chose for an earlier run of this model, where these settings leave it open too."""
-        from interp.model import FLAGSHIP, SMALL
+        from interp.model import FLAGSHIP, SMALL, dtype_name
 
         name = record.model.get("id")
         if self.model is None:
@@ -55,8 +55,8 @@ class ModelSettings(Options):
         if not is_same:
             return {}
         recorded = {"revision": record.revision, "compute_dtype": record.placement["compute_dtype"]}
-        is_other_compute = self.compute_dtype not in ("auto", record.placement["compute_dtype"])
-        if self.dtype in ("auto", record.placement["dtype"]) and not is_other_compute:
+        is_other_compute = dtype_name(self.compute_dtype) not in ("auto", record.placement["compute_dtype"])
+        if dtype_name(self.dtype) in ("auto", record.placement["dtype"]) and not is_other_compute:
             recorded["dtype"] = record.placement["dtype"]
         if "dtype" not in recorded or (self.dtype == "auto" and "dtype" in record.chosen):
             del recorded["compute_dtype"]  # it was chosen to suit another dtype

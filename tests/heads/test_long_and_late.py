@@ -1,13 +1,17 @@
 """Long replies, ablation from the question on, and the planning of large studies."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import interp
 from interp import probes
+from interp.heads.find.replies import Answered
 from interp.heads.settings import AblationSettings, HeadsSettings
 from interp.heads.trials import sizing
+from interp.heads.trials.answering import Answer
 from interp.model import Tokenizer
 from interp.workbench.instruments import instrument
 from tests import tiny
@@ -20,6 +24,7 @@ ASKED = {
     "\n\nQuestion: Who has the key?": "Question",
     " Who has it? Be brief.": " Who",
     " The key is with": " The",
+    "\nWho has it?\nA) Mia\nB) Bob\nC) Al\nD) Jo\nAnswer:": "Who",
     " У кого ключ?": " У",
 }
 """What follows the context, and how its question starts."""
@@ -80,6 +85,39 @@ def test_heads_are_the_same_from_a_reply_that_is_read_afterwards(model, monkeypa
     take_every_reply_for_long(monkeypatch)
     for name, values in interp.find_heads(model, **options).arrays.items():
         np.testing.assert_allclose(values, expected.arrays[name], atol=1e-4, err_msg=name)
+
+
+def test_a_hook_gets_each_prompt_whole_and_alone(model, monkeypatch):
+    def under_a_hook(work):
+        with model.edited(interp.hook("blocks.0.hook_resid_post", lambda x: x - x[:, -1:] / 2)):
+            return work()
+
+    def intact(mode):
+        return under_a_hook(lambda: sweep(model, mode)).tables["trials"].query("k == 0").gold_logprob
+
+    def heads():
+        trials = under_a_hook(lambda: tiny.answerable_trials(model, 2))
+        return under_a_hook(lambda: interp.find_heads(model, trials=trials, chat=False, max_new_tokens=6))
+
+    np.testing.assert_allclose(intact(LATE), intact("query-mean"), atol=1e-4)
+    expected = heads()
+    take_every_reply_for_long(monkeypatch)
+    np.testing.assert_allclose(intact(LATE), intact("query-mean"), atol=1e-4)
+    np.testing.assert_allclose(heads().scores(), expected.scores(), atol=1e-4)
+
+
+def test_a_prompt_of_one_token_is_ablated_from_its_reply_on(model):
+    trials = [{"prompt": "a", "needle": "a", "answer": "b"}]
+    found = interp.sweep_ablation(model, "1.1", trials=trials, mode=LATE, chat=False, reference=REFERENCE)
+    assert found.tables["trials"].gold_logprob.notna().all()
+
+
+def test_a_thought_that_never_ends_is_not_read_again():
+    encoded = SimpleNamespace(ids=[1, 2, 3])
+    endless = Answer([7] * 50, range(50, 50), "", "thinking")
+    ended = Answer([7, 8, 9], range(1, 2), "", "stopped")
+    assert Answered(encoded, endless, range(0), range(0)).tokens_read == [1, 2, 3]
+    assert Answered(encoded, ended, range(0), range(0)).tokens_read == [1, 2, 3, 7, 8]
 
 
 def test_a_unit_of_long_replies_has_hundreds_of_rows_and_counts_their_decoding(model):

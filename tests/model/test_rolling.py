@@ -90,6 +90,10 @@ def test_a_hook_never_sees_a_row_read_anew():
     assert sorted(seen) == [1] * 44 + [5] * 4
 
 
+def test_no_prompts_give_no_replies():
+    assert pair()[1].generate([]) == []
+
+
 def test_an_h100_keeps_over_a_hundred_of_qwens_thinking_rows_going_at_3000_tokens():
     placement, tiny = Placement(device="cuda", dtype="bfloat16", compute_dtype="bfloat16"), pair()[1]
     budget = memory.cache_tokens(QWEN, placement, 63 * memory.GIB, 2**14)

@@ -81,6 +81,16 @@ def _scored(
     ]
 
 
+def _scored_alone(model: Model, row: Row, trial: Encoded, given: Answer, max_new_tokens: int) -> _Scored:
+    """With one pass for the prompt, and one for any thought."""
+    batch = Batch(model, [row], max_new_tokens=max_new_tokens)
+    reading = batch.run()
+    if given.thought:
+        batch.append(0, given.thought)
+        reading = batch.run()
+    return _scored(batch, reading, [trial], [given])[0]
+
+
 def _scored_after_thoughts(
     model: Model,
     rows: Sequence[Row],
@@ -89,6 +99,8 @@ def _scored_after_thoughts(
     max_new_tokens: int,
 ) -> list[_Scored]:
     """In passes of their own."""
+    if model.sees_whole_rows:
+        return [_scored_alone(model, *one, max_new_tokens) for one in zip(rows, trials, answers, strict=True)]
     with_thoughts = [
         replace(row, tokens=[*row.tokens, *given.thought], prompt_length=len(row.tokens))
         for row, given in zip(rows, answers, strict=True)
@@ -120,10 +132,15 @@ def _from_the_question(
     model: Model, arms: Sequence[_Arm], trials: Sequence[Encoded], think_tokens: int
 ) -> _Starts:
     """All arms go on from one intact pass over what precedes the question, in one cache."""
+    room = longest_reply(trials, think_tokens)
+    if model.sees_whole_rows or any(len(trial.ids) == 1 for trial in trials):  # the prompts cannot be cut
+        for arm in arms:
+            yield arm, Batch(model, list(map(arm.row, trials)), max_new_tokens=room)
+        return
     rows = [
         Row(trial.ids[: _question(trial)], rest_of_prompt=trial.ids[_question(trial) :]) for trial in trials
     ]
-    batch = Batch(model, rows, max_new_tokens=longest_reply(trials, think_tokens))
+    batch = Batch(model, rows, max_new_tokens=room)
     batch.run({})
     marks = [batch.mark(row) for row in range(len(rows))]
     for arm in arms:

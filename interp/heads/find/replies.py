@@ -52,6 +52,11 @@ class Answered:
         return [*self.tail, *range(first, first + len(self.reply))]
 
     @property
+    def tokens_read(self) -> list[int]:
+        """Up to the last of `positions`, so without a thought that never ended."""
+        return (self.encoded.ids + self.given.tokens)[: self.positions[-1] + 1]
+
+    @property
     def gold(self) -> slice:
         """The answer steps among `positions`."""
         return slice(len(self.tail) + self.gold_steps.start, len(self.tail) + self.gold_steps.stop)
@@ -95,9 +100,7 @@ def _while_decoding(model: Model, trials: Sequence[Encoded], think_tokens: int) 
 
 
 def _afterwards(model: Model, found: Sequence[Answered], max_new_tokens: int) -> ReadReplies:
-    rows = [
-        Row(item.encoded.ids + item.given.tokens[:-1], prompt_length=len(item.encoded.ids)) for item in found
-    ]
+    rows = [Row(item.tokens_read, prompt_length=len(item.encoded.ids)) for item in found]
     batch = Batch(model, rows, max_new_tokens=max_new_tokens)
     read = {row: item.positions for row, item in enumerate(found)}
     return ReadReplies(batch, found, batch.run(read, keep=needed_sites(batch)))
@@ -107,7 +110,7 @@ def reading_replies(
     model: Model, trials: Sequence[Encoded], think_tokens: int
 ) -> Iterator[Callable[[], ReadReplies]]:
     """A function for each batch of the trials, in their order."""
-    if (longest := longest_reply(trials, think_tokens)) <= LONG_REPLY:
+    if (longest := longest_reply(trials, think_tokens)) <= LONG_REPLY or model.sees_whole_rows:
         parts = list(in_batches(trials, think_tokens, model.token_budget()))
         for number, part in enumerate(parts):
             pulse(number / len(parts))
@@ -115,5 +118,5 @@ def reading_replies(
         return
     answers = answer_rolling(model, [Row(encoded.ids) for encoded in trials], trials, think_tokens)
     found = [_match(model, *pair) for pair in zip(trials, answers, strict=True)]
-    for some in batches(found, lambda item: item.positions[-1] + LONG_REPLY, model.token_budget()):
+    for some in batches(found, lambda item: len(item.tokens_read) + LONG_REPLY, model.token_budget()):
         yield partial(_afterwards, model, some, longest)

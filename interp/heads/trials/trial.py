@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from interp.analysis.sentences import question_in, sentences
+from interp.analysis.sentences import last_asking, question_in, sentences
 from interp.analysis.trials.trial import Trial
 from interp.analysis.words import words
 from interp.model import Framing, spaced
@@ -53,8 +53,8 @@ def _candidates(prompt: str, trial: Trial) -> list[str]:
 
 
 def _question_start(text: str) -> int:
-    """A prompt in which no question is found has its last sentence for one."""
-    start, _ = question_in(text) or (sentences(text) or [(0, 0)])[-1]
+    """If in doubt the earlier place, as before a list of options. Without any question, the last sentence."""
+    start, _ = question_in(text) or last_asking(text) or (sentences(text) or [(0, 0)])[-1]
     return start
 
 

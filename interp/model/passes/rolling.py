@@ -31,7 +31,7 @@ class Turns:
         self.waiting = deque(range(len(batch.rows)))
         for row in self.waiting:
             batch.leave(row)
-        longest = max(map(len, batch.tokens)) + batch.max_new_tokens
+        longest = max(map(len, batch.tokens), default=0) + batch.max_new_tokens
         self._budget, self._most_rows = (
             model.cache_budget(max(_JOINING_TOKENS, longest)),
             model.decoding_rows(),
@@ -57,6 +57,8 @@ class Turns:
     def before_a_pass(self) -> None:
         if self._vacated >= _JOIN_AFTER * len(self.going):
             self._admit()
+        if self.batch.sees_whole_rows:
+            return
         while self.batch.needs_new_cache and not self._fit(self.going):
             self.waiting.appendleft(self.going.pop())
             self.batch.leave(self.waiting[0])

@@ -66,6 +66,11 @@ class Runner:
             weight = weight if update is None else weight + update.b @ update.a
         return weight
 
+    @property
+    def sees_whole_rows(self) -> bool:
+        """Whether an edit in force, such as a hook, must get each prompt whole and apart from what follows it."""
+        return any(edit.needs_whole_rows for edit in self.edits)
+
     def token_budget(self) -> int:
         """How many tokens a batch may hold. On a CPU a larger batch is no faster."""
         device = self.anatomy.input_device
