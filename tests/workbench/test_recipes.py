@@ -155,8 +155,12 @@ def test_a_dry_run_sees_a_changed_file_changed_weights_and_damage(write, tmp_pat
 def test_the_same_call_resumes_a_recipe_under_overwrite(write, tmp_path, computed, monkeypatch):
     recipe, out = write(THREE_STEPS), tmp_path / "out"
     first = interp.run_recipe(recipe, out=out)
+
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(sweep, "measure", Mock(side_effect=KeyboardInterrupt))
+        patch.setattr(sweep, "measure", interrupted)
         interp.run_recipe(recipe, out=out, overwrite=True)
     computed.clear()
     again = interp.run_recipe(recipe, out=out, overwrite=True)
