@@ -106,6 +106,11 @@ def test_a_hook_gets_each_prompt_whole_and_alone(model, monkeypatch):
     np.testing.assert_allclose(heads().scores(), expected.scores(), atol=1e-4)
 
 
+def test_a_sweep_of_controls_alone_has_a_headline(model):
+    found = interp.sweep_ablation(model, "1.1,2.0", trials=TRIALS[:1], selections="random", mode="query-zero")
+    assert f"At k = 2 it is {found.table.accuracy.iloc[-1]:.0%} for random heads." in found.headline
+
+
 def test_a_prompt_of_one_token_is_ablated_from_its_reply_on(model):
     trials = [{"prompt": "a", "needle": "a", "answer": "b"}]
     found = interp.sweep_ablation(model, "1.1", trials=trials, mode=LATE, chat=False, reference=REFERENCE)

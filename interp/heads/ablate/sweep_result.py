@@ -111,13 +111,15 @@ def add_curves(
 ) -> None:
     """One task and mode: a curve for each detector and selection, from the intact model at k = 0."""
     intact, ablated = table[table.selection == "none"], table[table.selection != "none"]
-    several = table.detector[table.detector != ""].nunique() > 1
+    detectors = table.detector[table.detector != ""].nunique()
+    several = detectors > 1
     for (detector, selection), part in ablated.groupby(["detector", "selection"], sort=False):
         part = pd.concat([intact, part.sort_values("k")])
         name = prefix + (f"{detector}, {selection}" if several and detector else selection)
         hue = hues.get(f"{detector}/{selection.removeprefix('keep-')}") or hues.get(detector, GREY)
         # Many overlapping bands hide the lines; the table keeps every interval.
         shaded = not several or selection.endswith("random") or x != "k"
+        shaded |= selection == "top" and detectors <= 3
         low, high = (part[f"{metric}_{end}"] if shaded else part[metric] * np.nan for end in ("low", "high"))
         band(figure, part[x], part[metric], low, high, name, hue, dash=_DASHES[selection])
 
@@ -134,6 +136,16 @@ def _cache_finding(table: pd.DataFrame) -> str:
         f"Accuracy is {intact.accuracy.iloc[0]:.0%} with the whole cache. With {alike.cache.iloc[0]:.0%} of it, and "
         f"the heads that keep everything chosen in these ways, it is: {listed(found)}."
     )
+
+
+def _controls_finding(table: pd.DataFrame) -> str:
+    """Of a sweep without top heads, at its largest k."""
+    intact, largest = table[table.selection == "none"], table[table.k == table.k.max()]
+    found = [
+        f"{row.accuracy:.0%} for {row.selection} heads"
+        for row in largest.drop_duplicates("selection").itertuples()
+    ]
+    return f"Accuracy starts at {intact.accuracy.iloc[0]:.0%}. At k = {table.k.max()} it is {listed(found)}."
 
 
 class AblationSweep(Result):
@@ -302,8 +314,10 @@ class AblationSweep(Result):
         if self._is_of_the_cache:
             return _cache_finding(table)
         intact, top = table[table.selection == "none"], table[table.selection == "top"]
-        if intact.empty or top.empty:
+        if intact.empty or len(intact) == len(table):
             return ""
+        if top.empty:
+            return _controls_finding(table)
         last = top.loc[top.k.idxmax()]
         random = table[(table.selection == "random") & (table.k == last.k)]
 
