@@ -1,5 +1,6 @@
 """A chosen head: how a click on a map chooses it, its bar, and its card."""
 
+import time
 from contextlib import suppress
 from typing import Any
 
@@ -17,10 +18,14 @@ from interp.model import Head, HeadSet
 from interp.runs.result import Result
 from interp.workbench.reproduce import changed_settings
 
+_HEAD_START = 0.15
+"""Seconds in which the browser paints a clicked head's text. Charts that came with it would hold it back."""
+
 
 def _on_click(key: str) -> None:
     if points := st.session_state[key].selection.points:
         set_view("head", f"{int(points[0]['x'])}.{int(points[0]['y'])}")
+        st.session_state["clicked the map"] = True
 
 
 def head_bar(result: Any, head: Head, top: HeadSet) -> None:
@@ -91,5 +96,7 @@ def chosen_head(result: HeadScores, top: HeadSet, hint: str) -> Head:
 
 
 def clickable_map(figure: go.Figure) -> None:
+    if st.session_state.pop("clicked the map", False):
+        time.sleep(_HEAD_START)
     figure.update_layout(hovermode="closest", hoverdistance=-1)  # all of a wide cell takes the click
     chart(figure, "head-map", on_select=lambda: _on_click("chart:head-map"), selection_mode="points")

@@ -113,7 +113,7 @@ def speed_advice(placement: Placement, size: Size, chosen: Sequence[str]) -> str
     if "compute_dtype" not in chosen and processor.has_bfloat16() and size.parameters >= _WORTH_ROUNDING:
         return (
             "This processor has bfloat16 instructions, so compute_dtype bfloat16 would be faster than float32. "
-            "It moves the logits by a few percent."
+            "It moves the logits by about one percent."
         )
     return ""
 
