@@ -90,6 +90,23 @@ def test_a_hook_never_sees_a_row_read_anew():
     assert sorted(seen) == [1] * 44 + [5] * 4
 
 
+def test_under_a_hook_no_row_waits_again_even_if_a_new_layout_is_too_large():
+    model = pair()[1]
+    with model.edited(interp.hook("blocks.0.hook_resid_pre", lambda x: x)):
+        batch = Batch(model, [Row(ids(5, seed)) for seed in range(3)], max_new_tokens=4)
+    turns = Turns(batch)
+    turns.before_a_pass()
+    with mock.patch.object(batch, "cache_size", return_value=float("inf")):
+        turns.before_a_pass()
+    assert batch.needs_new_cache and turns.going == [0, 1, 2]
+
+
+def test_a_cpus_cache_leaves_most_of_the_free_memory_to_other_programs():
+    placement, free = Placement(device="cpu", dtype="float32", compute_dtype="float32"), 24 * memory.GIB
+    taken = memory.cache_tokens(QWEN, placement, free, 1) * 288 * 1024
+    assert free / 4 < taken <= free / 3
+
+
 def test_no_prompts_give_no_replies():
     assert pair()[1].generate([]) == []
 

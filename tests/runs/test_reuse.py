@@ -182,6 +182,15 @@ def test_only_what_interp_chose_is_inherited(tiny_folder, tmp_path, monkeypatch,
         assert (model.spec.revision, model.spec.dtype, model.chosen) == (*expected, [])
 
 
+@pytest.mark.parametrize("short", [{"dtype": "bf16"}, {"compute_dtype": "fp32"}])
+def test_a_dtypes_short_name_inherits_the_other_dtype(short, monkeypatch):
+    record = SimpleNamespace(format=2, model={"id": "a/b"}, revision="abc", date=None, chosen=list(short))
+    record.placement = {"dtype": "bfloat16", "compute_dtype": "float32"}
+    monkeypatch.setattr("interp.model.open_model", lambda spec: SimpleNamespace(spec=spec))
+    spec = ModelSettings(model="a/b", **short).open(resuming=record).spec
+    assert {"dtype": spec.dtype, "compute_dtype": spec.compute_dtype} == record.placement | short
+
+
 def test_weights_are_hashed_once_and_again_after_any_write(tmp_path, monkeypatch):
     folder, hashed, file_hash = Path(tiny.save(tmp_path / "model")), [], hashing.file_hash
     monkeypatch.setattr(hashing, "file_hash", lambda path: hashed.append(path.name) or file_hash(path))
