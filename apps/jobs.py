@@ -8,7 +8,7 @@ import plotly.graph_objects as go
 import streamlit as st
 
 from interp.analysis.figures import colour, finish, literal
-from interp.apps import address, store
+from interp.apps import address, polls, store
 from interp.apps.labels import in_the_forms_words, label
 from interp.apps.topics import FORMS, topic_of
 from interp.apps.widgets import chart, errors_shown, plain
@@ -162,7 +162,7 @@ def _listed(job: Job) -> None:
                 )
 
 
-@st.fragment(run_every=1)
+@st.fragment(run_every=polls.JOB_LIST)
 def job_list() -> None:
     """It also shows what other tabs start."""
     st.caption(plain(f"In memory: {store.background().loaded or 'no model'}"))
@@ -190,7 +190,7 @@ def _training_curves(job: Job) -> go.Figure:
     )
 
 
-@st.fragment(run_every=0.5)
+@st.fragment(run_every=polls.PROGRESS)
 def _progress(job: Job, has_part: bool) -> None:
     """The page is drawn again when the job ends, or has a first part to show."""
     if not job.active or (not has_part and _has_part(job)):

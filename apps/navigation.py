@@ -4,7 +4,7 @@ from functools import partial
 
 import streamlit as st
 
-from interp.apps import address, sidebar
+from interp.apps import address, polls, sidebar
 from interp.apps.home import home
 from interp.apps.page import choose_run, instrument_page
 from interp.apps.saved import saved_runs
@@ -49,6 +49,7 @@ def _forward(page: str, kind: str) -> None:
 
 def run() -> None:
     advise_for_the_app()
+    polls.keep_apart()
     st.set_page_config(page_title="interp", page_icon="🔬", layout="wide", initial_sidebar_state=250)
     st.html(_STYLE)
     with st.container(key="script"):

@@ -9,7 +9,7 @@ from interp.apps.form import draft, settings_form
 from interp.apps.form.starts import EXAMPLE, handed_over
 from interp.apps.results import missing, show_run
 from interp.apps.topics import Topic, topic_of
-from interp.apps.widgets import bound, errors_shown, heading
+from interp.apps.widgets import bound_choice, errors_shown, heading
 from interp.errors import InterpError
 from interp.wording import excerpt
 from interp.workbench.instruments import instrument
@@ -68,12 +68,14 @@ def _picker(topic: Topic, shown: store.Run | None) -> None:
     with st.container(horizontal=True, vertical_alignment="center", wrap=False):
         st.selectbox(
             "Run shown",
-            list(labels),
             format_func=labels.__getitem__,
             label_visibility="collapsed",
             filter_mode="contains",
-            **bound(
-                f"pick:{topic.kind}:{hash(tuple(labels.items()))}", shown.name if shown else "", open_picked
+            **bound_choice(
+                f"pick:{topic.kind}:{hash(tuple(labels.items()))}",
+                labels,
+                shown.name if shown else "",
+                open_picked,
             ),
         )
         if shown:

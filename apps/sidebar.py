@@ -6,7 +6,7 @@ import streamlit as st
 
 from interp.apps import address, jobs, store
 from interp.apps.labels import choice_label
-from interp.apps.widgets import bound, plain
+from interp.apps.widgets import bound, bound_choice, bound_choices, plain
 from interp.errors import InterpError
 from interp.model import HeadSet
 
@@ -30,21 +30,18 @@ def _model() -> None:
     }
     st.selectbox(
         "Model",
-        models,
-        index=None,
-        format_func=lambda model: names.get(model, model),
+        format_func=lambda model: names.get(model, model) if model else "The best that fits",
         accept_new_options=True,
-        placeholder="The best that fits",
-        help="Pick one, or type a hub id or a folder. Left empty: Qwen3-8B if a GPU has room, else "
+        help="Pick one, or type a hub id or a folder. The best that fits is Qwen3-8B if a GPU has room, else "
         "SmolLM2-135M-Instruct. It loads when you first run something.",
-        **bound(f"sidebar:model:{current}", current, address.switch_model),
+        **bound_choice(f"sidebar:model:{current}", [*models, None], current, address.switch_model),
     )
+    weights = dict.fromkeys([*address.WEIGHTS, address.weights()])
     st.selectbox(
         "Weights",
-        list(dict.fromkeys([*address.WEIGHTS, address.weights()])),
         format_func=lambda choice: _WEIGHTS.get(choice, choice),
         help="Quantised weights let a larger model fit, and move its numbers a little. They need bitsandbytes.",
-        **bound(f"sidebar:weights:{current}", address.weights(), address.choose_weights),
+        **bound_choice(f"sidebar:weights:{current}", weights, address.weights(), address.choose_weights),
     )
 
 
@@ -65,11 +62,10 @@ def _heads() -> None:
     selection = address.selection()
     st.multiselect(
         "Selected heads",
-        selection.heads,
         accept_new_options=True,
         placeholder="Tick one, or type 3.1,5.2",
         help="They belong to the model above. Another model has a selection of its own.",
-        **bound("sidebar:heads", selection.heads, _take_heads),
+        **bound_choices("sidebar:heads", selection.heads, selection.heads, _take_heads),
     )
     if refusal := st.session_state.pop("sidebar:refusal", None):
         st.error(plain(refusal))
@@ -82,9 +78,10 @@ def _heads() -> None:
     )
     st.selectbox(
         "Ablation",
-        address.MODES,
         format_func=lambda mode: choice_label("mode", mode),
-        **bound("sidebar:mode", selection.mode, lambda mode: setattr(selection, "mode", mode)),
+        **bound_choice(
+            "sidebar:mode", address.MODES, selection.mode, lambda mode: setattr(selection, "mode", mode)
+        ),
     )
 
 

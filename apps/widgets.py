@@ -3,7 +3,7 @@
 import html
 import logging
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
 from functools import partial
@@ -79,18 +79,17 @@ def errors_shown(kind: str = "") -> Iterator[None]:
         )
 
 
-def bound(name: str, value: T, take: Callable[[Any], object]) -> dict[str, Any]:
-    """Options for a widget that shows `value` and hands each change to `take`, and so has no state of its own.
+def _key_and_callback(name: str, value: object, take: Callable[[Any], object]) -> dict[str, Any]:
+    """A click made during a redraw brings every widget's earlier value, and Streamlit takes that for a change.
 
-    A poll of the job list that was sent before a redraw brings every widget's earlier value, and Streamlit takes
-    that for a change. So a value that the user did not give makes a new widget, and an old one ignores its own.
+    So a value that the user did not give makes a new widget, and an old one ignores its own.
     """
     versions, last = (st.session_state.setdefault(f"widgets' {what}", {}) for what in ("versions", "values"))
     key = f"{name}:{versions.get(name)}"
     if key not in st.session_state or st.session_state[key] != value:
         versions[name] = versions.get(name, 0) + 1
         key = f"{name}:{versions[name]}"
-        st.session_state[key] = last[key] = copy(value)
+        last[key] = copy(value)
 
     def changed() -> None:
         if st.session_state[key] != last[key]:
@@ -100,19 +99,29 @@ def bound(name: str, value: T, take: Callable[[Any], object]) -> dict[str, Any]:
     return {"key": key, "on_change": changed}
 
 
-def set_view(name: str, value: str) -> None:
-    """From a widget's callback, put a choice into the URL, for `get_view`.
+def bound(name: str, value: T, take: Callable[[Any], object]) -> dict[str, Any]:
+    """Options for a widget that shows `value` and hands each change to `take`, and so has no state of its own.
 
-    A poll of the job list can bring the change first. The widget's own rerun then follows with the earlier URL.
+    The value is the widget's default. One set in `st.session_state` is sent to the browser only once, and is lost if
+    the next redraw comes before the browser has loaded that kind of widget.
     """
-    st.query_params[name] = st.session_state.setdefault("views to draw", {})[name] = value
+    return {"value": value, **_key_and_callback(name, value, take)}
 
 
-def get_view(name: str) -> str | None:
-    value = st.session_state.get("views to draw", {}).pop(name, None)
-    if value is not None and value != st.query_params.get(name):
-        st.query_params[name] = value
-    return st.query_params.get(name)
+def bound_choice(
+    name: str, options: Iterable[T], value: T | None, take: Callable[[Any], object]
+) -> dict[str, Any]:
+    """`bound` for a select box. It is empty if `value` is none of the options."""
+    offered: list[T | None] = list(options)
+    index = offered.index(value) if value in offered else None
+    return {"options": offered, "index": index, **_key_and_callback(name, value, take)}
+
+
+def bound_choices(
+    name: str, options: Iterable[T], values: list[T], take: Callable[[Any], object]
+) -> dict[str, Any]:
+    """`bound` for a multiselect."""
+    return {"options": list(options), "default": values, **_key_and_callback(name, values, take)}
 
 
 def choose(
@@ -121,17 +130,19 @@ def choose(
     """A choice that the URL keeps under `name`. The first option is the default."""
     if len(options) == 1:
         return options[0]
-    in_url = get_view(name)
+    in_url = st.query_params.get(name)
     wanted = next((option for option in options if str(option) == in_url), options[0])
     key = f"view:{name}:{st.query_params.get('run')}:{hash(tuple(map(str, options)))}"
-    state = bound(key, wanted, lambda value: set_view(name, str(value)))
+
+    def take(value: T) -> None:
+        st.query_params[name] = str(value)
+
     if slider and len(options) > 400:  # too many for a slider to land on one
-        st.number_input(label, min(options), max(options), **state)  # type: ignore[type-var,call-overload]
+        st.number_input(label, min(options), max(options), **bound(key, wanted, take))  # type: ignore[type-var,call-overload]
     elif slider:
-        st.select_slider(label, sorted(options), format_func=describe, **state)  # type: ignore[type-var]
+        st.select_slider(label, sorted(options), format_func=describe, **bound(key, wanted, take))  # type: ignore[type-var]
     else:
-        # Streamlit takes None for no choice, and then shows the placeholder.
-        st.selectbox(label, options, format_func=describe, placeholder=describe(options[0]), **state)
+        st.selectbox(label, format_func=describe, **bound_choice(key, options, wanted, take))
     return wanted
 
 

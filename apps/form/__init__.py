@@ -9,7 +9,7 @@ from interp.apps.form import draft as drafts, inputs, starts
 from interp.apps.form.draft import Draft
 from interp.apps.form.fields import field
 from interp.apps.topics import FORMS, Topic
-from interp.apps.widgets import bound, errors_shown, paragraph, plain, remark
+from interp.apps.widgets import bound_choice, errors_shown, paragraph, plain, remark
 from interp.wording import listed
 from interp.workbench.instruments import instrument
 from interp.workbench.models import EditSettings
@@ -65,10 +65,10 @@ def settings_form(topic: Topic, run: store.Run | None) -> None:
                 _send(topic, run, draft)
             _model_and_edits(run, draft)
         if len(topic.forms) > 1:
-            state = bound(draft.key("kind"), draft.kind, lambda kind: _switch_form(draft, kind))
-            st.selectbox(
-                "Compute", list(topic.forms), format_func=lambda kind: topic.forms[kind].choice, **state
+            state = bound_choice(
+                draft.key("kind"), topic.forms, draft.kind, lambda kind: _switch_form(draft, kind)
             )
+            st.selectbox("Compute", format_func=lambda kind: topic.forms[kind].choice, **state)
         options, main = draft.options, draft.main
         for name in main:
             field(draft, options[name])

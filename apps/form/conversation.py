@@ -9,7 +9,7 @@ from interp.analysis.prompts import read_conversation
 from interp.apps import store
 from interp.apps.form.draft import Draft
 from interp.apps.labels import label
-from interp.apps.widgets import bound, remark
+from interp.apps.widgets import bound, bound_choice, remark
 from interp.model import ROLES, prompt_text
 from interp.wording import counted
 
@@ -77,8 +77,10 @@ def switch_button(draft: Draft, name: str) -> None:
 def _turn(draft: Draft, name: str, number: int, turn: dict[str, Any], is_only: bool) -> None:
     key, title = draft.key(f"{name}:{number}"), f"{label(draft.kind, name)}, turn {number}"
     with st.container(horizontal=True, vertical_alignment="center", wrap=False):
-        role = bound(f"{key}:role", turn["role"], lambda new: _change(draft, name, number, role=new))
-        st.selectbox(f"{title}: role", ROLES, label_visibility="collapsed", **role)
+        role = bound_choice(
+            f"{key}:role", ROLES, turn["role"], lambda new: _change(draft, name, number, role=new)
+        )
+        st.selectbox(f"{title}: role", label_visibility="collapsed", **role)
         st.button(
             "Remove",
             key=f"{key}:remove",

@@ -1,6 +1,7 @@
 """What a form holds. It starts as a run's settings, and keeps unsent changes while the user is elsewhere."""
 
 import uuid
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,7 +12,7 @@ import streamlit as st
 from interp.apps import address, store
 from interp.apps.form import starts
 from interp.apps.topics import FORMS, Topic
-from interp.apps.widgets import bound
+from interp.apps.widgets import bound, bound_choice
 from interp.errors import InterpError
 from interp.runs.fields import Option, as_text, options
 from interp.runs.record import Record
@@ -113,6 +114,9 @@ class Draft:
     def bound(self, name: str, shown: Any) -> dict[str, Any]:
         """Options for the widget of a setting."""
         return bound(self.key(name), shown, lambda value: self.set(name, value))
+
+    def bound_choice(self, name: str, choices: Iterable[Any]) -> dict[str, Any]:
+        return bound_choice(self.key(name), choices, self.get(name), lambda value: self.set(name, value))
 
 
 def _origin(topic: Topic, run: store.Run | None) -> tuple[str, str, str]:

@@ -8,7 +8,7 @@ from interp.analysis.prompts import MESSAGES_OF
 from interp.apps.form import conversation, inputs, tokens
 from interp.apps.form.draft import Draft
 from interp.apps.labels import choice_label, choices, in_the_forms_words, known_as, label
-from interp.apps.widgets import bound, errors_shown, plain
+from interp.apps.widgets import bound, bound_choice, bound_choices, errors_shown, plain
 from interp.runs.fields import Option, as_text
 from interp.sources.settings import UNITS, listed_passages, passages_text
 
@@ -25,15 +25,18 @@ def _help(draft: Draft, option: Option) -> str:
 
 def _switch(draft: Draft, option: Option, title: str, help_text: str) -> None:
     shown = next(word for word, value in _SWITCH.items() if value is draft.get(option.name))
-    state = bound(draft.key(option.name), shown, lambda word: draft.set(option.name, _SWITCH[word]))
-    st.selectbox(title, list(_SWITCH) if option.default is None else ["on", "off"], help=help_text, **state)
+    words = list(_SWITCH) if option.default is None else ["on", "off"]
+    state = bound_choice(
+        draft.key(option.name), words, shown, lambda word: draft.set(option.name, _SWITCH[word])
+    )
+    st.selectbox(title, help=help_text, **state)
 
 
 def _choice(draft: Draft, option: Option, title: str, help_text: str) -> None:
     name, value = option.name, draft.get(option.name)
     common: dict[str, Any] = {"format_func": lambda v: choice_label(name, v, draft.kind), "help": help_text}
     if not option.is_list:
-        st.selectbox(title, option.choices, **common, **draft.bound(name, value))
+        st.selectbox(title, **common, **draft.bound_choice(name, option.choices))
         return
     known = list(dict.fromkeys([*(option.choices or choices(name)), *(value or [])]))
 
@@ -41,9 +44,9 @@ def _choice(draft: Draft, option: Option, title: str, help_text: str) -> None:
         draft.set(name, chosen if chosen or option.default is not None else None)
 
     # A list can name one task twice, to draw it twice as often. It stays so until the user changes it.
-    state = bound(draft.key(name), list(dict.fromkeys(value or [])), take)
+    state = bound_choices(draft.key(name), known, list(dict.fromkeys(value or [])), take)
     hint = "automatic" if value is None or name == "tiers" else "None"
-    st.multiselect(title, known, placeholder=hint, accept_new_options=not option.choices, **common, **state)
+    st.multiselect(title, placeholder=hint, accept_new_options=not option.choices, **common, **state)
 
 
 def _text(draft: Draft, option: Option, title: str, help_text: str) -> None:
@@ -96,7 +99,7 @@ def _sources(draft: Draft, title: str, help_text: str) -> None:
         lines = [line.strip() for line in text.splitlines() if line.strip()]
         take(passages_text(lines) if lines else _OWN)
 
-    st.selectbox(title, [*UNITS, _OWN], help=help_text, **bound(draft.key("sources"), shown, take))
+    st.selectbox(title, help=help_text, **bound_choice(draft.key("sources"), [*UNITS, _OWN], shown, take))
     if shown == _OWN:
         passages = [] if value in UNITS else listed_passages(value)
         lines = "\n".join(" ".join(passage.splitlines()) for passage in passages)

@@ -9,7 +9,7 @@ from interp.apps.form import contents, starts
 from interp.apps.form.draft import Draft
 from interp.apps.labels import known_as, label
 from interp.apps.topics import FORMS
-from interp.apps.widgets import bound, errors_shown, remark
+from interp.apps.widgets import bound, bound_choice, bound_choices, errors_shown, remark
 from interp.errors import InterpError
 from interp.heads.settings import TrialSettings
 from interp.wording import excerpt
@@ -124,10 +124,9 @@ def _paste_box(draft: Draft, name: str) -> None:
     if pasted:
         st.selectbox(
             f"{title}: format",
-            list(_FORMATS),
             format_func=lambda ending: f"Read as: {_FORMATS[ending]}",
             label_visibility="collapsed",
-            **bound(f"{key}:format", ending, lambda new: keep(pasted, new)),
+            **bound_choice(f"{key}:format", _FORMATS, ending, lambda new: keep(pasted, new)),
         )
 
 
@@ -167,13 +166,15 @@ def input_control(draft: Draft, name: str, help_text: str) -> None:
     with st.container(gap="xsmall"), errors_shown(draft.kind):
         st.selectbox(
             label(draft.kind, name),
-            list(offered),
             format_func=offered.__getitem__,
             help=help_text,
             disabled=name in draft.replaced,
             filter_mode="contains",
-            **bound(
-                draft.key(f"{name}:{hash(tuple(offered.items()))}"), way, lambda new: _take(draft, name, new)
+            **bound_choice(
+                draft.key(f"{name}:{hash(tuple(offered.items()))}"),
+                offered,
+                way,
+                lambda new: _take(draft, name, new),
             ),
         )
         _entry(draft, name, way)
@@ -197,11 +198,10 @@ def runs_control(draft: Draft, help_text: str) -> None:
     names |= {path: path for path in chosen if path not in names}
     st.multiselect(
         label(draft.kind, "runs"),
-        list(names),
         format_func=lambda path: names.get(path, path),
         help=help_text,
         placeholder="Find heads first",
         accept_new_options=True,
         filter_mode="contains",
-        **draft.bound("runs", chosen),
+        **bound_choices(draft.key("runs"), names, chosen, lambda new: draft.set("runs", new)),
     )

@@ -79,13 +79,12 @@ def block_control(draft: Draft, help_text: str) -> None:
     count = (
         record.model["n_layers"] if record and is_known else store.outline(draft.model_settings).info.n_layers
     )
+    blocks = dict.fromkeys([None, *range(count), draft.get("block")])  # a run from Python can have any
     st.selectbox(
         label(draft.kind, "block"),
-        range(count),
-        index=None,
-        placeholder="The oracle's own",
+        format_func=lambda block: "The oracle's own" if block is None else str(block),
         help=help_text,
-        **draft.bound("block", draft.get("block")),
+        **draft.bound_choice("block", blocks),
     )
 
 

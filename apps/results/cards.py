@@ -12,7 +12,7 @@ from interp.analysis.ranking import HeadScores
 from interp.apps import jobs, store
 from interp.apps.form.starts import ranks_heads_over_prompts
 from interp.apps.results import selecting
-from interp.apps.widgets import bound, chart, get_view, plain, set_view
+from interp.apps.widgets import bound_choice, chart, plain
 from interp.errors import InterpError
 from interp.model import Head, HeadSet
 from interp.runs.result import Result
@@ -24,7 +24,7 @@ _HEAD_START = 0.15
 
 def _on_click(key: str) -> None:
     if points := st.session_state[key].selection.points:
-        set_view("head", f"{int(points[0]['x'])}.{int(points[0]['y'])}")
+        st.query_params["head"] = f"{int(points[0]['x'])}.{int(points[0]['y'])}"
         st.session_state["clicked the map"] = True
 
 
@@ -34,13 +34,13 @@ def head_bar(result: Any, head: Head, top: HeadSet) -> None:
         st.subheader(f"Head {head}{ablated}", anchor=False, width="content")
         st.selectbox(
             "Go to a head",
-            [str(h) for h in top],
-            index=None,
             accept_new_options=True,
             placeholder="Go to a head",
             label_visibility="collapsed",
             width=150,
-            **bound("jump", None, lambda typed: set_view("head", typed or str(head))),
+            **bound_choice(
+                "jump", map(str, top), None, lambda typed: st.query_params.update(head=typed or str(head))
+            ),
         )
         selecting.controls(result, head, top)
 
@@ -87,7 +87,7 @@ def chosen_head(result: HeadScores, top: HeadSet, hint: str) -> Head:
     """The one in the address, or else the first of `top`."""
     with st.container():
         try:
-            head = result.head(get_view("head") or top[0])
+            head = result.head(st.query_params.get("head") or top[0])
             st.caption(hint)
         except InterpError as error:
             head = top[0]

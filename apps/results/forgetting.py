@@ -4,7 +4,7 @@ import streamlit as st
 
 from interp.apps import store
 from interp.apps.form.inputs import run_label
-from interp.apps.widgets import bound, chart, choose, figure_picker
+from interp.apps.widgets import bound_choices, chart, choose, figure_picker
 from interp.forgetting import figures
 from interp.forgetting.result import Forgetting
 from interp.workbench.titles import legend_names
@@ -20,10 +20,10 @@ def curves(result: Forgetting) -> None:
     if not saved:
         return
     names = [name for name in st.query_params.get_all("overlay") if name in saved]
-    state = bound(f"overlay:{result.path}", names, lambda chosen: st.query_params.update(overlay=chosen))
-    st.multiselect(
-        "Overlay saved runs", list(saved), format_func=saved.__getitem__, filter_mode="contains", **state
+    state = bound_choices(
+        f"overlay:{result.path}", saved, names, lambda chosen: st.query_params.update(overlay=chosen)
     )
+    st.multiselect("Overlay saved runs", format_func=saved.__getitem__, filter_mode="contains", **state)
     if not names:
         return
     runs = {"this run": result} | {name: store.result(name) for name in names}

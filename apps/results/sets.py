@@ -6,7 +6,7 @@ import streamlit as st
 
 from interp.analysis.sets.means import OverPrompts
 from interp.apps.results.cards import chosen_head, clickable_map, head_bar, show_card
-from interp.apps.widgets import chart, choose, figure_picker, paragraph, remark, set_view, token_view
+from interp.apps.widgets import chart, choose, figure_picker, paragraph, remark, token_view
 from interp.circuits.edges.result import Circuit
 from interp.heads.ablate.set_result import SetAblation
 from interp.heads.attribute.set_result import MeanAttribution
@@ -55,7 +55,7 @@ def by_row(result: Any) -> None:
 def _on_node() -> None:
     points = st.session_state["chart:circuit"].selection.points
     if points and (head := points[0].get("customdata")):
-        set_view("head", head)
+        st.query_params["head"] = head
         st.session_state["clicked a node"] = True
 
 

@@ -190,12 +190,18 @@ class Tab:
         expect(self.box(label).first).to_have_value(f"Uploaded: {path.name}")
         self.drawn()
 
-    def fill(self, kind, options):
-        """Set a form's fields, given as the settings of that kind of run."""
+    def _form_drawn(self):
+        """A grey box stands in for a widget until the browser has fetched its code."""
         self.button("Run").wait_for()
         self.drawn()
+        expect(self.form.get_by_test_id("stSkeleton")).to_have_count(0)
+
+    def fill(self, kind, options):
+        """Set a form's fields, given as the settings of that kind of run."""
+        self._form_drawn()
         if FORMS[kind].choice:
             self.pick("Compute", FORMS[kind].choice)
+            self._form_drawn()
         for name, value in options.items():
             (option,) = (
                 option for option in fields.options(instrument(kind).settings) if option.name == name
@@ -211,7 +217,7 @@ class Tab:
 
     def fields(self):
         """What the form shows, folded or not."""
-        self.drawn()
+        self._form_drawn()
         return self.form.locator("input[aria-label], textarea, [data-testid=stMultiSelect]").evaluate_all(
             "all => Object.fromEntries(all.map((e, i) => [e.ariaLabel ?? i, e.value ?? e.textContent]))"
         )

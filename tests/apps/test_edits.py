@@ -31,7 +31,7 @@ def test_a_click_opens_a_card_and_a_tick_ablates_it(new_tab, home, server):
     expect(again.page.get_by_label("Select this head")).to_be_checked()
 
 
-def test_a_click_that_a_poll_brings_first_recolours_the_text(new_tab, server):
+def test_a_click_that_a_poll_carries_too_recolours_the_text(new_tab, server):
     tab = new_tab("card?run=card&head=0.0")
     tab.result("card")
     tab.page.evaluate(
@@ -53,10 +53,11 @@ def test_a_click_that_a_poll_brings_first_recolours_the_text(new_tab, server):
     message = tab.until(click)
     own = message.rerun_script.fragment_id
     for fragment in (poll, own):
-        message.rerun_script.fragment_id = fragment
+        message.rerun_script.fragment_id, message.rerun_script.is_auto_rerun = fragment, fragment == poll
         frame = list(message.SerializeToString())
         tab.page.evaluate("frame => send.call(socket, new Uint8Array(frame))", frame)
-        tab.until(lambda: tab.query("head") == "2.1")
+        tab.page.wait_for_timeout(300)  # else the server joins the two
+    tab.until(lambda: tab.query("head") == "2.1")
     tab.sees("Head 2.1")
     reading = interp.open_run(server.runs / "card").reading("2.1")
     expect(tab.token(reading.peak)).to_have_css("background-color", re.compile(r", 0\.7\)"))

@@ -1,5 +1,7 @@
 """Every page after a reload, from a link, after a visit elsewhere, after a restart and on another model."""
 
+import re
+
 import pytest
 from playwright.sync_api import expect
 from streamlit.proto.BackMsg_pb2 import BackMsg
@@ -133,3 +135,24 @@ def test_back_goes_one_step_back(new_tab):
         tab.sees(TOPICS[page.partition("?")[0]].question)
         tab.drawn()
         assert tab.address.startswith(page)
+
+
+def test_a_redraw_before_the_widgets_have_loaded_changes_no_setting(new_tab):
+    """The browser fetches the code of each kind of widget when it first meets one."""
+    tab, held = new_tab("capture?from=example&selected=0.1&ablating=output-zero"), []
+    fields, address = tab.fields(), tab.address
+    code = re.compile(r"/(Multiselect|Selectbox|TextArea|TextInput|Checkbox)\.")
+    tab.page.route(code, lambda request: held.append(request))
+    tab.reload().button("Write or upload a conversation").click()
+    tab.button("Add a turn").wait_for()
+    tab.page.keyboard.press("r")  # Streamlit's key to redraw the whole page
+    tab.drawn()
+    assert held and tab.form.get_by_test_id("stSkeleton").count()
+    for request in held:
+        request.continue_()
+    assert tab.fields()["Prompt, turn 0: text"] == fields["Prompt"]
+    expect(tab.sidebar.get_by_label("Ablate them in new runs", exact=True)).to_be_checked()
+    tab.button("Use plain text").click()
+    tab.box("Prompt").wait_for()
+    assert (tab.fields(), tab.address) == (fields, address)
+    expect(tab.form).not_to_contain_text("not yet run")
