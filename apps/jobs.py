@@ -162,9 +162,13 @@ def _listed(job: Job) -> None:
                 )
 
 
-@st.fragment(run_every=polls.JOB_LIST)
 def job_list() -> None:
     """It also shows what other tabs start."""
+    is_busy = any(job.active for job in store.background().listed())
+    st.fragment(_job_list, run_every=polls.JOB_LIST if is_busy else polls.NO_JOB)()
+
+
+def _job_list() -> None:
     st.caption(plain(f"In memory: {store.background().loaded or 'no model'}"))
     jobs = store.background().listed()[::-1]
     finished = [job for job in jobs if job.state == "finished"][:_FINISHED_LISTED]

@@ -10,6 +10,8 @@ from streamlit.runtime.app_session import AppSession
 
 JOB_LIST, PROGRESS = 1.0, 0.45
 """Seconds between polls. In step with each other, the same one would always find the other under way."""
+NO_JOB = 4.0
+"""The job list's, while it only waits for another tab's job. Each poll makes the browser go over the whole page."""
 
 _streamlits_own = AppSession.request_rerun
 
