@@ -18,6 +18,7 @@ _MODELS = [
     "openai-community/gpt2",
     "EleutherAI/pythia-70m",
 ]
+_USUAL_MODEL = "The best that fits"
 _WEIGHTS = {"saved": "As saved", "int8": "Quantize to int8", "nf4": "Quantize to nf4"}
 
 
@@ -30,7 +31,8 @@ def _model() -> None:
     }
     st.selectbox(
         "Model",
-        format_func=lambda model: names.get(model, model) if model else "The best that fits",
+        format_func=lambda model: names.get(model, model) if model else _USUAL_MODEL,
+        placeholder=_USUAL_MODEL,
         accept_new_options=True,
         help="Pick one, or type a hub id or a folder. The best that fits is Qwen3-8B if a GPU has room, else "
         "SmolLM2-135M-Instruct. It loads when you first run something.",

@@ -142,7 +142,9 @@ def choose(
     elif slider:
         st.select_slider(label, sorted(options), format_func=describe, **bound(key, wanted, take))  # type: ignore[type-var]
     else:
-        st.selectbox(label, format_func=describe, **bound_choice(key, options, wanted, take))
+        # Streamlit takes None for no choice, and then shows the placeholder.
+        state = bound_choice(key, options, wanted, take)
+        st.selectbox(label, format_func=describe, placeholder=describe(options[0]), **state)
     return wanted
 
 

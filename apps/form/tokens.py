@@ -16,6 +16,7 @@ from interp.wording import counted
 from interp.workbench.instruments import instrument
 
 DECIDE_THE_TOKENS = ("prompt", "chat", "bos", "system")
+_USUAL_BLOCK = "The oracle's own"
 _LONGEST = 1_000_000
 """Characters. A longer prompt is beyond any context, and the run says so."""
 
@@ -82,7 +83,8 @@ def block_control(draft: Draft, help_text: str) -> None:
     blocks = dict.fromkeys([None, *range(count), draft.get("block")])  # a run from Python can have any
     st.selectbox(
         label(draft.kind, "block"),
-        format_func=lambda block: "The oracle's own" if block is None else str(block),
+        format_func=lambda block: _USUAL_BLOCK if block is None else str(block),
+        placeholder=_USUAL_BLOCK,
         help=help_text,
         **draft.bound_choice("block", blocks),
     )
